@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.18)
+project(cuzk LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+option(CUZK_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+if(CUZK_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+# <package>/_<name>.cpp becomes the extension module <package>._<name>.
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} cuzk/_*.cpp)
+foreach(source ${modules})
+  get_filename_component(name ${source} NAME_WE)
+  get_filename_component(package ${source} DIRECTORY)
+  nanobind_add_module(${name} NOMINSIZE ${source})
+  target_include_directories(${name} PRIVATE cuzk/backends/kernels)
+  target_compile_options(${name} PRIVATE -Wall -Wno-unknown-pragmas -fno-strict-aliasing)
+  target_link_libraries(${name} PRIVATE Threads::Threads)
+  install(TARGETS ${name} LIBRARY DESTINATION ${package})
+endforeach()

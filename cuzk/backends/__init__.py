@@ -1,0 +1,1 @@
+"""Devices, and the algorithms that run on them."""

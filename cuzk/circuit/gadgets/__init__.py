@@ -1,0 +1,1 @@
+"""Gadgets: they take wires and return wires."""

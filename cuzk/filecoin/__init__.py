@@ -1,0 +1,1 @@
+"""Filecoin's four proof kinds: inputs, checks, circuits and samples."""

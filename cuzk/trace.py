@@ -1,0 +1,51 @@
+"""Where a job's time went, phase by phase."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One stretch of one kind of work. Work that a batch shares is split evenly among it."""
+
+    name: str
+    started: float
+    """Seconds since the epoch."""
+    seconds: float
+    partition: int | None = None
+    device: str | None = None
+    """None for work on the host."""
+    device_seconds: float | None = None
+    bytes_moved: int = 0
+    """Between host and device, or from disk."""
+    peak_bytes: int = 0
+    """The most working memory in use on the device."""
+    behind: str | None = None
+    """For a wait, the work that held the device."""
+
+
+@dataclass
+class Trace:
+    """Collects phases from any thread."""
+
+    phases: list[Phase] = field(default_factory=list)
+
+    def add(self, phase: Phase) -> None:
+        self.phases.append(phase)
+        if os.environ.get("CUZK_TIMING") == "1":
+            where = "" if phase.partition is None else f" partition={phase.partition}"
+            line = f"CUZK_TIMING: {phase.name}_ms={phase.seconds * 1000:.1f}{where}\n"
+            print(line, end="", file=sys.stderr, flush=True)
+
+    @contextmanager
+    def phase(self, name: str, partition: int | None = None) -> Iterator[None]:
+        """Time work on the host."""
+        started, clock = time.time(), time.perf_counter()
+        try:
+            yield
+        finally:
+            self.add(Phase(name, started, time.perf_counter() - clock, partition))

@@ -1,0 +1,1 @@
+"""The SQL ledger and the Zarr assignment store."""
