@@ -1,0 +1,1 @@
+"""Proof of replication: the seal proof."""

@@ -1,0 +1,1 @@
+"""Proof of spacetime: WindowPoSt and WinningPoSt."""

@@ -1,0 +1,1 @@
+"""SnapDeals: the proof that an empty sector was updated with data."""
