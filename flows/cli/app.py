@@ -1,0 +1,128 @@
+"""The application, and how a function becomes one of its commands.
+
+Command modules import heavy packages inside their functions, so that every command starts quickly.
+"""
+
+import inspect
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from flows.cli import options
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+
+    from cuzk.filecoin.request import Request
+    from flows.settings import Settings
+
+app = typer.Typer(
+    name="cuzk",
+    help="A fast, resumable Groth16 prover for Filecoin.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_REQUEST_FIELDS = {"type": "kind", "sector_num": "sector_number"}
+
+
+class Invocation:
+    """One use of a command: the shared options that it was given, and its output."""
+
+    def __init__(self, given: dict[str, Any]) -> None:
+        self.json: bool = given.pop("json", False)
+        self.config: Path | None = given.pop("config", None)
+        self._request_flags = {
+            _REQUEST_FIELDS.get(flag.name, flag.name): given.pop(flag.name)
+            for flag in options.REQUEST
+            if flag.name in given
+        }
+        self.flags = given
+        """Settings from the command line, by name."""
+
+    @cached_property
+    def settings(self) -> "Settings":
+        from flows.settings import load_settings
+
+        return load_settings(self.flags, self.config)
+
+    def request(self, inputs: list[Path]) -> "Request":
+        from cuzk.filecoin.request import read_request
+
+        return read_request(inputs, **self._request_flags)
+
+    def emit(self, value: Any, *for_people: "RenderableType") -> None:
+        """Print the command's result. Call it once."""
+        if self.json:
+            print(json.dumps(value, indent=2), flush=True)
+            return
+        console = _console(stderr=False)
+        for part in for_people:
+            console.print(part, soft_wrap=isinstance(part, str))
+
+    def note(self, text: str) -> None:
+        """Say something that is not part of the result."""
+        typer.echo(text, err=True)
+
+    @contextmanager
+    def progress(self, title: str) -> Iterator[Callable[[int, int], None]]:
+        """Show a bar on a terminal. Yields a function of (done, total)."""
+        from rich import progress
+
+        console = _console(stderr=True)
+        with progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeElapsedColumn(),
+            console=console,
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=4,
+            disable=not console.is_terminal,
+        ) as bar:
+            task = bar.add_task(title, total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _console(stderr: bool) -> "Console":
+    from rich.console import Console
+
+    # Labels, file names and error texts are data, never markup.
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200
+    return console
+
+
+Command = Callable[..., None]
+
+
+def command(
+    *shared: options.Flags, name: str | None = None, group: typer.Typer = app
+) -> Callable[[Command], Command]:
+    """Register `function(invocation, its own options...)`, adding the shared options.
+
+    It fails by raising a CuzkError, or `typer.Exit(1)` after it has emitted a failed check.
+    """
+    flags = [flag for flags in (*shared, options.COMMON) for flag in flags]
+
+    def register(function: Command) -> Command:
+        @wraps(function)
+        def run(**values: Any) -> None:
+            given = {flag.name: values.pop(flag.name) for flag in flags}
+            function(Invocation({k: v for k, v in given.items() if v is not None}), **values)
+
+        parameters = [*list(inspect.signature(function).parameters.values())[1:], *flags]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        group.command(name)(run)
+        return function
+
+    return register

@@ -1,0 +1,67 @@
+"""Options that several commands share. None of them has a default: settings supply those."""
+
+from inspect import Parameter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Flags = tuple[Parameter, ...]
+
+
+def flag(
+    name: str, kind: Any, panel: str, text: str, *aliases: str, metavar: str = ""
+) -> Parameter:
+    """`--name`, whose value becomes the setting or request field of that name."""
+    option = typer.Option(
+        "--" + name.replace("_", "-"),
+        *aliases,
+        help=text,
+        metavar=metavar or None,
+        rich_help_panel=panel,
+        show_default=False,
+    )
+    annotation = Annotated[kind | None, option]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+COMMON: Flags = (
+    flag("json", bool, "General", "Print one JSON value on standard output."),
+    flag("config", Path, "General", "A TOML file of settings.", "-c", metavar="FILE"),
+    flag("home", Path, "General", "Where state lives. Default: CUZK_HOME.", metavar="DIR"),
+)
+
+KEYS: Flags = (
+    flag("params", Path, "Keys", "The folder of keys.", metavar="DIR"),
+    flag("test_params", bool, "Keys", "Accept a key that is not Filecoin's official one."),
+)
+
+THREADS: Flags = (flag("threads", int, "Engine", "CPU threads.", metavar="N"),)
+
+ENGINE: Flags = (
+    flag("backend", str, "Engine", "Where the arithmetic runs.", metavar="auto|cuda|cpu"),
+    *THREADS,
+    flag("devices", str, "Engine", "CUDA ordinals, such as 0,2.", metavar="LIST"),
+    flag("vram", str, "Engine", "The most that each device may use.", metavar="SIZE"),
+    flag("batch_partitions", int, "Engine", "Partitions that share a pass.", metavar="N"),
+)
+
+REQUEST: Flags = (
+    flag("type", str, "Request", "porep (the default), snap, wpost or winning.", "-t"),
+    flag("registered_proof", str, "Request", "The proof type's number or name."),
+    flag("miner_id", str, "Request", "The miner, such as 1000 or f01000."),
+    flag("sector_num", str, "Request", "The sector's number."),
+    flag("randomness", str, "Request", "PoSt's 32 bytes, in hex."),
+    flag("comm_r_old", str, "Request", "Snap's commitment to the old replica."),
+    flag("comm_r_new", str, "Request", "Snap's commitment to the new replica."),
+    flag("comm_d_new", str, "Request", "Snap's commitment to the new data."),
+)
+
+Inputs = Annotated[
+    list[Path],
+    typer.Argument(metavar="INPUT...", help="A C1 file, or vanilla proofs; - is standard input."),
+]
+CircuitName = Annotated[str, typer.Argument(metavar="NAME", help="A circuit, such as porep-32g.")]
+JobId = Annotated[str, typer.Argument(metavar="JOB", help="A job's id, or the start of one.")]
+Label = Annotated[str | None, typer.Option(help="A name under which to record the timings.")]
+Direct = Annotated[bool, typer.Option("--direct", help="Prove afresh, without Prefect or Zarr.")]
