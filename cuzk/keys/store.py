@@ -1,0 +1,200 @@
+"""Where keys are kept, and which of them may be used."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cuzk.errors import InputError, KeyFileError
+from cuzk.filecoin.registry import CircuitSpec, all_specs
+from cuzk.groth16.keyfile import VerifyingKey, open_key, read_verifying_key
+from cuzk.groth16.verify import decode_key
+from cuzk.keys.digests import DigestMemory
+from cuzk.keys.manifest import official_files, official_stem, vk_digest
+
+LOTUS_FOLDER = Path("/var/tmp/filecoin-proof-parameters")
+UPSTREAM_FOLDER = Path("/data/zk/params")
+"""The default of the cuzk daemon in Curio's repository."""
+
+
+@dataclass(frozen=True)
+class FoundKey:
+    path: Path
+    digest: str
+    """Of the verifying key, which identifies the whole key and is quick to read."""
+    official: bool
+
+
+@dataclass(frozen=True)
+class ListedKey:
+    circuit: str
+    path: Path
+    size: int
+    official: bool
+    """Going by the verifying key alone."""
+    problem: str | None
+
+
+class KeyStore:
+    """Reads keys in place. With `params`, that folder is the only one."""
+
+    def __init__(self, home: Path, params: Path | None = None, test_params: bool = False) -> None:
+        self.digests = DigestMemory(home)
+        self._params = params
+        self._test_params = test_params
+        self._test_folder = home / "test-params"
+
+    def folders(self) -> Sequence[Path]:
+        """In the order of the search."""
+        if self._params:
+            return [self._params]
+        network = [_lotus_folder(), UPSTREAM_FOLDER]
+        # Test keys are looked for even when they are not allowed, to say how to allow them.
+        return [self._test_folder, *network] if self._test_params else [*network, self._test_folder]
+
+    def find(self, spec: CircuitSpec) -> FoundKey:
+        """The proving key. An official one is hashed in full the first time that it is seen."""
+        path = self._locate(spec, ".params")
+        found = self._admit(spec, path, open_key(path).vk)
+        if found.official:
+            require_official_digest(path, self.digests.digest(path))
+        return found
+
+    def find_verifying_key(self, spec: CircuitSpec) -> FoundKey:
+        """The .vk file, or failing that the .params file, which starts with the same bytes."""
+        path = self._locate(spec, ".vk", ".params")
+        return self._admit(spec, path, read_verifying_key(path))
+
+    def verifying_key(self, spec: CircuitSpec) -> VerifyingKey:
+        return read_verifying_key(self.find_verifying_key(spec).path)
+
+    def generation_target(self, spec: CircuitSpec) -> Path:
+        """Where a test key's .params file goes. The folder exists on return."""
+        folder = self._params or self._test_folder
+        advice = "Name another with --params, or leave that out."
+        if folder.resolve() in {
+            known.resolve() for known in (_lotus_folder(), LOTUS_FOLDER, UPSTREAM_FOLDER)
+        }:
+            raise InputError(
+                f"{folder} is where Lotus and Curio keep the official keys, "
+                f"so a test key cannot go there. {advice}"
+            )
+        if official := next(filter(_is_official, _key_files(folder)), None):
+            raise InputError(
+                f"{folder} holds official keys ({official.name}), "
+                f"so a test key cannot go there. {advice}"
+            )
+        return _created(folder) / f"{spec.cache_name}.params"
+
+    def fetch_target(self) -> Path:
+        """The folder for official keys. It exists on return."""
+        folder = self._params or _lotus_folder()
+        if folder.resolve() == self._test_folder.resolve() or any(
+            map(_is_test_key, _key_files(folder))
+        ):
+            raise InputError(
+                f"{folder} is a folder of test keys, so official keys cannot go there. "
+                "Name another with --params, or move the test keys away."
+            )
+        return _created(folder)
+
+    def list(self) -> Sequence[ListedKey]:
+        """Every key file of a known circuit. Only their headers are read."""
+        return [
+            _describe(spec, path)
+            for folder in self.folders()
+            for spec in all_specs()
+            for suffix in (".params", ".vk")
+            if _present(path := folder / f"{spec.cache_name}{suffix}")
+        ]
+
+    def _locate(self, spec: CircuitSpec, *suffixes: str) -> Path:
+        for folder in self.folders():
+            for suffix in suffixes:
+                if _present(path := folder / f"{spec.cache_name}{suffix}"):
+                    return path
+        raise KeyFileError(
+            f"no key for {spec.name}: {spec.cache_name}{suffixes[0]} is not in "
+            f"{' or '.join(map(str, self.folders()))}. Name its folder with --params, download "
+            f"it with `cuzk params fetch {spec.name}`, or make a test key with "
+            f"`cuzk params generate {spec.name}` and pass --test-params."
+        )
+
+    def _admit(self, spec: CircuitSpec, path: Path, vk: VerifyingKey) -> FoundKey:
+        found = identify(spec, path, vk)
+        if not found.official and not self._test_params:
+            raise KeyFileError(
+                f"{path} is not Filecoin's official key for {spec.name}: its verifying key has "
+                f"the digest {found.digest}, and the network would reject its proofs. Pass "
+                f"--test-params to use a test key, or run `cuzk params fetch {spec.name}`."
+            )
+        return found
+
+
+def identify(spec: CircuitSpec, path: Path, vk: VerifyingKey) -> FoundKey:
+    digest = vk_digest(vk)
+    stem = official_stem(digest)
+    if stem not in (None, spec.cache_name):
+        other = next((known.name for known in all_specs() if known.cache_name == stem), stem)
+        raise KeyFileError(
+            f"{path} is a key for another circuit: it is the official key of {other}, "
+            f"not of {spec.name}"
+        )
+    return FoundKey(path, digest, official=stem is not None)
+
+
+def require_official_digest(path: Path, digest: str) -> None:
+    expected = official_files()[path.name].digest
+    if digest != expected:
+        raise KeyFileError(
+            f"{path} is damaged: its digest is {digest}, and Filecoin's manifest says {expected}. "
+            "`cuzk params check` looks for the damage, and `cuzk params fetch` replaces the file."
+        )
+
+
+def _lotus_folder() -> Path:
+    return Path(os.environ.get("FIL_PROOFS_PARAMETER_CACHE") or LOTUS_FOLDER)
+
+
+def _present(path: Path) -> bool:
+    """Unlike Path.exists, this counts a dangling link and survives an unreadable folder."""
+    return os.path.lexists(path)
+
+
+def _created(folder: Path) -> Path:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
+    return folder
+
+
+def _key_files(folder: Path) -> list[Path]:
+    return [folder / name for name in official_files() if _present(folder / name)]
+
+
+def _is_official(path: Path) -> bool:
+    try:
+        return path.suffix == ".srs" or bool(official_stem(vk_digest(read_verifying_key(path))))
+    except KeyFileError:
+        return False
+
+
+def _is_test_key(path: Path) -> bool:
+    """A damaged official key has no known digest either, but it fails to decode."""
+    if _is_official(path):
+        return False
+    try:
+        decode_key(read_verifying_key(path))
+    except KeyFileError:
+        return False
+    return True
+
+
+def _describe(spec: CircuitSpec, path: Path) -> ListedKey:
+    size = path.stat().st_size if os.access(path, os.F_OK) else 0
+    try:
+        vk = open_key(path).vk if path.suffix == ".params" else read_verifying_key(path)
+        return ListedKey(spec.name, path, size, identify(spec, path, vk).official, None)
+    except KeyFileError as error:
+        return ListedKey(spec.name, path, size, _is_official(path), str(error))
