@@ -1,0 +1,102 @@
+"""Every setting. One called `name` is also the variable CUZK_NAME and the TOML key `name`."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from cuzk.engine.settings import EngineSettings
+from flows.settings import values as v
+
+T = TypeVar("T")
+
+GIB = 2**30
+
+
+@dataclass(frozen=True)
+class Rule:
+    parse: v.Parser[Any]
+    meaning: str
+    secret: bool = False
+    is_size: bool = False
+
+
+def setting(default: T, parse: v.Parser[T], meaning: str, *, secret: bool = False) -> T:
+    """Declare a field of Settings. A secret is hidden wherever settings are shown."""
+    rule = Rule(parse, meaning, secret, is_size=parse in (v.size, optional_size))
+    return field(default=default, repr=not secret, metadata={"rule": rule})
+
+
+optional_size = v.optional(v.size)
+
+
+def _budget(meaning: str) -> Rule:
+    return Rule(optional_size, meaning, is_size=True)
+
+
+ENGINE_RULES = {
+    "home": Rule(v.path, "The folder of cuzk's own state."),
+    "params": Rule(v.optional(v.path), "The folder of keys, if not where Lotus keeps them."),
+    "test_params": Rule(v.boolean, "Accept keys that are not Filecoin's official ones."),
+    "backend": Rule(v.choice("auto", "cuda", "cpu"), "What proves: auto, cuda or cpu."),
+    "devices": Rule(v.listed(v.integer(0, 255)), "CUDA ordinals; empty means all."),
+    "reserved_devices": Rule(v.reservations, "Positions in devices, each with its only kinds."),
+    "threads": Rule(v.optional(v.integer(1, 4096), "0"), "CPU threads."),
+    "vram": _budget("The most memory to use on each device."),
+    "pinned_budget": _budget("The most host memory for keys."),
+    "working_memory_budget": _budget("The most host memory for assignments."),
+    "batch_partitions": Rule(v.integer(1, 4096), "Partitions that may share a pass over a key."),
+    "max_batch_size": Rule(v.integer(1, 4096), "Sectors that may share a batch."),
+    "max_batch_wait_ms": Rule(v.integer(), "How long a sector may wait for its batch to fill."),
+    "pinning": Rule(v.choice("once", "none"), "Whether keys in host memory are pinned."),
+    "arena_reuse": Rule(v.boolean, "Keep device memory from one proof to the next."),
+    "b_g2": Rule(v.choice("device", "cpu"), "Where the G2 sum runs: device or cpu."),
+    "window_bits": Rule(v.optional(v.integer(2, 26)), "The widest MSM window."),
+    "affine_rounds": Rule(v.optional(v.integer(0, 32)), "Rounds of affine additions in an MSM."),
+    "adder_waves": Rule(v.optional(v.integer(1, 1024)), "Launch size of the batched additions."),
+    "overlap": Rule(v.boolean, "Synthesise ahead of the device."),
+}
+"""For the fields of EngineSettings, which holds their defaults."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Sizes are in bytes and durations in seconds."""
+
+    engine: EngineSettings = field(default_factory=EngineSettings)
+    sources: dict[str, str] = field(default_factory=dict, compare=False)
+    """Where each value that is not a default came from."""
+    ignored: tuple[str, ...] = ()
+    """Keys of the file that mean nothing here."""
+
+    total_budget: int | None = setting(
+        None, optional_size, "The most host memory for keys and assignments together."
+    )
+    safety_margin: int | None = setting(
+        None, optional_size, "Host memory to leave free when total_budget is auto."
+    )
+    preload: tuple[str, ...] = setting(
+        (), v.listed(v.circuit), "Circuits whose keys the service loads before it is ready."
+    )
+    log_level: str = setting("info", v.log_level, "debug, info, warning or error.")
+    gateway: str = setting(
+        "https://proofs.filecoin.io/ipfs/", v.text, "Where `params fetch` downloads from."
+    )
+
+    listen: str = setting("127.0.0.1:9820", v.grpc_address, "gRPC: HOST:PORT or unix:///PATH.")
+    socket_mode: str = setting("600", v.file_mode, "Permissions of the gRPC socket.")
+    metrics_listen: str | None = setting(
+        None, v.optional(v.host_and_port, "off"), "HOST:PORT for /metrics and /status over HTTP."
+    )
+    allowed_networks: tuple[v.Network, ...] = setting(
+        (), v.listed(v.network), "Networks whose callers are served, besides this host."
+    )
+    max_queued_jobs: int = setting(64, v.integer(1), "Unfinished gRPC jobs in each lane.")
+    max_queued_bytes: int = setting(4 * GIB, v.size, "Their requests' total size in each lane.")
+
+
+RULES: dict[str, Rule] = ENGINE_RULES | {
+    declared.name: declared.metadata["rule"] for declared in fields(Settings) if declared.metadata
+}
+
+
+def value_of(settings: Settings, name: str) -> Any:
+    return getattr(settings.engine if name in ENGINE_RULES else settings, name)
