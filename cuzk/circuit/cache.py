@@ -1,0 +1,99 @@
+"""Keeps blueprints on disk. A file that can't be read or written only costs the time to build.
+
+A file is a line of JSON, the raw arrays that it lists, and a checksum of those and of its key.
+"""
+
+import contextlib
+import hashlib
+import json
+import logging
+import math
+import uuid
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from cuzk.circuit.blueprint import Blueprint
+from cuzk.circuit.program import Program
+from cuzk.circuit.system import Circuit, Matrix, Placement, Template
+
+_VERSION = 1
+_CHECKSUM_BYTES = 16
+_ALIGNMENT = 8
+_RECORDS: dict[str, Any] = {
+    record.__name__: record for record in (Blueprint, Circuit, Matrix, Placement, Program, Template)
+}
+
+_log = logging.getLogger(__name__)
+
+
+def cached_blueprint(
+    folder: Path, name: str, options: str, sources: Iterable[Path], build: Callable[[], Blueprint]
+) -> Blueprint:
+    """What `build` gives, which may depend only on `options` and the files in `sources`."""
+    digests = [hashlib.sha256(source.read_bytes()).hexdigest() for source in sources]
+    key = hashlib.sha256(json.dumps([_VERSION, options, digests]).encode()).digest()
+    path = folder / f"{name}-{key.hex()[:16]}.circuit-v{_VERSION}"
+    try:
+        return _decode(path.read_bytes(), key)
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except (OSError, ValueError) as error:
+        _log.warning("Building %s again, since %s can't be used: %s", name, path, error)
+    blueprint = build()
+    # Other processes may be writing the same file.
+    partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(_encode(blueprint, key))
+        partial.replace(path)
+    except OSError as error:
+        _log.warning("%s can't be cached in %s: %s", name, folder, error)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+    return blueprint
+
+
+def _checksum(key: bytes, body: bytes | memoryview) -> bytes:
+    digest = xxhash.xxh3_128(key)
+    digest.update(body)
+    return digest.digest()
+
+
+def _encode(blueprint: Blueprint, key: bytes) -> bytes:
+    arrays = bytearray()
+
+    def describe(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            at = len(arrays)
+            arrays.extend(value.tobytes() + bytes(-value.nbytes % _ALIGNMENT))
+            return {"$": "array", "dtype": value.dtype.str, "shape": value.shape, "at": at}
+        return {"$": type(value).__name__, **vars(value)}
+
+    header = json.dumps(blueprint, default=describe)
+    body = (header + " " * (-(len(header) + 1) % _ALIGNMENT) + "\n").encode() + arrays
+    return body + _checksum(key, body)
+
+
+def _decode(data: bytes, key: bytes) -> Blueprint:
+    if data[-_CHECKSUM_BYTES:] != _checksum(key, memoryview(data)[:-_CHECKSUM_BYTES]):
+        raise ValueError("its checksum is wrong")
+    start = data.index(b"\n") + 1
+
+    def revive(fields: dict[str, Any]) -> Any:
+        kind = fields.pop("$", None)
+        if kind == "array":
+            shape, at = fields["shape"], start + fields["at"]
+            array: NDArray[Any] = np.frombuffer(data, fields["dtype"], math.prod(shape), at)
+            return array.reshape(shape)
+        if kind is None:
+            return fields
+        return _RECORDS[kind](**{k: tuple(v) if type(v) is list else v for k, v in fields.items()})
+
+    blueprint: Blueprint = json.loads(data[:start], object_hook=revive)
+    return blueprint
