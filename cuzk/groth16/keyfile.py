@@ -4,6 +4,7 @@ A .vk file is a verifying key. A .params file is the same key followed by five l
 Each list starts with a big-endian u32 count.
 """
 
+import codecs
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -107,6 +108,12 @@ def open_key(path: Path) -> KeyFile:
     return KeyFile(Path(path), vk, sections)
 
 
+def looks_like_text(data: bytes) -> bool:
+    """Whether this is the start of an error page or the like, not a stretch of a key."""
+    start = data.removeprefix(codecs.BOM_UTF8)[:32]
+    return len(start) > 4 and all(32 <= byte < 127 or byte in b"\t\r\n" for byte in start)
+
+
 class _Reader:
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self._path = path
@@ -116,10 +123,10 @@ class _Reader:
     def verifying_key(self) -> VerifyingKey:
         start = self._file.read(32)
         self._file.seek(0)
-        if start and all(32 <= byte < 127 or byte in b"\t\r\n" for byte in start):
+        if looks_like_text(start):
             raise KeyFileError(
                 f"{self._path} is not a key: it holds text, perhaps a download's error page "
-                f"({start.decode()!r})"
+                f"({start!r})"
             )
         head = {name: self._read(size, name) for name, size in _HEAD_POINT_BYTES.items()}
         inputs = self._count("ic")

@@ -89,6 +89,11 @@ class DigestMemory:
             with suppress(OSError):
                 draft.unlink()
 
+    def forget(self, path: Path) -> None:
+        self._records.pop(path.resolve(), None)
+        with suppress(OSError):
+            self._record_path(path.resolve()).unlink()
+
     def _record_path(self, path: Path) -> Path:
         return self._folder / f"{hashlib.sha256(os.fsencode(path)).hexdigest()}.json"
 

@@ -42,7 +42,7 @@ class KeyStore:
         self.digests = DigestMemory(home)
         self._params = params
         self._test_params = test_params
-        self._test_folder = home / "test-params"
+        self.test_folder = home / "test-params"
 
     def folders(self) -> Sequence[Path]:
         """In the order of the search."""
@@ -50,27 +50,27 @@ class KeyStore:
             return [self._params]
         network = [_lotus_folder(), UPSTREAM_FOLDER]
         # Test keys are looked for even when they are not allowed, to say how to allow them.
-        return [self._test_folder, *network] if self._test_params else [*network, self._test_folder]
+        return [self.test_folder, *network] if self._test_params else [*network, self.test_folder]
 
     def find(self, spec: CircuitSpec) -> FoundKey:
         """The proving key. An official one is hashed in full the first time that it is seen."""
-        path = self._locate(spec, ".params")
-        found = self._admit(spec, path, open_key(path).vk)
+        path = self.locate(spec, ".params")
+        found = self.admit(spec, path, open_key(path).vk)
         if found.official:
             require_official_digest(path, self.digests.digest(path))
         return found
 
     def find_verifying_key(self, spec: CircuitSpec) -> FoundKey:
         """The .vk file, or failing that the .params file, which starts with the same bytes."""
-        path = self._locate(spec, ".vk", ".params")
-        return self._admit(spec, path, read_verifying_key(path))
+        path = self.locate(spec, ".vk", ".params")
+        return self.admit(spec, path, read_verifying_key(path))
 
     def verifying_key(self, spec: CircuitSpec) -> VerifyingKey:
         return read_verifying_key(self.find_verifying_key(spec).path)
 
     def generation_target(self, spec: CircuitSpec) -> Path:
         """Where a test key's .params file goes. The folder exists on return."""
-        folder = self._params or self._test_folder
+        folder = self._params or self.test_folder
         advice = "Name another with --params, or leave that out."
         if folder.resolve() in {
             known.resolve() for known in (_lotus_folder(), LOTUS_FOLDER, UPSTREAM_FOLDER)
@@ -89,7 +89,7 @@ class KeyStore:
     def fetch_target(self) -> Path:
         """The folder for official keys. It exists on return."""
         folder = self._params or _lotus_folder()
-        if folder.resolve() == self._test_folder.resolve() or any(
+        if folder.resolve() == self.test_folder.resolve() or any(
             map(_is_test_key, _key_files(folder))
         ):
             raise InputError(
@@ -108,7 +108,7 @@ class KeyStore:
             if _present(path := folder / f"{spec.cache_name}{suffix}")
         ]
 
-    def _locate(self, spec: CircuitSpec, *suffixes: str) -> Path:
+    def locate(self, spec: CircuitSpec, *suffixes: str) -> Path:
         for folder in self.folders():
             for suffix in suffixes:
                 if _present(path := folder / f"{spec.cache_name}{suffix}"):
@@ -120,7 +120,7 @@ class KeyStore:
             f"`cuzk params generate {spec.name}` and pass --test-params."
         )
 
-    def _admit(self, spec: CircuitSpec, path: Path, vk: VerifyingKey) -> FoundKey:
+    def admit(self, spec: CircuitSpec, path: Path, vk: VerifyingKey) -> FoundKey:
         found = identify(spec, path, vk)
         if not found.official and not self._test_params:
             raise KeyFileError(

@@ -1,0 +1,38 @@
+"""The command that shows the settings in force."""
+
+from typing import Any
+
+from flows.cli import options
+from flows.cli.app import Invocation, command
+
+
+@command(options.KEYS, options.ENGINE, (options.flag("listen", str, "Service", "gRPC's address."),))
+def config(cli: Invocation) -> None:
+    """Show each effective setting, and where it came from."""
+    from rich.table import Table
+
+    from flows.settings.schema import RULES
+    from flows.settings.show import public_values
+    from flows.settings.values import show_size
+
+    table = Table("setting", "value", "source", box=None, pad_edge=False)
+    for column in table.columns:
+        column.overflow = "fold"
+    shown = {}
+    for name, value in public_values(cli.settings).items():
+        source = cli.settings.sources.get(name, "default")
+        shown[name] = {"value": value, "source": source, "meaning": RULES[name].meaning}
+        is_size = RULES[name].is_size and value is not None
+        table.add_row(name, show_size(value) if is_size else _spell(value), source)
+    cli.emit({"settings": shown, "ignored": cli.settings.ignored}, table)
+
+
+def _spell(value: Any) -> str:
+    """As its variable would be written."""
+    if isinstance(value, dict):
+        value = [f"{key}={'+'.join(items)}" for key, items in value.items()]
+    if isinstance(value, list):
+        value = ",".join(map(str, value)) or None
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "-" if value is None else str(value)

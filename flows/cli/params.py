@@ -1,0 +1,155 @@
+"""Commands for key files: generate, list, check and fetch."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from cuzk.errors import KeyFileError
+from flows.cli import options
+from flows.cli.app import Invocation, app, command
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from cuzk.filecoin.registry import CircuitSpec
+    from cuzk.keys.store import KeyStore
+
+params = typer.Typer(help="Make, list, check and download keys.")
+app.add_typer(params, name="params")
+
+Names = Annotated[
+    list[str] | None, typer.Argument(metavar="[NAME]...", help="Circuits, such as porep-32g.")
+]
+GATEWAY = (options.flag("gateway", str, "Keys", "Where to download from.", metavar="URL"),)
+
+
+def _store(cli: Invocation) -> "KeyStore":
+    from cuzk.keys.store import KeyStore
+
+    engine = cli.settings.engine
+    return KeyStore(engine.home, engine.params, engine.test_params)
+
+
+def _specs(names: list[str] | None) -> "list[CircuitSpec]":
+    from cuzk.filecoin.registry import all_specs, spec_named
+
+    return list(dict.fromkeys(map(spec_named, names)) if names else all_specs())
+
+
+def _nothing_in(store: "KeyStore") -> str:
+    return f"no keys in {' or '.join(map(str, store.folders()))}"
+
+
+@command(options.KEYS, options.ENGINE, group=params)
+def generate(cli: Invocation, name: options.CircuitName) -> None:
+    """Make a test key. The network does not accept its proofs."""
+    from cuzk.engine import Engine
+
+    [spec] = _specs([name])
+    _store(cli).generation_target(spec)  # A wrong folder is refused before a device is opened.
+    with Engine(cli.settings.engine) as engine, cli.progress(f"Making a {spec.name} key") as bar:
+        path = engine.generate_key(spec, bar)
+    cli.emit(
+        {
+            "circuit": spec.name,
+            "path": str(path),
+            "vk": str(path.with_suffix(".vk")),
+            "size": path.stat().st_size,
+            "official": False,
+        },
+        f"Wrote the test key {path}",
+        "Pass --test-params to use it. The network will not accept its proofs.",
+    )
+
+
+@command(options.KEYS, group=params, name="list")
+def list_keys(cli: Invocation, names: Names = None) -> None:
+    """List the key files that are in place. Reads only their headers."""
+    from flows.settings.values import show_size
+
+    store, wanted = _store(cli), {spec.name for spec in _specs(names)}
+    keys = [key for key in store.list() if key.circuit in wanted]
+    lines = [
+        f"{key.circuit:<13}{'problem' if key.problem else 'official' if key.official else 'test':<9}"
+        f"{show_size(key.size):>10}  {key.problem or key.path}"
+        for key in keys
+    ]
+    cli.emit([asdict(key) | {"path": str(key.path)} for key in keys], *lines or [_nothing_in(store)])
+
+
+@command(options.KEYS, options.THREADS, group=params)
+def check(
+    cli: Invocation,
+    names: Names = None,
+    rehash: Annotated[bool, typer.Option("--rehash", help="Read unchanged files too.")] = False,
+) -> None:
+    """Check keys from end to end. A file is read once, and again only when it changes."""
+    from cuzk.filecoin.circuits import build_circuit
+    from cuzk.groth16.keyfile import list_lengths
+    from cuzk.keys.check import KeyChecker
+
+    store, engine = _store(cli), cli.settings.engine
+    checker = KeyChecker(
+        store.digests,
+        lambda spec: list_lengths(build_circuit(spec, engine.home / "cache")),
+        rehash,
+        engine.threads,
+    )
+    results: list[dict[str, Any]] = []
+    lines = []
+    files = _files_to_check(store, names)
+    for spec, path in files:
+        result = {"circuit": spec.name, "path": str(path)}
+        try:
+            with cli.progress(f"Checking {spec.name}{path.suffix}") as bar:
+                checked = checker.check(spec, path, bar)
+        except KeyFileError as error:
+            results.append(result | {"ok": False, "problem": str(error)})
+            lines.append(f"{spec.name:<13}FAILED    {error}")
+        else:
+            results.append(result | {"ok": True, "problem": None} | asdict(checked))
+            lines.append(f"{spec.name:<13}{'official' if checked.official else 'test':<10}{path}")
+    sound = all(result["ok"] for result in results)
+    for spec, path in files:
+        # A sound key may still be one that proving would refuse.
+        if sound and (names or path.parent != store.test_folder):
+            store.find_verifying_key(spec)
+    cli.emit(results, *lines)
+    if not sound:
+        raise typer.Exit(1)
+
+
+def _files_to_check(store: "KeyStore", names: list[str] | None) -> "list[tuple[CircuitSpec, Path]]":
+    specs = {spec.name: spec for spec in _specs(names)}
+    for spec in specs.values() if names else ():
+        store.locate(spec, ".params", ".vk")
+    files = [(specs[key.circuit], key.path) for key in store.list() if key.circuit in specs]
+    if not files:
+        raise KeyFileError(_nothing_in(store))
+    return files
+
+
+@command(options.KEYS, GATEWAY, group=params)
+def fetch(
+    cli: Invocation,
+    names: Names = None,
+    vk_only: Annotated[bool, typer.Option("--vk-only", help="Only what verifying needs.")] = False,
+) -> None:
+    """Download official keys. Without a name, every verifying key and no proving key."""
+    from cuzk.keys.fetch import fetch, locked
+    from cuzk.keys.manifest import official_files
+
+    store, specs = _store(cli), _specs(names)
+    folder = store.fetch_target()
+    suffixes = (".vk", ".params") if names and not vk_only else (".vk",)
+    results, lines = [], []
+    with locked(folder):
+        for spec, suffix in ((spec, suffix) for suffix in suffixes for spec in specs):
+            entry = official_files()[spec.cache_name + suffix]
+            with cli.progress(f"Fetching {spec.name}{suffix}") as bar:
+                fetched = fetch(entry, folder, cli.settings.gateway, store.digests, bar)
+            path = folder / entry.name
+            results.append({"circuit": spec.name, "path": str(path), "downloaded": fetched})
+            lines.append(f"{spec.name:<13}{'fetched' if fetched else 'present':<9}{path}")
+    cli.emit(results, *lines)
