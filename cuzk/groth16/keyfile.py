@@ -12,6 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
+
+from cuzk.circuit.system import Circuit, Words
 from cuzk.errors import KeyFileError
 from cuzk.groth16.points import G1_BYTES, G2_BYTES
 
@@ -89,6 +92,27 @@ class KeyFile:
                     f"{self.path} is a key for another circuit: its list {name} has "
                     f"{found:,} points, and {circuit} needs {count:,}"
                 )
+
+
+def list_lengths(circuit: Circuit) -> dict[str, int]:
+    """How many points each list of a circuit's key has. Lists a and b leave out unused wires."""
+
+    def ones(mask: Words) -> int:
+        return int(np.bitwise_count(mask).sum(dtype=np.int64))
+
+    # Groth16 adds a row for each input, which puts every input in A.
+    first_word, first_bit = divmod(circuit.inputs, 32)
+    aux_words = circuit.a_mask[first_word:]
+    aux_in_a = ones(aux_words[:1] >> first_bit) + ones(aux_words[1:])
+    domain = 1 << (circuit.constraints + circuit.inputs - 1).bit_length()
+    return {
+        "ic": circuit.inputs,
+        "h": domain - 1,
+        "l": circuit.aux,
+        "a": circuit.inputs + aux_in_a,
+        "b_g1": ones(circuit.b_mask),
+        "b_g2": ones(circuit.b_mask),
+    }
 
 
 def read_verifying_key(path: Path) -> VerifyingKey:

@@ -13,7 +13,7 @@ from cuzk.errors import CuzkError, InputError
 from flows.cli.app import app
 
 # Importing a module registers its commands, in this order.
-_MODULES: tuple[str, ...] = ("circuits",)
+_MODULES: tuple[str, ...] = ("circuits", "params", "config")
 _SWITCHES = ("--json", "--test-params", "--direct", "--fresh")
 
 

@@ -11,7 +11,8 @@ from cuzk.errors import InputError
 from flows.settings.schema import RULES
 
 VERSION = 1
-MAX_BYTES = 1 << 20
+MAX_BYTES = 1 << 16
+MAX_DOTS_IN_LINE = 1000
 
 UPSTREAM_KEYS = {
     "daemon.listen": "listen",
@@ -100,10 +101,14 @@ def _parse(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise InputError(f"cannot read the config file {path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
-        raise InputError(f"{path} is not a config file: it is larger than 1 MiB")
+        raise InputError(f"{path} is not a config file: it is larger than 64 KiB")
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig"))
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        # tomllib takes memory quadratic in the parts of a dotted key.
+        if any(line.count(".") > MAX_DOTS_IN_LINE for line in text.split("\n")):
+            raise InputError(f"{path} is not a config file: a line has too many dots")
+        return tomllib.loads(text)
     except RecursionError:
         raise InputError(f"{path} is not a config file: it is nested too deeply") from None
     except ValueError as error:

@@ -12,6 +12,7 @@ GOLDEN = Path(__file__).parents[1] / "golden"
 
 @pytest.fixture(autouse=True)
 def lotus_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUZK_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("FIL_PROOFS_PARAMETER_CACHE", str(tmp_path / "lotus"))
     monkeypatch.setattr(store, "UPSTREAM_FOLDER", tmp_path / "upstream")
     return tmp_path / "lotus"

@@ -1,0 +1,82 @@
+from dataclasses import replace
+
+import pytest
+
+from cuzk.errors import KeyFileError
+from cuzk.field import P
+from cuzk.groth16.keyfile import SECTION_POINT_BYTES, open_key
+from cuzk.keys import _scan, check
+from cuzk.keys.check import KeyChecker
+from cuzk.keys.digests import DigestMemory
+from flows import cli
+
+
+@pytest.fixture
+def checker(tmp_path, monkeypatch):
+    monkeypatch.setattr(check, "_POINTS_PER_READ", 256)
+    counts = {"ic": 23} | dict.fromkeys(SECTION_POINT_BYTES, 600)
+    return KeyChecker(DigestMemory(tmp_path / "home"), lambda spec: counts)
+
+
+def flipped(data, at):
+    return data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :]
+
+
+@pytest.mark.parametrize("is_official", [False, True])
+def test_a_sound_key_is_read_once(checker, spec, put, key_bytes, tmp_path, request, is_official):
+    if is_official:
+        request.getfixturevalue("official")
+    path = put(tmp_path, key_bytes)
+    first = checker.check(spec, path)
+    assert (first.official, first.remembered) == (is_official, False)
+    assert checker.check(spec, path) == replace(first, remembered=True)
+    assert replace(checker, rehash=True).check(spec, path) == first
+
+
+@pytest.mark.parametrize("is_official", [False, True])
+@pytest.mark.parametrize("name", SECTION_POINT_BYTES)
+def test_a_damaged_point_is_named(
+    checker, spec, put, key_bytes, tmp_path, request, name, is_official
+):
+    if is_official:
+        request.getfixturevalue("official")
+    section = open_key(put(tmp_path, key_bytes)).sections[name]
+    path = put(tmp_path, flipped(key_bytes, section.offset + 599 * section.point_bytes + 60))
+    for _ in range(2):
+        with pytest.raises(KeyFileError, match=rf"damaged point: {name}\[599\]"):
+            checker.check(spec, path)
+
+
+def test_another_circuits_key_is_named(checker, spec, put, key_bytes, tmp_path):
+    other = replace(checker, counts=lambda spec: checker.counts(spec) | {"l": 601})
+    with pytest.raises(KeyFileError, match="another circuit: its list l"):
+        other.check(spec, put(tmp_path, key_bytes))
+
+
+def test_a_vk_must_match_the_key_beside_it(checker, spec, put, key_bytes, vk, tmp_path):
+    put(tmp_path, key_bytes)
+    path = put(tmp_path, replace(vk, alpha_g1=vk.beta_g1).to_bytes(), ".vk")
+    with pytest.raises(KeyFileError, match="not the verifying key of"):
+        checker.check(spec, path)
+
+
+def test_the_scan_finds_the_first_bad_point_and_checks_lengths(vk):
+    for good in (vk.alpha_g1, vk.beta_g2):
+        size = len(good)
+        unreduced = good[:-48] + (int.from_bytes(good[-48:], "big") + P).to_bytes(48, "big")
+        flips = [flipped(good, at) for at in range(5, size, 48)]
+        for bad in (bytes(size), b"\x40" + bytes(size - 1), unreduced, *flips):
+            assert _scan.first_damaged(good * 4000 + bad * 5000, size, 3) == 4000
+        assert _scan.first_damaged(good * 5000, size, 2) == -1
+    assert _scan.first_damaged(b"", 96, 2) == -1
+    for data, size in ((bytes(95), 96), (bytes(96), 48), (bytes(96), 0)):
+        with pytest.raises(ValueError, match="whole points"):
+            _scan.first_damaged(data, size, 1)
+
+
+def test_the_command_names_truncation_and_absence(put, key_bytes, lotus_folder, capsys):
+    assert cli.run(["params", "check"]) == 2
+    assert "no keys in" in capsys.readouterr().err
+    put(lotus_folder, key_bytes[:-1])
+    assert cli.run(["params", "check", "wpost-2k"]) == 1
+    assert "truncated" in capsys.readouterr().out

@@ -1,0 +1,181 @@
+import json
+import multiprocessing
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
+
+from cuzk.errors import CuzkError, InputError, ResourceError
+from cuzk.keys import fetch as fetching
+from cuzk.keys import manifest
+from cuzk.keys.digests import DigestMemory
+from flows import cli
+
+PAGE = b"<html><head><title>Service unavailable</title></head></html>" * 9
+
+
+class Gateway(BaseHTTPRequestHandler):
+    """Misbehaves in the ways that its script lists, one a request, and then behaves."""
+
+    def do_GET(self):
+        server = self.server
+        data = server.files[self.path.removeprefix("/ipfs/")]
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        server.starts.append(start)
+        faults = (server.script.pop(0) if server.script else "").split()
+        for status in (200, 404, 503):
+            if f"page-{status}" in faults:
+                return self.reply(status, PAGE, {"Content-Length": len(PAGE)})
+        if "no-range" in faults:
+            start = 0
+        if "wrong-range" in faults:
+            start += 7
+        if start >= len(data):
+            return self.reply(416, b"", {"Content-Length": 0})
+        body = data[start:]
+        headers = {} if "no-length" in faults else {"Content-Length": len(body)}
+        if start:
+            headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
+        if "flip" in faults:
+            body = body[:100] + bytes([body[100] ^ 1]) + body[101:]
+        self.reply(206 if start else 200, body[:20_000] if "cut" in faults else body, headers)
+
+    def reply(self, status, body, headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(autouse=True)
+def gateway(monkeypatch, official, key_bytes, vk):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Gateway)
+    server.files = {official[0].cid: key_bytes, official[1].cid: vk.to_bytes()}
+    server.script, server.starts = [], []
+    server.url = f"http://127.0.0.1:{server.server_port}/ipfs/"
+    monkeypatch.setenv("CUZK_GATEWAY", server.url)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(fetching, "RETRY_DELAYS", (0, 0, 0))
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.fixture
+def target(lotus_folder, official):
+    lotus_folder.mkdir()
+    return lotus_folder / official[0].name
+
+
+@pytest.fixture
+def fetch(gateway, official, target, tmp_path):
+    def run(*script, url=gateway.url):
+        gateway.script[:] = script
+        return fetching.fetch(official[0], target.parent, url, DigestMemory(tmp_path / "home"))
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("script", "starts"),
+    [
+        ([], [0]),
+        (["page-503", "page-200"], [0, 0, 0]),
+        (["cut"] * 6, range(0, 140_000, 20_000)),
+        (["cut no-length"], [0, 20_000]),
+        (["cut", "no-range"], [0, 20_000]),
+        (["cut", "page-200", "wrong-range"], [0, 20_000, 20_000, 20_000]),
+        (["cut flip"], [0, 20_000, 0]),
+    ],
+)
+def test_a_bad_gateway_still_yields_the_right_file(fetch, gateway, target, key_bytes, script, starts):
+    assert fetch(*script)
+    assert target.read_bytes() == key_bytes
+    assert gateway.starts == list(starts)
+    assert list(target.parent.iterdir()) == [target]
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("page-404", "404"),
+        ("page-503", "503"),
+        ("page-200", "text instead of the key"),
+        ("flip", "its digest is"),
+        ("cut no-range", "20,000 bytes are kept"),
+    ],
+)
+def test_nothing_wrong_reaches_the_final_name(fetch, target, fault, cause):
+    with pytest.raises(CuzkError, match=cause):
+        fetch(*[fault] * 20)
+    assert not target.exists()
+
+
+def test_a_later_run_resumes(fetch, gateway, target, key_bytes):
+    with pytest.raises(CuzkError):
+        fetch("cut", "page-404")
+    assert fetch()
+    assert gateway.starts[-1] == 20_000
+    assert target.read_bytes() == key_bytes
+
+
+def test_a_partial_file_that_is_too_long_is_dropped(fetch, target, key_bytes):
+    target.with_name(target.name + ".partial").write_bytes(key_bytes + b"\x80")
+    assert fetch()
+    assert target.read_bytes() == key_bytes
+
+
+def test_a_sound_file_is_kept_and_a_damaged_one_replaced(fetch, gateway, target, key_bytes):
+    target.write_bytes(key_bytes)
+    assert not fetch()
+    assert not gateway.starts
+    target.write_bytes(PAGE)
+    assert fetch()
+    assert target.read_bytes() == key_bytes
+
+
+def test_a_full_disk_and_a_bad_address_are_named(fetch, monkeypatch):
+    with pytest.raises(InputError, match="http://"):
+        fetch(url="not an address")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    with pytest.raises(ResourceError, match="1,000 free"):
+        fetch()
+
+
+def fetch_in_a_process(entries, together):
+    manifest.official_files().update({entry.name: entry for entry in entries})
+    together.wait()
+    raise SystemExit(cli.run(["params", "fetch", "wpost-2k"]))
+
+
+def test_two_fetchers_download_each_file_once(gateway, official, target, key_bytes):
+    gateway.script[:] = ["", "cut"]
+    forking = multiprocessing.get_context("fork")
+    arguments = (official, forking.Barrier(2))
+    fetchers = [forking.Process(target=fetch_in_a_process, args=arguments) for _ in range(2)]
+    for fetcher in fetchers:
+        fetcher.start()
+    for fetcher in fetchers:
+        fetcher.join()
+    assert [fetcher.exitcode for fetcher in fetchers] == [0, 0]
+    assert gateway.starts == [0, 0, 20_000]
+    assert target.read_bytes() == key_bytes
+    assert sorted(path.suffix for path in target.parent.iterdir()) == [".params", ".vk"]
+
+
+def test_fetched_keys_are_listed_and_need_no_second_hashing(capsys):
+    def run(*words):
+        assert cli.run(["params", *words, "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    assert [file["downloaded"] for file in run("fetch", "wpost-2k", "--vk-only")] == [True]
+    assert [file["downloaded"] for file in run("fetch", "wpost-2k")] == [False, True]
+    assert [file["official"] for file in run("list")] == [True, True]
+    assert [file["remembered"] for file in run("check")] == [True, True]
