@@ -1,9 +1,48 @@
-.PHONY: native lint
-native:
-	.venv/bin/python -m pip install -q --no-deps --no-build-isolation -e .
+# Every target sets up what it needs in .venv. `make demo PYTHON=python3.12` picks the interpreter.
+PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
+	&& echo $$python && break; done)
+RUN := .venv/bin/python -m
+BUILD := $(RUN) pip install -q --disable-pip-version-check --no-deps --no-build-isolation -e .
+NATIVE_SOURCES := $(shell find cuzk -name '*.cpp' -o -name '*.hpp' -o -name '*.cu' -o -name '*.cuh')
 
-lint:
-	.venv/bin/python -m ruff check .
-	.venv/bin/python -m ruff format --check .
-	.venv/bin/python -m mypy
+.PHONY: demo test test-long test-gpu lint native
+.DEFAULT_GOAL := native
+.NOTPARALLEL:
+
+demo: .venv/.built
+	@.venv/bin/python .ci/install.py gpu
+	$(RUN) cuzk demo
+
+test: .venv/.has-dev .venv/.built
+	$(RUN) pytest
+
+test-long: .venv/.has-dev .venv/.built
+	$(RUN) pytest -m long
+
+test-gpu: .venv/.has-dev .venv/.built
+	@.venv/bin/python .ci/install.py gpu
+	$(RUN) pytest -m gpu --require-gpu
+
+lint: .venv/.has-dev
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
 	.venv/bin/lint-imports
+
+native: .venv/.has-base
+	$(BUILD)
+	@touch .venv/.built
+
+.venv/.built: .venv/.has-base CMakeLists.txt $(NATIVE_SOURCES)
+	$(BUILD)
+	@touch $@
+
+# .venv/.has-EXTRA stands for the dependencies with that extra of pyproject.toml.
+.venv/.has-%: pyproject.toml constraints.txt | .venv/bin/python
+	@.venv/bin/python .ci/install.py $(filter-out base,$*)
+	@touch $@
+
+.venv/bin/python:
+	@test -n "$(PYTHON)" || { echo "cuzk needs Python 3.11 or later; name one with PYTHON=" >&2; exit 2; }
+	$(PYTHON) -m venv .venv || { rm -f $@; exit 1; }

@@ -102,14 +102,14 @@ def list_lengths(circuit: Circuit) -> dict[str, int]:
 
     # Groth16 adds a row for each input, which puts every input in A.
     first_word, first_bit = divmod(circuit.inputs, 32)
-    aux_words = circuit.a_mask[first_word:]
-    aux_in_a = ones(aux_words[:1] >> first_bit) + ones(aux_words[1:])
+    aux_words = circuit.a_mask[first_word:].copy()
+    aux_words[:1] >>= first_bit
     domain = 1 << (circuit.constraints + circuit.inputs - 1).bit_length()
     return {
         "ic": circuit.inputs,
         "h": domain - 1,
         "l": circuit.aux,
-        "a": circuit.inputs + aux_in_a,
+        "a": circuit.inputs + ones(aux_words),
         "b_g1": ones(circuit.b_mask),
         "b_g2": ones(circuit.b_mask),
     }

@@ -51,7 +51,11 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def fetch(
-    entry: Entry, folder: Path, gateway: str, digests: DigestMemory, progress: Progress | None = None
+    entry: Entry,
+    folder: Path,
+    gateway: str,
+    digests: DigestMemory,
+    progress: Progress | None = None,
 ) -> bool:
     """Whether the file had to be downloaded. The caller holds `locked(folder)`."""
     url = _address(gateway, entry.cid)
@@ -122,7 +126,11 @@ class _Download:
                 total = self._receive(response)
             else:
                 cause = f"the gateway answered {status} {response.reason_phrase}"
-                raise _SetbackError(cause) if status in _PASSING_STATUSES else self._failure(url, cause)
+                raise (
+                    _SetbackError(cause)
+                    if status in _PASSING_STATUSES
+                    else self._failure(url, cause)
+                )
         digest = manifest_digest(self._hasher)
         if digest == self._entry.digest:
             return

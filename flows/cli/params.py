@@ -70,12 +70,14 @@ def list_keys(cli: Invocation, names: Names = None) -> None:
 
     store, wanted = _store(cli), {spec.name for spec in _specs(names)}
     keys = [key for key in store.list() if key.circuit in wanted]
-    lines = [
-        f"{key.circuit:<13}{'problem' if key.problem else 'official' if key.official else 'test':<9}"
-        f"{show_size(key.size):>10}  {key.problem or key.path}"
-        for key in keys
-    ]
-    cli.emit([asdict(key) | {"path": str(key.path)} for key in keys], *lines or [_nothing_in(store)])
+    lines = []
+    for key in keys:
+        state = "problem" if key.problem else "official" if key.official else "test"
+        size = show_size(key.size)
+        lines.append(f"{key.circuit:<13}{state:<9}{size:>10}  {key.problem or key.path}")
+    cli.emit(
+        [asdict(key) | {"path": str(key.path)} for key in keys], *lines or [_nothing_in(store)]
+    )
 
 
 @command(options.KEYS, options.THREADS, group=params)

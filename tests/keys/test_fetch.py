@@ -95,7 +95,9 @@ def fetch(gateway, official, target, tmp_path):
         (["cut flip"], [0, 20_000, 0]),
     ],
 )
-def test_a_bad_gateway_still_yields_the_right_file(fetch, gateway, target, key_bytes, script, starts):
+def test_a_bad_gateway_still_yields_the_right_file(
+    fetch, gateway, target, key_bytes, script, starts
+):
     assert fetch(*script)
     assert target.read_bytes() == key_bytes
     assert gateway.starts == list(starts)

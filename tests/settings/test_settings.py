@@ -112,7 +112,10 @@ def test_upstreams_present_file_loads(load, caplog, encoding):
 def test_upstreams_older_file_loads(load):
     loaded = load(UPSTREAM_OLD)
     assert loaded.preload == ("porep-32g", "winning-32g")
-    assert (loaded.engine.pinned_budget, loaded.engine.working_memory_budget) == (50 * GIB, 80 * GIB)
+    assert (loaded.engine.pinned_budget, loaded.engine.working_memory_budget) == (
+        50 * GIB,
+        80 * GIB,
+    )
     assert loaded.listen == "unix:///run/curio/cuzk.sock"
     assert loaded.ignored == ("synthesis.partition_workers",)
 
@@ -183,7 +186,9 @@ def test_any_value_is_taken_or_refused_cleanly(name, value):
 
 def test_passwords_are_hidden():
     assert hide_password("postgresql://me:p@ss/w@db/x") == "postgresql://me:***@db/x"
-    assert hide_password("postgresql://db/x?password=pw&a=1") == "postgresql://db/x?password=***&a=1"
+    assert (
+        hide_password("postgresql://db/x?password=pw&a=1") == "postgresql://db/x?password=***&a=1"
+    )
 
 
 def test_the_command_shows_values_and_sources(capsys, monkeypatch):
