@@ -1,0 +1,36 @@
+import os
+import subprocess
+import sys
+from functools import cache
+
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-gpu", action="store_true", help="Without a card, fail the GPU tests, not skip."
+    )
+
+
+@cache
+def has_gpu():
+    """Asked of another process, so that this one starts no CUDA context."""
+    count = "import cupy; assert cupy.cuda.runtime.getDeviceCount()"
+    return subprocess.run([sys.executable, "-c", count], capture_output=True).returncode == 0
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        stop = pytest.fail if item.config.getoption("--require-gpu") else pytest.skip
+        stop("needs an NVIDIA card and CuPy")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _away_from_the_users_state(tmp_path_factory):
+    """No test reads or writes ~/.cuzk or the host's keys. A CUZK_HOME that is set is respected."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not os.environ.get("CUZK_HOME"):
+            patch.setenv("CUZK_HOME", str(tmp_path_factory.mktemp("cuzk-home")))
+        patch.setenv("FIL_PROOFS_PARAMETER_CACHE", str(tmp_path_factory.mktemp("lotus-keys")))
+        yield

@@ -45,25 +45,25 @@ class KeyChecker:
             if key and digest != official_files()[path.name].digest:
                 self._scan_points(key, progress)
             require_official_digest(path, digest)
-        elif known:
-            digest = known
         else:
-            # A test key's digest is remembered only while the key is known to be sound.
-            self.digests.forget(path)
-            self._check_test_key(spec, key or KeyFile(path, vk, {}), progress)
-            digest = self.digests.rehash(path, progress)
+            key_or_head = key or KeyFile(path, vk, {})
+            counts = self.counts(spec)
+            lists = ("ic", *key_or_head.sections)
+            key_or_head.require_counts(spec.name, **{name: counts[name] for name in lists})
+            digest = known or self._read_test_key(key_or_head, progress)
         if not key:
             _require_same_key(path, vk)
         return CheckedKey(official, digest, remembered=known is not None)
 
-    def _check_test_key(self, spec: CircuitSpec, key: KeyFile, progress: Progress | None) -> None:
+    def _read_test_key(self, key: KeyFile, progress: Progress | None) -> str:
+        """A test key's digest is remembered only while its points are known to be sound."""
+        self.digests.forget(key.path)
         try:
             decode_key(key.vk)
         except KeyFileError as error:
             raise KeyFileError(f"{key.path}: {error}") from None
-        counts = self.counts(spec)
-        key.require_counts(spec.name, **{name: counts[name] for name in ("ic", *key.sections)})
         self._scan_points(key, progress)
+        return self.digests.rehash(key.path, progress)
 
     def _scan_points(self, key: KeyFile, progress: Progress | None) -> None:
         threads = self.threads or os.cpu_count() or 1

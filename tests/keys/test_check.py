@@ -1,9 +1,11 @@
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from cuzk.errors import KeyFileError
 from cuzk.field import P
+from cuzk.filecoin.registry import spec_named
 from cuzk.groth16.keyfile import SECTION_POINT_BYTES, open_key
 from cuzk.keys import _scan, check
 from cuzk.keys.check import KeyChecker
@@ -80,3 +82,18 @@ def test_the_command_names_truncation_and_absence(put, key_bytes, lotus_folder, 
     put(lotus_folder, key_bytes[:-1])
     assert cli.run(["params", "check", "wpost-2k"]) == 1
     assert "truncated" in capsys.readouterr().out
+
+
+def test_the_reference_key_passes_as_a_test_key_of_its_own_circuit(spec, tmp_path, capsys):
+    source = Path(__file__).parents[3] / "shared/golden/params" / f"{spec.cache_name}.params"
+    if not source.exists():
+        pytest.skip("the reference's proving key is too large to keep in the repository")
+    check_folder = ["params", "check", "--params", str(tmp_path)]
+    link = tmp_path / source.name
+    link.symlink_to(source)
+    assert cli.run([*check_folder, "--test-params"]) == 0
+    assert cli.run(check_folder) == 2
+    assert "--test-params" in capsys.readouterr().err
+    link.rename(tmp_path / f"{spec_named('wpost-8m').cache_name}.params")
+    assert cli.run([*check_folder, "--test-params"]) == 1
+    assert "another circuit" in capsys.readouterr().out
