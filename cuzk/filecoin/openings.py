@@ -6,11 +6,7 @@ Montgomery form. The shapes below leave that axis out.
 
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
-Elements = NDArray[np.uint64]
-Indices = NDArray[np.int64]
+from cuzk.filecoin.elements import Elements, Indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +19,7 @@ class Paths:
     siblings: Elements
     """One more axis, of Σ (arity − 1): from the leaves up, and left to right in a level."""
 
-    def __getitem__(self, at: int | slice | Indices) -> "Paths":
+    def __getitem__(self, at: int | slice | Indices | tuple[int | slice, ...]) -> "Paths":
         return Paths(self.indices[at], self.leaves[at], self.siblings[at])
 
 

@@ -1,0 +1,11 @@
+import numpy as np
+from numpy.typing import NDArray
+
+def poseidon(
+    preimages: NDArray[np.uint64],
+    digests: NDArray[np.uint64],
+    schedule: NDArray[np.uint64],
+    partial_rounds: int,
+    threads: int,
+) -> None:
+    """Hash (n, arity, 4) into (n, 4). `schedule` has the constants in the order of their use."""

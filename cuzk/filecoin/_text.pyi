@@ -1,0 +1,16 @@
+import numpy as np
+from numpy.typing import NDArray
+
+_Bytes = NDArray[np.uint8]
+
+def fold_nodes(
+    text: _Bytes, skeleton: _Bytes, nodes: _Bytes, max_depth: int, max_values: int
+) -> tuple[int, int]:
+    """Copy JSON to `skeleton`, with -n in place of the nth array of 32 bytes, which joins `nodes`.
+
+    Returns the skeleton's length and the number of nodes. Raises ValueError past a limit, and at a
+    minus sign in the text. The skeleton is well-formed exactly if the text is.
+    """
+
+def decode_base64(text: str | _Bytes, output: _Bytes) -> int:
+    """Decode either alphabet, padded or not, skipping white space. Returns the length."""

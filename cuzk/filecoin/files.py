@@ -1,0 +1,53 @@
+"""Input files: named, in a folder, or on standard input."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from cuzk.errors import InputError
+from cuzk.filecoin.wrapping import MAX_BYTES
+
+
+def read_files(paths: Iterable[str | os.PathLike[str]]) -> Iterator[tuple[str, bytes]]:
+    """Each file's name and bytes. `-` is standard input, and a folder is its visible files."""
+    for given in paths:
+        try:
+            if os.fspath(given) == "-":
+                if sys.stdin is None:
+                    raise InputError("standard input is closed")
+                yield "standard input", _read(sys.stdin.buffer, "standard input")
+                continue
+            for path in _files(Path(given)):
+                name = os.fsencode(path).decode(errors="replace")
+                if path.stat().st_size > MAX_BYTES:
+                    raise _too_large(name)
+                with path.open("rb") as stream:
+                    yield name, _read(stream, name)
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename or given}: {error.strerror}") from None
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    files = [file for file in path.iterdir() if not (file.name.startswith(".") or file.is_dir())]
+    if not files:
+        raise InputError(f"the folder {path} has no files")
+    return sorted(files)
+
+
+def _read(stream: BinaryIO, name: str) -> bytes:
+    chunks, size = [], 0
+    while chunk := stream.read(1 << 20):
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > MAX_BYTES:
+            raise _too_large(name)
+    if not size:
+        raise InputError(f"{name} is empty")
+    return b"".join(chunks)
+
+
+def _too_large(name: str) -> InputError:
+    return InputError(f"{name} is larger than the limit of {MAX_BYTES >> 30} GiB for an input")

@@ -1,0 +1,166 @@
+"""Checks a WindowPoSt or WinningPoSt request, and lays its sectors out in partitions."""
+
+from collections import Counter
+
+import numpy as np
+
+from cuzk.errors import InputError
+from cuzk.filecoin.checked import Statement
+from cuzk.filecoin.elements import Indices, Mask, checked_element, equal, from_numbers, to_hex
+from cuzk.filecoin.hashes import poseidon_pair
+from cuzk.filecoin.layout import Records
+from cuzk.filecoin.merkle import Tree
+from cuzk.filecoin.openings import Paths, PostOpenings
+from cuzk.filecoin.post.vanilla import derive_challenges, sector_layout
+from cuzk.filecoin.registry import CircuitSpec, Kind, ProofType
+from cuzk.filecoin.request import Request
+
+_FAULTS_EXPLAINED = 8
+_SAMPLED = 16
+
+
+def check_post(request: Request, types: tuple[ProofType, ...], threads: int | None) -> Statement:
+    if request.kind is Kind.WINNING and len(request.payloads) > 1:
+        raise InputError(f"WinningPoSt takes one vanilla proof, not {len(request.payloads)}")
+    randomness = request.randomness or bytes(32)
+    checked_element(randomness, "the randomness (Lotus and Curio clear its top two bits)")
+    spec = _likeliest_circuit(request.payloads, types)
+    sectors = _Sectors(request, spec)
+    if not len(sectors.positions):
+        raise sectors.error()
+    records, tree = sectors.records, Tree.of_replica(spec)
+    for row, fault in records.faults().items():
+        sectors.faults[sectors.positions[row]] = fault
+
+    paths = tree.read(records, "")[:, 0]
+    types = tuple(known for known in types if known.spec == spec)
+    proof_type, challenges = _matching_type(types, randomness, sectors, paths.indices)
+    right = paths.indices == challenges
+    if not sectors.faults and not right.all(axis=1).any() and right.mean() < 0.5:
+        assumed = "" if request.randomness else "; none was given, so zeros were taken"
+        raise InputError(
+            f"no sector opens the leaves that the randomness challenges under "
+            f"{' or '.join(known.name for known in types)}: "
+            f"the randomness or the registered proof is wrong{assumed}"
+        )
+    sectors.require(right, "challenge {} opens another leaf than the randomness asks for")
+
+    comm_r, comm_c, comm_r_last = (
+        np.array(records[name]).reshape(-1, 4)
+        for name in ("comm_r", "sectors.comm_c", "sectors.comm_r_last")
+    )
+    bound = equal(poseidon_pair(comm_c, comm_r_last, threads), comm_r)
+    sectors.require(bound[:, None], "comm_r is not the hash of comm_c and comm_r_last")
+    roots = comm_r_last[:, None]
+    sectors.require(equal(records["root"][:, 0], roots), "challenge {}, root is not comm_r_last")
+    reached = equal(tree.roots(paths, threads), roots)
+    sectors.require(reached, "challenge {}, the path does not lead to comm_r_last")
+    if sectors.faults:
+        raise sectors.error()
+
+    if request.kind is Kind.WINNING:
+        slots = np.zeros(spec.sectors, np.int64)
+        whole = PostOpenings(
+            comm_r[slots], comm_c[slots], comm_r_last[slots], _by_slot(paths, spec)
+        )
+        partitions = [whole]
+    else:
+        partitions = [
+            PostOpenings(comm_r[rows], comm_c[rows], comm_r_last[rows], paths[rows])
+            for rows in _partition_rows(len(comm_r), spec.sectors)
+        ]
+    # The opened leaves' indices are by now the challenges that the randomness gives.
+    inputs = [
+        np.hstack([each.comm_r[:, None], from_numbers(each.replica.indices)]).reshape(-1, 4)
+        for each in partitions
+    ]
+    listed = zip(sectors.numbers, comm_r, strict=True)
+    claims = {
+        "randomness": randomness.hex(),
+        "sectors": [{"sector_number": number, "comm_r": to_hex(value)} for number, value in listed],
+    }
+    number = sectors.numbers[0] if request.kind is Kind.WINNING else None
+    return Statement(proof_type, request.miner_id, number, claims, inputs, partitions)
+
+
+class _Sectors:
+    """A request's sectors in ascending order, and the first fault of each."""
+
+    def __init__(self, request: Request, spec: CircuitSpec) -> None:
+        self._request, self._layout = request, sector_layout(spec)
+        numbers = [int.from_bytes(blob[:8], "little") for blob in request.payloads]
+        self._order = sorted(range(len(numbers)), key=numbers.__getitem__)
+        self.numbers = [numbers[i] for i in self._order]
+        self._blobs = [request.payloads[i] for i in self._order]
+        self.faults: dict[int, str] = {}
+        """By position. A misfit's fault is empty until it is explained."""
+        for position, blob in enumerate(self._blobs):
+            if len(blob) != self._layout.size:
+                self.faults[position] = ""
+            elif position and self.numbers[position - 1] == self.numbers[position]:
+                earlier = request.source(self._order[position - 1])
+                self.faults[position] = f"it is given twice, also in {earlier}"
+        self.positions = [i for i in range(len(numbers)) if i not in self.faults]
+        """Of the records' rows."""
+        self.records = Records.join(self._layout, [self._blobs[i] for i in self.positions])
+
+    def require(self, good: Mask, fault: str) -> None:
+        """`good` has a row for each record. The first bad column is filled into `fault`."""
+        for row in np.flatnonzero(~good.all(axis=1)):
+            self.faults.setdefault(self.positions[row], fault.format(good[row].argmin()))
+
+    def error(self) -> InputError:
+        bad, details = sorted(self.faults), []
+        for position in bad[:_FAULTS_EXPLAINED]:
+            fault = self.faults[position] or self._layout.misfit(self._blobs[position])
+            source = self._request.source(self._order[position])
+            details.append(f"sector {self._number(position)} ({source}): {fault}")
+        if rest := bad[_FAULTS_EXPLAINED:]:
+            details.append(f"also sectors {', '.join(map(self._number, rest))}")
+        count = (
+            f"{len(bad)} of {len(self.numbers)} sectors {'is' if len(bad) == 1 else 'are'} bad: "
+        )
+        return InputError((count if len(self.numbers) > 1 else "") + "; ".join(details))
+
+    def _number(self, position: int) -> str:
+        return str(self.numbers[position]) if len(self._blobs[position]) >= 8 else "?"
+
+
+def _likeliest_circuit(blobs: tuple[bytes, ...], types: tuple[ProofType, ...]) -> CircuitSpec:
+    """The size that most sectors have, so that the odd ones out get the blame."""
+    specs, lengths = dict.fromkeys(known.spec for known in types), Counter(map(len, blobs))
+    layouts = {spec: sector_layout(spec) for spec in specs}
+    return max(specs, key=lambda s: (lengths[layouts[s].size], layouts[s].agreement(blobs[0])))
+
+
+def _matching_type(
+    types: tuple[ProofType, ...], randomness: bytes, sectors: _Sectors, opened: Indices
+) -> tuple[ProofType, Indices]:
+    """The API version under which most of the opened leaves are the challenged ones."""
+    numbers, positions = sectors.records["sector_id"], np.array(sectors.positions)
+
+    def challenges(known: ProofType, rows: slice) -> Indices:
+        return derive_challenges(known, randomness, numbers[rows], positions[rows])
+
+    some = slice(-_SAMPLED, None)
+    best = max(types, key=lambda known: np.count_nonzero(challenges(known, some) == opened[some]))
+    return best, challenges(best, slice(None))
+
+
+def _by_slot(paths: Paths, spec: CircuitSpec) -> Paths:
+    shape = (spec.sectors, spec.challenges)
+    return Paths(
+        paths.indices.reshape(shape),
+        paths.leaves.reshape(*shape, 4),
+        paths.siblings.reshape(*shape, -1, 4),
+    )
+
+
+def _partition_rows(count: int, slots: int) -> list[slice | Indices]:
+    """A short last partition repeats its last sector."""
+    return [
+        slice(at, at + slots)
+        if at + slots <= count
+        else np.arange(at, at + slots).clip(max=count - 1)
+        for at in range(0, count, slots)
+    ]

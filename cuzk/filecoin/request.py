@@ -1,0 +1,207 @@
+"""A request for a proof, unparsed: how it is stored, and how it is read from files and flags."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Mapping, Sized
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from cuzk.errors import InputError
+from cuzk.filecoin.files import read_files
+from cuzk.filecoin.registry import Kind, proof_type
+from cuzk.filecoin.spelling import (
+    parse_bytes32,
+    parse_commitment,
+    parse_kind,
+    parse_miner,
+    parse_number,
+)
+from cuzk.filecoin.wrapping import Json, decode_base64, plain, unwrap
+
+MAX_PAYLOADS = 100_000
+
+_VERSION_KEY, _VERSION = "cuzk_request", 1
+_NUMBERS = ("registered_proof", "miner_id", "sector_number")
+_BYTE_STRINGS = ("randomness", "comm_r_old", "comm_r_new", "comm_d_new")
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "kind": parse_kind,
+    "registered_proof": partial(parse_number, what="the registered proof"),
+    "miner_id": parse_miner,
+    "sector_number": partial(parse_number, what="the sector number"),
+    "randomness": partial(parse_bytes32, what="the randomness"),
+    "comm_r_old": partial(parse_commitment, what="comm_r_old", sealed=True),
+    "comm_r_new": partial(parse_commitment, what="comm_r_new", sealed=True),
+    "comm_d_new": partial(parse_commitment, what="comm_d_new", sealed=False),
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    """A caller's bytes and public data. `load_statement` parses and checks them."""
+
+    kind: Kind
+    payloads: tuple[bytes, ...] = field(repr=False)
+    """One C1 in any wrapping, or the bincode of each of PoSt's sectors or Snap's partitions."""
+    registered_proof: int | None = None
+    miner_id: int | None = None
+    sector_number: int | None = None
+    randomness: bytes | None = None
+    comm_r_old: bytes | None = None
+    comm_r_new: bytes | None = None
+    comm_d_new: bytes | None = None
+    sources: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """What messages call the payloads, if they came from files."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "kind", parse_kind(self.kind))
+        if isinstance(self.payloads, bytes) or not all(isinstance(p, bytes) for p in self.payloads):
+            raise InputError("a request's payloads must be a sequence of bytes objects")
+        object.__setattr__(self, "payloads", tuple(self.payloads))
+        if len(self.payloads) > MAX_PAYLOADS:
+            raise InputError(f"a request may have at most {MAX_PAYLOADS} vanilla proofs")
+        for name, value in self._public_data().items():
+            if name in _NUMBERS and not (type(value) is int and 0 <= value < 1 << 64):
+                raise InputError(f"{name} must be a whole number below 2^64, not {value!r:.80}")
+            if name in _BYTE_STRINGS and not (isinstance(value, bytes) and len(value) == 32):
+                found = len(value) if isinstance(value, bytes) else type(value).__name__
+                raise InputError(f"{name} must be 32 bytes, not {found}")
+
+    def source(self, position: int) -> str:
+        if position < len(self.sources):
+            return self.sources[position]
+        return "the C1" if self.kind is Kind.POREP else f"vanilla proof {position}"
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the request as it was spelled. `Statement.digest` ignores spelling."""
+        content = hashlib.sha256(self._first_line())
+        for payload in self.payloads:
+            content.update(payload)
+        return content.hexdigest()
+
+    def to_bytes(self) -> bytes:
+        """A line of JSON with the version, the public data and the payloads' sizes; then those."""
+        return b"".join([self._first_line(), *self.payloads])
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Request":
+        at = data.find(b"\n") + 1
+        header = unwrap(data[:at], "the stored request's first line")
+        if not (isinstance(header, Json) and _is_request(header.value)):
+            raise InputError("this is not a stored request")
+        values, sizes = _read_header(header.value, "the stored request"), header.value.get("sizes")
+        if not (
+            isinstance(sizes, list)
+            and all(type(size) is int and size >= 0 for size in sizes)
+            and at + sum(sizes) == len(data)
+        ):
+            raise InputError("the stored request is damaged: its length is wrong")
+        return cls(payloads=tuple([data[at : (at := at + size)] for size in sizes]), **values)
+
+    def _public_data(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in (*_NUMBERS, *_BYTE_STRINGS)}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def _header(self) -> dict[str, Any]:
+        values = self._public_data()
+        spelled = {name: values[name].hex() for name in _BYTE_STRINGS if name in values}
+        return {_VERSION_KEY: _VERSION, "kind": self.kind.value} | values | spelled
+
+    def _first_line(self) -> bytes:
+        sizes = [len(payload) for payload in self.payloads]
+        return msgspec.json.encode(self._header() | {"sizes": sizes}) + b"\n"
+
+
+def write_request(request: Request, path: str | os.PathLike[str]) -> None:
+    """Write one file that holds the whole request. A C1 that needs no flags is written as it is."""
+    if request == Request(Kind.POREP, request.payloads[:1]) and request.payloads:
+        content = request.payloads[0]
+    else:
+        content = msgspec.json.encode(request._header() | {"vanilla_proofs": request.payloads})
+    try:
+        Path(path).write_bytes(content)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def read_request(paths: Iterable[str | os.PathLike[str]], **flags: str | None) -> Request:
+    """Read input files, and flags named after `Request`'s fields and spelled as users do.
+
+    A flag overrides what a request file says. Without either, the kind is PoRep.
+    """
+    given = {name: str(text) for name, text in flags.items() if text is not None}
+    named = not given.get("registered_proof", "0").strip().lstrip("-+")[:1].isdigit()
+    type_name = given.pop("registered_proof").strip() if named else None
+    flagged = {name: _PARSERS[name](text) for name, text in given.items()}
+
+    values: dict[str, Any] = {}
+    payloads: list[tuple[str, bytes]] = []
+    for source, data in read_files(paths):
+        stated, found = _read_file(source, data, flagged.get("kind", Kind.POREP))
+        for name in (values.keys() & stated.keys()) - flagged.keys():
+            if values[name] != stated[name]:
+                raise InputError(f"{source} has another {name} than the files before it")
+        values |= stated
+        payloads += found
+    if "kind" in values and flagged.get("kind", values["kind"]) is not values["kind"]:
+        raise InputError(f"the input is a {values['kind']} request, not {flagged['kind']}")
+    values = {"kind": Kind.POREP} | values | flagged
+    if type_name is not None:
+        values["registered_proof"] = proof_type(values["kind"], type_name).number
+    sources = tuple(source for source, _ in payloads)
+    return Request(payloads=tuple(data for _, data in payloads), sources=sources, **values)
+
+
+def _read_file(
+    source: str, data: bytes, kind: Kind
+) -> tuple[dict[str, Any], list[tuple[str, bytes]]]:
+    """The public data that a file states, and its payloads with their names."""
+    content = plain(np.frombuffer(data, np.uint8), source)
+    if len(content) != len(data):
+        data = content.tobytes()
+    if kind is Kind.POREP and _VERSION_KEY.encode() not in data:
+        return {}, [(source, data)]
+    if data.startswith(b'{"%s"' % _VERSION_KEY.encode()) and b'"sizes":' in data[:1000]:
+        stored = Request.from_bytes(data)
+        stated = {"kind": stored.kind} | stored._public_data()
+        return stated, [
+            (_entry(source, i, stored.payloads), p) for i, p in enumerate(stored.payloads)
+        ]
+
+    document = unwrap(data, source)
+    if not isinstance(document, Json):
+        return {}, [(source, document.tobytes())]
+    stated, entries = {}, document.value
+    if _is_request(entries):
+        stated, entries = _read_header(entries, source), entries.get("vanilla_proofs")
+    if not (isinstance(entries, list) and all(isinstance(entry, str) for entry in entries)):
+        raise InputError(f"{source} is JSON, but not a list of base64 strings, as {kind} needs")
+    names = [_entry(source, i, entries) for i in range(len(entries))]
+    return stated, [(n, decode_base64(e, n).tobytes()) for n, e in zip(names, entries, strict=True)]
+
+
+def _entry(source: str, position: int, entries: Sized) -> str:
+    return source if len(entries) == 1 else f"{source}[{position}]"
+
+
+def _is_request(value: Any) -> bool:
+    return isinstance(value, dict) and _VERSION_KEY in value
+
+
+def _read_header(header: Mapping[str, Any], source: str) -> dict[str, Any]:
+    if header[_VERSION_KEY] != _VERSION:
+        raise InputError(
+            f"{source} has format version {header[_VERSION_KEY]!r:.20}, and this release reads "
+            f"only {_VERSION}: use a newer release"
+        )
+    for name in sorted(header.keys() - {_VERSION_KEY, "sizes", "vanilla_proofs", *_PARSERS}):
+        raise InputError(f"{source} has an unknown key {name!r:.80}")
+    if header.get("kind") is None:
+        raise InputError(f"{source} does not state its kind")
+    stated = (name for name in _PARSERS if header.get(name) is not None)
+    return {name: _PARSERS[name](str(header[name])) for name in stated}

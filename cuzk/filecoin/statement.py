@@ -1,0 +1,52 @@
+"""From a request to a checked statement, and sample requests, for every kind of proof."""
+
+import hashlib
+
+import numpy as np
+
+from cuzk.errors import InputError
+from cuzk.filecoin.checked import Statement
+from cuzk.filecoin.porep.check import check_porep
+from cuzk.filecoin.porep.sample import sample_porep
+from cuzk.filecoin.post.check import check_post
+from cuzk.filecoin.post.sample import sample_post
+from cuzk.filecoin.registry import CircuitSpec, Kind, possible_types, proof_types
+from cuzk.filecoin.request import Request
+from cuzk.filecoin.snap.check import check_snap
+from cuzk.filecoin.snap.sample import sample_snap
+
+__all__ = ["Statement", "load_statement", "make_sample"]
+
+_SAMPLE_MINER = 1000
+_SAMPLERS = {
+    Kind.POREP: sample_porep,
+    Kind.SNAP: sample_snap,
+    Kind.WPOST: sample_post,
+    Kind.WINNING: sample_post,
+}
+
+
+def load_statement(
+    request: Request, threads: int | None = None, spec: CircuitSpec | None = None
+) -> Statement:
+    """Parse a request and check all of it, or raise an `InputError` that says what is wrong.
+
+    `spec` names an unregistered circuit. The proof type then only chooses the API's rules.
+    """
+    if not request.payloads:
+        raise InputError(f"the {request.kind} request has no vanilla proof")
+    if spec is not None and spec.kind is not request.kind:
+        raise InputError(f"a {request.kind} request cannot be for the circuit {spec.name}")
+    if request.kind is Kind.POREP:
+        return check_porep(request, spec, threads)
+    check = check_snap if request.kind is Kind.SNAP else check_post
+    return check(request, possible_types(request.kind, request.registered_proof, spec), threads)
+
+
+def make_sample(spec: CircuitSpec, seed: int = 0, threads: int | None = None) -> Request:
+    """A valid request of miner 1000, of the usual proof type. One seed always gives the same."""
+    registered = [known.number for known in proof_types(spec.kind) if known.spec == spec]
+    proof_type = possible_types(spec.kind, registered[0] if registered else None, spec)[0]
+    entropy = hashlib.sha256(f"{spec.name} {seed}".encode()).digest()
+    rng = np.random.default_rng(int.from_bytes(entropy))
+    return _SAMPLERS[spec.kind](proof_type, _SAMPLE_MINER, rng, threads)

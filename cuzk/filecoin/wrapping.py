@@ -1,0 +1,158 @@
+"""The layers in which inputs reach us: gzip, text encodings, base64 and JSON."""
+
+import codecs
+import gzip
+import io
+import json
+import re
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from cuzk.errors import InputError
+from cuzk.filecoin import _text
+from cuzk.filecoin.elements import Elements
+from cuzk.filecoin.layout import Bytes
+
+# The largest real input, a 64 GiB non-interactive PoRep, has about 700 MB, 7 million values beside
+# the bytes of its nodes, and 14 levels. The ratios are several times any real input's.
+MAX_BYTES = 1 << 30
+MAX_JSON_DEPTH = 32
+MAX_JSON_VALUES = 1 << 23
+_BYTES_A_JSON_VALUE = 16
+_MAX_GZIP_RATIO = 400
+_MAX_LAYERS = 4
+
+_BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+_OTHER_ARCHIVES = {
+    b"PK\3\4": "zip",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\xfd7zXZ\0": "xz",
+    b"BZh91AY&SY": "bzip2",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Json:
+    """A decoded object or list in which -n stands for `nodes[n - 1]`, an array of 32 bytes."""
+
+    value: Any
+    nodes: Elements
+
+
+def bincode_family(data: bytes | Bytes) -> str | None:
+    """Whose bincode this is, by its first list's length.
+
+    Magic numbers can't tell: a PoSt starts with its sector's number and a Snap with a hash.
+    """
+
+    def length_at(offset: int) -> int:
+        return int.from_bytes(bytes(data[offset : offset + 8]).ljust(8, b"?"), "little")
+
+    if length_at(40) == 1:
+        return "PoSt"
+    if length_at(32) in (8, 128):
+        return "Snap"
+    return "PoRep" if 0 < length_at(0) < 256 else None
+
+
+def plain(data: Bytes, source: str) -> Bytes:
+    """Without gzip, and in UTF-8 with no byte order mark if it is text."""
+    if not bincode_family(data) and bytes(data[:3]) == b"\x1f\x8b\x08":
+        data = _gunzip(data.tobytes(), source)
+    head = bytes(data[:16])
+    if bincode_family(data):
+        return data
+    for magic, archive in _OTHER_ARCHIVES.items():
+        if head.startswith(magic):
+            raise InputError(f"{source} is compressed with {archive}: unpack it, or use gzip")
+    encoding = json.detect_encoding(head)
+    if encoding.startswith("utf-8"):
+        return data[3:] if head.startswith(codecs.BOM_UTF8) else data
+    try:
+        if head.startswith(_BOMS) or re.fullmatch(r"[\s!-~]+", head.decode(encoding), re.ASCII):
+            return np.frombuffer(str(data.data, encoding).encode(), np.uint8)
+    except UnicodeError as error:
+        if head.startswith(_BOMS):
+            raise InputError(f"{source} is damaged or cut short: {error}") from None
+    return data
+
+
+def unwrap(content: bytes | Bytes | str, source: str) -> Json | Bytes:
+    """Peel down to bincode, or to a JSON object or list. A string is base64."""
+    for _ in range(_MAX_LAYERS):
+        if isinstance(content, str):
+            content = decode_base64(content, source)
+        data = plain(np.frombuffer(content, np.uint8), source)
+        if bincode_family(data):
+            return data
+        start = re.compile(rb"[ \t\r\n]*+").match(data.data)
+        head = bytes(data[start.end() if start else 0 :][:64])
+        if not head:
+            raise InputError(f"{source} is empty")
+        if head[:1] in b'{["':
+            document = _decode_json(data, source)
+            if not isinstance(document.value, str):
+                return document
+            content = document.value
+        elif re.fullmatch(rb"[\w+/=\r\n-]+", head):
+            content = decode_base64(data, source)
+        elif head[:1] == b"<" and b"\0" not in head:
+            raise InputError(f"{source} is an HTML or XML page, not a proof: did a download fail?")
+        elif re.fullmatch(rb"[\s!-~]+", head):
+            raise InputError(f"{source} is text, but not JSON or base64: {head[:40].decode()!r}")
+        else:
+            return data
+    raise InputError(f"{source} is wrapped in more than {_MAX_LAYERS} layers of base64")
+
+
+def _gunzip(data: bytes, source: str) -> Bytes:
+    limit = min(MAX_BYTES, _MAX_GZIP_RATIO * len(data))
+    try:
+        with gzip.open(io.BytesIO(data)) as stream:
+            # Measure first, so that refusing takes no memory.
+            if stream.seek(limit + 1) > limit:
+                raise InputError(
+                    f"{source} unpacks to more than {limit} bytes, the limit for its length"
+                )
+            stream.seek(0)
+            return np.frombuffer(stream.read(), np.uint8)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{source} is a damaged or incomplete gzip file: {error}") from None
+
+
+def decode_base64(text: str | Bytes, source: str) -> Bytes:
+    output = np.empty(len(text) + 2, np.uint8)
+    if isinstance(text, str) and not text.isascii():
+        raise InputError(f"{source} is not base64: it has characters outside ASCII")
+    try:
+        return output[: _text.decode_base64(text, output)]
+    except ValueError as error:
+        raise InputError(f"{source} is not JSON or base64: as base64, it {error}") from None
+
+
+def _decode_json(text: Bytes, source: str) -> Json:
+    """Nine tenths of a C1 is bytes spelled as numbers. Those never become Python objects."""
+    skeleton, nodes = np.empty(len(text), np.uint8), np.empty(len(text) // 2 + 32, np.uint8)
+    max_values = min(MAX_JSON_VALUES, (1 << 16) + len(text) // _BYTES_A_JSON_VALUE)
+    try:
+        length, count = _text.fold_nodes(text, skeleton, nodes, MAX_JSON_DEPTH, max_values)
+    except ValueError as error:
+        raise InputError(f"{source}: the JSON {error}") from None
+    try:
+        value = msgspec.json.decode(skeleton[:length].data)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise InputError(f"{source}: {_json_fault(text) or error}") from None
+    return Json(value, nodes[: 32 * count].view(np.uint64).reshape(-1, 4))
+
+
+def _json_fault(text: Bytes) -> str | None:
+    """The decoder's complaint about the text itself, whose offsets a reader can look up."""
+    try:
+        msgspec.json.decode(text.data, type=msgspec.Raw)
+    except msgspec.DecodeError as error:
+        return "the JSON is cut short" if "truncated" in str(error) else str(error)
+    return None
