@@ -8,8 +8,9 @@ import hashlib
 import json
 import logging
 import math
+import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,8 @@ from cuzk.circuit.blueprint import Blueprint
 from cuzk.circuit.program import Program
 from cuzk.circuit.system import Circuit, Matrix, Placement, Template
 
-_VERSION = 1
+_SUFFIX = ".circuit-v1"
+_SUPERSEDED_SECONDS = 24 * 3600
 _CHECKSUM_BYTES = 16
 _ALIGNMENT = 8
 _RECORDS: dict[str, Any] = {
@@ -31,13 +33,18 @@ _RECORDS: dict[str, Any] = {
 _log = logging.getLogger(__name__)
 
 
+def source_digest(package: Path, *patterns: str) -> str:
+    sources = (path for pattern in patterns for path in sorted(package.glob(pattern)))
+    digests = b"".join(hashlib.sha256(source.read_bytes()).digest() for source in sources)
+    return hashlib.sha256(digests).hexdigest()
+
+
 def cached_blueprint(
-    folder: Path, name: str, options: str, sources: Iterable[Path], build: Callable[[], Blueprint]
+    folder: Path, name: str, recipe: str, build: Callable[[], Blueprint]
 ) -> Blueprint:
-    """What `build` gives, which may depend only on `options` and the files in `sources`."""
-    digests = [hashlib.sha256(source.read_bytes()).hexdigest() for source in sources]
-    key = hashlib.sha256(json.dumps([_VERSION, options, digests]).encode()).digest()
-    path = folder / f"{name}-{key.hex()[:16]}.circuit-v{_VERSION}"
+    """What `build` gives. `recipe` must change whenever that would."""
+    key = hashlib.sha256(recipe.encode()).digest()
+    path = folder / f"{name}-{key.hex()[:16]}{_SUFFIX}"
     try:
         return _decode(path.read_bytes(), key)
     except (FileNotFoundError, NotADirectoryError):
@@ -46,7 +53,7 @@ def cached_blueprint(
         _log.warning("Building %s again, since %s can't be used: %s", name, path, error)
     blueprint = build()
     # Other processes may be writing the same file.
-    partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
+    partial = path.with_suffix(f".{uuid.uuid4().hex}{_SUFFIX}")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         partial.write_bytes(_encode(blueprint, key))
@@ -56,7 +63,16 @@ def cached_blueprint(
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+    _remove_superseded(folder, name)
     return blueprint
+
+
+def _remove_superseded(folder: Path, name: str) -> None:
+    """Drop what earlier releases and killed writers have left of this circuit."""
+    with contextlib.suppress(OSError):
+        for path in folder.glob(f"{name}-*{_SUFFIX}"):
+            if path.stat().st_mtime < time.time() - _SUPERSEDED_SECONDS:
+                path.unlink()
 
 
 def _checksum(key: bytes, body: bytes | memoryview) -> bytes:

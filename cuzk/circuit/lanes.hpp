@@ -1,5 +1,6 @@
 // Field arithmetic on eight instances at once. Values are plain and below the modulus.
 #pragma once
+#include <array>
 #include <cstdint>
 #include <cstring>
 
@@ -26,38 +27,95 @@ struct Arithmetic {
   const typename Lanes::Constant* constants;
 };
 
+// One lane after another, on 64-bit limbs. A whole sum of products takes a single reduction, by a
+// radix of 2^320 so that what is left is barely above the modulus.
 struct PortableLanes {
+  using Limbs = std::array<uint64_t, 4>;
   struct Pack {
-    Fr lanes[PACK];
+    Limbs lanes[PACK];
   };
   struct Constant {
-    Fr plain, montgomery;
-    explicit Constant(const Fr& x) : plain(x), montgomery(x.to_montgomery()) {}
+    Fr plain;
+    Limbs montgomery;
+    explicit Constant(const Fr& x) : plain(x) {
+      const Limbs two_to_64{0, 1};
+      (x.to_montgomery() * Fr::load(&two_to_64)).to_montgomery().store(&montgomery);
+    }
   };
 
   static void load(Pack& pack, const uint64_t* const from[PACK]) {
-    for (size_t i = 0; i < PACK; i++) pack.lanes[i] = Fr::load(from[i]);
+    for (size_t i = 0; i < PACK; i++) std::memcpy(&pack.lanes[i], from[i], sizeof(Limbs));
   }
 
   static void store(const Pack& pack, uint64_t* const to[PACK], size_t offset, size_t lanes) {
-    for (size_t i = 0; i < lanes; i++) pack.lanes[i].store(to[i] + offset);
+    for (size_t i = 0; i < lanes; i++) std::memcpy(to[i] + offset, &pack.lanes[i], sizeof(Limbs));
   }
 
   static void either(Pack& out, uint8_t condition, const Pack& then, const Pack& otherwise) {
-    for (size_t i = 0; i < PACK; i++) out.lanes[i] = (condition >> i & 1 ? then : otherwise).lanes[i];
+    for (size_t i = 0; i < PACK; i++)
+      out.lanes[i] = (condition >> i & 1 ? then : otherwise).lanes[i];
   }
 
   static void compute(Pack& out, const Arithmetic<PortableLanes>& op, size_t lanes) {
-    for (size_t i = 0; i < lanes; i++) out.lanes[i] = op.constant.plain;
+    Fr values[PACK];
+    for (size_t i = 0; i < lanes; i++) values[i] = op.constant.plain;
     if (op.x) {
+      Fr products[PACK];
       for (size_t i = 0; i < lanes; i++)
-        out.lanes[i] += (op.x->lanes[i] * op.y->lanes[i]).to_montgomery();
+        products[i] = Fr::load(&op.x->lanes[i]) * Fr::load(&op.y->lanes[i]);
+      for (size_t i = 0; i < lanes; i++) values[i] += products[i].to_montgomery();
     }
-    for (size_t t = 0; t < op.count; t++) {
-      const Pack& value = op.registers[op.terms[2 * t]];
-      const Fr& coefficient = op.constants[op.terms[2 * t + 1]].montgomery;
-      for (size_t i = 0; i < lanes; i++) out.lanes[i] += value.lanes[i] * coefficient;
+    if (op.count) {
+      Term terms[MAX_TERMS];
+      for (size_t t = 0; t < op.count; t++)
+        terms[t] = {op.registers + op.terms[2 * t], op.constants[op.terms[2 * t + 1]].montgomery};
+      for (size_t i = 0; i < lanes; i++) values[i] = sum(terms, op.count, i) + values[i];
     }
+    for (size_t i = 0; i < lanes; i++) values[i].store(&out.lanes[i]);
+  }
+
+ private:
+  struct Term {
+    const Pack* value;
+    Limbs coefficient;
+  };
+
+  // A column of a long multiplication.
+  struct Column {
+    unsigned __int128 low = 0;
+    uint64_t high = 0;
+
+    INLINE void add(uint64_t x, uint64_t y) {
+      const auto product = static_cast<unsigned __int128>(x) * y;
+      low += product;
+      high += low < product;
+    }
+    INLINE uint64_t next() {
+      const uint64_t digit = low;
+      low = low >> 64 | static_cast<unsigned __int128>(high) << 64;
+      high = 0;
+      return digit;
+    }
+  };
+
+  // Product scanning, with Montgomery's reduction in the same columns.
+  static Fr sum(const Term* terms, size_t count, size_t lane) {
+    Column column;
+    uint64_t m[5], digits[4];
+    UNROLL for (int k = 0; k < 9; k++) {
+      for (size_t t = 0; k < 7 && t < count; t++) {
+        const Limbs &x = terms[t].value->lanes[lane], &y = terms[t].coefficient;
+        UNROLL for (int i = 0; i < 4; i++)
+          if (0 <= k - i && k - i < 4) column.add(x[i], y[k - i]);
+      }
+      UNROLL for (int j = 3; j >= 0; j--) {
+        if (j == 0 && k < 5) m[k] = uint64_t(column.low) * ScalarPrime::NEGATIVE_INVERSE;
+        if (0 <= k - j && k - j < 5) column.add(m[k - j], ScalarPrime::modulus(j));
+      }
+      const uint64_t digit = column.next();
+      if (k >= 5) digits[k - 5] = digit;
+    }
+    return Fr::load(digits) + Fr::zero();  // the addition takes the modulus off
   }
 };
 

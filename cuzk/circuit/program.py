@@ -1,5 +1,6 @@
 """Witness programs: a template's rules as instructions for the interpreter in interpreter.hpp."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -11,6 +12,7 @@ from cuzk.circuit.wires import Bit, Either, Formula, Num, Packed, Product, Rule
 from cuzk.field import R, Scalars, to_scalars
 
 NO_REGISTER = 0xFFFFFFFF
+MAX_TERMS = 24
 SPARE_BITS = 4
 """Bit registers for the inner values of a formula. Local wire w's bit register follows at w."""
 
@@ -44,16 +46,16 @@ class ProgramWriter:
         self._code: list[int] = []
         self._constants: dict[int, int] = {}
         self._registers: dict[int, int] = {}
-        self._scratch = 0
+        self._computed: dict[tuple[tuple[int, int], ...], Num] = {}
+        # Negative numbers keep scratch values apart from wires.
+        self._scratch_names = itertools.count(-1, -1)
 
     def declare(self, wire: int) -> int:
         """Give a field wire its register."""
         return self._registers.setdefault(wire, len(self._registers))
 
     def scratch(self, rule: Rule) -> Num:
-        # Negative numbers keep these apart from wires.
-        self._scratch -= 1
-        name = self._scratch
+        name = next(self._scratch_names)
         self.assign(name, rule)
         return Num({name: 1})
 
@@ -69,6 +71,8 @@ class ProgramWriter:
         else:
             terms = dict(rule.terms)
             offset = self._constant(terms.pop(0, 0))
+            if len(terms) > MAX_TERMS:
+                raise ValueError(f"a rule may sum {MAX_TERMS} wires: split it with `scratch`")
             op, words = Op.ARITHMETIC, [NO_REGISTER, NO_REGISTER, offset, len(terms)]
             for source, coefficient in terms.items():
                 words += self._registers[source], self._constant(coefficient)
@@ -108,7 +112,10 @@ class ProgramWriter:
 
     def _register(self, value: Num) -> int:
         if list(value.terms.values()) != [1] or 0 in value.terms:
-            value = self.scratch(value)
+            key = tuple(value.terms.items())
+            if key not in self._computed:
+                self._computed[key] = self.scratch(value)
+            value = self._computed[key]
         return self._registers[value.wire]
 
     def _constant(self, value: int) -> int:

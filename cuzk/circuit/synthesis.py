@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cuzk.circuit import _native
 from cuzk.circuit.blueprint import Blueprint
 from cuzk.circuit.system import Assignment, Words
-from cuzk.field import to_scalars
+from cuzk.field import Scalars, to_scalars
 
 Witness = Mapping[str, NDArray[Any]]
 """The values of the given wires by name, each array in the order that the circuit takes them.
@@ -53,9 +53,14 @@ class Synthesizer:
         public_inputs: Sequence[int],
         witness: Witness,
         threads: int | None = None,
+        *,
+        into: Scalars | None = None,
         portable: bool = False,
     ) -> Assignment:
-        """`portable` leaves AVX-512 unused, so that tests can compare the two."""
+        """`into` is room for at least the elements, to spare the page faults of fresh memory.
+
+        `portable` leaves AVX-512 unused, so that tests can compare the two.
+        """
         inputs = np.arange(1, self.circuit.inputs, dtype=np.uint32)
         given = [_paired("public inputs", inputs, to_scalars(public_inputs))]
         for name, wires in self._blueprint.given.items():
@@ -65,7 +70,8 @@ class Synthesizer:
             for name, wires in self._blueprint.given_bits.items()
         ]
         bits = np.zeros(len(self.circuit.field_mask), np.uint32)
-        elements = np.empty((self._native.elements, 4), np.uint64)
+        count = self._native.elements
+        elements = np.empty((count, 4), np.uint64) if into is None else into[:count]
         self._native.run(given, given_bits, bits, elements, thread_count(threads), portable)
         return Assignment(bits, elements)
 

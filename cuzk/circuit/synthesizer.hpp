@@ -27,7 +27,7 @@ class Synthesizer {
                   stage.stop <= order.size(),
               "a stage is out of range");
       for (size_t at = stage.start; at < stage.stop; at++)
-        require(order(at) < programs_[stage.program].instances.count, "a stage's instance is absent");
+        require(order(at) < programs_[stage.program].instances.count, "an instance is missing");
       stages_.push_back(stage);
     }
   }
@@ -66,7 +66,8 @@ class Synthesizer {
   std::vector<Program> programs_;
   std::vector<Stage> stages_;
 
-  void give(const Values& values, const Words& wires, const Scalars& numbers, size_t threads) const {
+  void give(const Values& values, const Words& wires, const Scalars& numbers,
+            size_t threads) const {
     require(wires.size() == numbers.shape(0), "each given wire needs one value");
     constexpr size_t CHUNK = 1 << 13;
     parallel_for((wires.size() + CHUNK - 1) / CHUNK, threads, [&](size_t chunk) {

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cuzk.circuit.blueprint import Blueprint
-from cuzk.circuit.cache import cached_blueprint
+from cuzk.circuit.cache import cached_blueprint, source_digest
 from cuzk.circuit.layout import Layout
 from cuzk.circuit.synthesis import Synthesizer, Witness
 from cuzk.circuit.system import Assignment, Circuit
+from cuzk.field import Scalars
 from cuzk.filecoin.checked import Statement
 from cuzk.filecoin.porep import circuit as porep
 from cuzk.filecoin.post import circuit as post
@@ -29,6 +30,18 @@ _FAMILIES = {
     Kind.WINNING: _Family(post.lay_out, post.witness),
 }
 
+# Every file that has a say in a blueprint. They are read now, as they were imported: an upgrade
+# under a running process must not file the old circuit under the new key.
+_SOURCE_DIGEST = source_digest(
+    Path(__file__).parents[1],
+    "field.py",
+    "circuit/**/*.py",
+    "filecoin/*/circuit.py",
+    "filecoin/circuits.py",
+    "filecoin/poseidon.py",
+    "filecoin/registry.py",
+)
+
 _synthesizers: dict[CircuitSpec, Synthesizer] = {}
 # A lock for each circuit, so that WinningPoSt never waits for another to be built.
 _building: dict[CircuitSpec, threading.Lock] = {}
@@ -40,12 +53,19 @@ def build_circuit(spec: CircuitSpec, cache_dir: Path | None = None) -> Circuit:
 
 
 def synthesize(
-    statement: Statement, k: int, threads: int | None = None, cache_dir: Path | None = None
+    statement: Statement,
+    k: int,
+    threads: int | None = None,
+    cache_dir: Path | None = None,
+    into: Scalars | None = None,
 ) -> Assignment:
-    """Every wire's value in partition k. Safe to call from several threads."""
-    spec = statement.spec
+    """Every wire's value in partition k. Safe to call from several threads.
+
+    The assignment's elements are the start of `into`, if that is given.
+    """
+    spec, inputs = statement.spec, statement.public_inputs(k)
     witness = _FAMILIES[spec.kind].witness(statement.openings(k), spec)
-    return _synthesizer(spec, cache_dir).run(statement.public_inputs(k), witness, threads)
+    return _synthesizer(spec, cache_dir).run(inputs, witness, threads, into=into)
 
 
 def _synthesizer(spec: CircuitSpec, cache_dir: Path | None) -> Synthesizer:
@@ -56,24 +76,9 @@ def _synthesizer(spec: CircuitSpec, cache_dir: Path | None) -> Synthesizer:
 
     with _building.setdefault(spec, threading.Lock()):
         if spec not in _synthesizers:
+            recipe = f"{_SOURCE_DIGEST} {spec}"
             blueprint = (
-                build()
-                if cache_dir is None
-                else cached_blueprint(cache_dir, spec.name, repr(spec), _sources(), build)
+                cached_blueprint(cache_dir, spec.name, recipe, build) if cache_dir else build()
             )
             _synthesizers[spec] = Synthesizer(blueprint)
         return _synthesizers[spec]
-
-
-def _sources() -> list[Path]:
-    """Every file that has a say in a blueprint."""
-    patterns = (
-        "field.py",
-        "circuit/**/*.py",
-        "filecoin/*/circuit.py",
-        "filecoin/circuits.py",
-        "filecoin/poseidon.py",
-        "filecoin/registry.py",
-    )
-    package = Path(__file__).parents[1]
-    return [path for pattern in patterns for path in sorted(package.glob(pattern))]
