@@ -65,3 +65,4 @@ CircuitName = Annotated[str, typer.Argument(metavar="NAME", help="A circuit, suc
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="A job's id, or the start of one.")]
 Label = Annotated[str | None, typer.Option(help="A name under which to record the timings.")]
 Direct = Annotated[bool, typer.Option("--direct", help="Prove afresh, without Prefect or Zarr.")]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Prove again, even if a proof is stored.")]

@@ -1,6 +1,7 @@
 """Every setting. One called `name` is also the variable CUZK_NAME and the TOML key `name`."""
 
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any, TypeVar
 
 from cuzk.engine.settings import EngineSettings
@@ -91,6 +92,34 @@ class Settings:
     )
     max_queued_jobs: int = setting(64, v.integer(1), "Unfinished gRPC jobs in each lane.")
     max_queued_bytes: int = setting(4 * GIB, v.size, "Their requests' total size in each lane.")
+
+    database_url: str | None = setting(
+        None, v.optional(v.text), "The ledger, if not SQLite in the home: postgresql://..."
+    )
+    store_url: str | None = setting(
+        None, v.optional(v.text), "Inputs and assignments: a folder or s3://bucket/prefix."
+    )
+    store_budget: int = setting(16 * GIB, v.size, "Finished jobs are pruned to fit the store in it.")
+    keep_for: float = setting(7 * 86400.0, v.duration, "Finished jobs are pruned at this age.")
+    prune_schedule: str = setting("1h", v.schedule, "An interval or a cron line.")
+
+    ui_host: str = setting("127.0.0.1", v.text, "Where Prefect's server and UI listen.")
+    ui_port: int = setting(4200, v.integer(0, 65535), "Their port; 0 takes a free one.")
+    work_pool: str = setting("cuzk", v.name, "Prefect's work pool: one for each ledger.")
+    concurrent_jobs: int = setting(3, v.integer(1, 256), "Sectors in flight on one worker.")
+    lease: float = setting(30.0, v.period, "How long a silent worker keeps its jobs.")
+    hang_timeout: float = setting(
+        3600.0, v.period, "A busy worker ends if no task finishes for this long."
+    )
+
+    inbox: Path | None = setting(None, v.optional(v.path), "A folder of inputs to prove.")
+    outbox: Path | None = setting(
+        None, v.optional(v.path), "Where their proofs go, if not to outbox in the home."
+    )
+    inbox_schedule: str = setting("15s", v.schedule, "An interval or a cron line.")
+    inbox_patience: float = setting(
+        30.0, v.duration, "How long an unreadable file must lie unchanged to be set aside."
+    )
 
 
 RULES: dict[str, Rule] = ENGINE_RULES | {

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from datetime import datetime
 from decimal import Decimal
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
@@ -76,6 +77,33 @@ def size(value: Any) -> int:
 def duration(value: Any) -> float:
     """In seconds."""
     return float(_quantity(value, _DURATION_UNITS, "a duration such as 90s, 5m, 12h or 7d"))
+
+
+def period(value: Any) -> float:
+    if (seconds := duration(value)) < 1:
+        raise ValueError("expected a second or more")
+    return seconds
+
+
+def schedule(value: Any) -> str:
+    """A cron line, which has spaces between its five fields, or else an interval."""
+    line = str(value).strip()
+    if len(line.split()) < 3:
+        period(line)
+        return line
+    from cronsim import CronSim, CronSimError
+
+    try:
+        CronSim(line, datetime.now())
+    except CronSimError as error:
+        raise ValueError(f"expected a cron line such as '*/5 * * * *' ({error})") from None
+    return line
+
+
+def name(value: Any) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", text(value), re.ASCII):
+        raise ValueError("expected letters, digits, dots and dashes")
+    return str(value)
 
 
 def _quantity(value: Any, units: dict[str, Any], expected: str) -> Decimal:

@@ -1,0 +1,116 @@
+"""Commands that work with jobs without waiting: submit, status, retry and cancel."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from flows.cli import options
+from flows.cli.app import Invocation, command
+from flows.cli.proving import Output, check_writable, report
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from flows.jobs import Jobs
+    from storage.records import JobState
+
+
+def open_jobs(cli: Invocation) -> "closing[Jobs]":
+    """With the runs of dead workers already marked, so that none is shown as running."""
+    from flows.jobs import Jobs
+
+    jobs = Jobs(cli.settings)
+    jobs.recover()
+    return closing(jobs)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> "Table":
+    from rich.table import Table
+
+    result = Table(*headings, box=None, pad_edge=False)
+    for row in rows:
+        result.add_row(*("" if cell is None else str(cell) for cell in row))
+    return result
+
+
+@command(options.REQUEST, options.KEYS, options.THREADS)
+def submit(
+    cli: Invocation,
+    inputs: options.Inputs,
+    fresh: options.Fresh = False,
+    label: options.Label = None,
+) -> None:
+    """Check an input and queue it for the service."""
+    from flows.prover import Prover
+
+    with Prover(cli.settings) as prover:
+        _show(cli, prover.jobs, prover.submit(cli.request(inputs), label, fresh))
+
+
+@command()
+def status(
+    cli: Invocation,
+    job: Annotated[str | None, typer.Argument(metavar="JOB", help="One job's id.")] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Until the job, or all, finish.")] = False,
+    output: Output = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit 1 unless this home's service is ready.")
+    ] = False,
+) -> None:
+    """Show the services and the unfinished jobs, or one job."""
+    check_writable(output)
+    with open_jobs(cli) as jobs:
+        if job is not None:
+            state = jobs.wait(job, None if wait else 0)
+            if state.proof is not None or wait:
+                report(cli, state, output)
+            else:
+                _show(cli, jobs, state)
+            return
+        while (unfinished := jobs.ledger.unfinished()) and wait:
+            jobs.wait(unfinished[0].job_id)
+        services = jobs.services()
+    lines = [
+        f"Service on {service['host']}, process {service['pid']}: "
+        f"{'ready' if service['ready'] else 'not ready'}, UI at {service['ui']}"
+        for service in services
+    ]
+    rows = [(state.job_id, state.status, state.title, state.host) for state in unfinished]
+    cli.emit(
+        {"services": services, "jobs": [state.to_json() for state in unfinished]},
+        *(lines or ["No service is running."]),
+        table(("job", "status", "what", "host"), rows) if rows else "No job is unfinished.",
+    )
+    if check and not any(service["local"] and service["ready"] for service in services):
+        raise typer.Exit(1)
+
+
+@command()
+def retry(
+    cli: Invocation,
+    job: options.JobId,
+    partition: Annotated[
+        int | None, typer.Option(metavar="N", help="Prove this one again, finished or not.")
+    ] = None,
+) -> None:
+    """Queue a job's unfinished tasks again."""
+    with open_jobs(cli) as jobs:
+        _show(cli, jobs, jobs.ledger.retry(jobs.ledger.state(job).job_id, partition))
+
+
+@command()
+def cancel(cli: Invocation, job: options.JobId) -> None:
+    """Stop a job. Its finished tasks are kept."""
+    with open_jobs(cli) as jobs:
+        state = jobs.ledger.cancel(jobs.ledger.state(job).job_id)
+    word = state.status if state.finished else "stopping"
+    cli.emit(state.to_json(), f"Job {state.job_id} ({state.title}) is {word}.")
+
+
+def _show(cli: Invocation, jobs: "Jobs", state: "JobState") -> None:
+    reason = f": {state.error}" if state.error else "."
+    cli.emit(state.to_json(), f"Job {state.job_id} ({state.title}) is {state.status}{reason}")
+    if state.status == "queued" and not jobs.services():
+        cli.note("No service is running. `cuzk serve` will take the job, as will `cuzk prove`.")

@@ -1,0 +1,162 @@
+"""Commands that make or check a proof: demo, prove and verify."""
+
+import os
+import secrets
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cuzk.errors import InputError, InvalidProofError, KeyFileError
+from flows.cli import options
+from flows.cli.app import Invocation, command
+from flows.files import write_atomically
+
+if TYPE_CHECKING:
+    from cuzk.filecoin.statement import Statement
+    from cuzk.keys.store import KeyStore
+    from storage.records import JobState
+
+Output = Annotated[Path | None, typer.Option("--output", "-o", help="A file for the raw proof.")]
+_TEST_KEY = "The key is a test key: the network will not accept this proof."
+_LONGEST_PROOF_FILE = 16 << 20
+
+
+@command(options.ENGINE)
+def demo(
+    cli: Invocation,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A circuit.")] = "porep-2k",
+    direct: options.Direct = False,
+) -> None:
+    """Make a test key and a sample, prove it through the flow, and verify the proof."""
+    from cuzk.filecoin.registry import spec_named
+    from cuzk.filecoin.statement import load_statement, make_sample
+    from flows.prover import Prover
+
+    spec = spec_named(name)
+    engine = replace(cli.settings.engine, params=None, test_params=True)
+    with Prover(replace(cli.settings, engine=engine), use_service=False) as prover:
+        if not direct:
+            prover.warm_up()
+        try:
+            prover.engine.keys.find(spec)
+        except KeyFileError:
+            cli.note(f"Making a test key for {spec.name}. This happens once.")
+            with cli.progress("Making the key") as advance:
+                prover.engine.generate_key(spec, advance)
+        seed = secrets.randbelow(10**9)
+        cli.note(f"Proving the {spec.name} sample with seed {seed}.")
+        request = make_sample(spec, seed, engine.threads)
+        with cli.progress("Proving") as advance:
+            job = prover.prove(request, direct=direct, label="demo", progress=advance)
+        if job.proof and _bad_partitions(prover.engine.keys, load_statement(request), job.proof):
+            raise InvalidProofError(f"the stored proof of job {job.job_id} does not verify")
+        report(cli, job)
+
+
+@command(options.REQUEST, options.KEYS, options.ENGINE)
+def prove(
+    cli: Invocation,
+    inputs: options.Inputs,
+    output: Output = None,
+    direct: options.Direct = False,
+    fresh: options.Fresh = False,
+    label: options.Label = None,
+) -> None:
+    """Prove an input and wait, on the running service if there is one."""
+    from flows.prover import Prover
+
+    check_writable(output)
+    request = cli.request(inputs)
+    with Prover(cli.settings) as prover:
+        if not direct and (service := prover.service()):
+            ignored = [flag.name for flag in options.ENGINE if flag.name in cli.flags]
+            aside = f", with its own {', '.join(ignored)}" if ignored else ""
+            cli.note(f"Proving on the service at {service['ui']}{aside}")
+        with cli.progress("Proving") as advance:
+            job = prover.prove(request, direct=direct, label=label, fresh=fresh, progress=advance)
+        report(cli, job, output)
+
+
+@command(options.REQUEST, options.KEYS, options.THREADS)
+def verify(
+    cli: Invocation,
+    inputs: options.Inputs,
+    proof: Annotated[Path, typer.Option(metavar="FILE", help="The proof, raw or in hex.")],
+) -> None:
+    """Check a proof against an input's public data. Needs only the verifying key."""
+    from cuzk.filecoin.statement import load_statement
+    from cuzk.groth16.points import PROOF_BYTES
+    from cuzk.keys.store import KeyStore
+
+    engine, data = cli.settings.engine, _read_proof(proof)
+    statement = load_statement(cli.request(inputs), engine.threads)
+    if statement.refusal:
+        raise InputError(statement.refusal)
+    keys = KeyStore(engine.home, engine.params, engine.test_params)
+    test_key = not keys.find_verifying_key(statement.spec).official
+    problem = None
+    if len(data) != (size := PROOF_BYTES * statement.partitions):
+        problem = f"it has {len(data)} bytes, and a proof of this input has {size}"
+    elif bad := _bad_partitions(keys, statement, data):
+        problem = f"partition {', '.join(map(str, bad))} does not verify"
+    verdict = f"The proof is not valid: {problem}." if problem else "The proof is valid."
+    facts = {"valid": not problem, "circuit": statement.spec.name, "test_key": test_key}
+    cli.emit(facts | {"error": problem}, verdict, *[_TEST_KEY] * (test_key and not problem))
+    if problem:
+        raise typer.Exit(1)
+
+
+def check_writable(output: Path | None) -> None:
+    """Before the work, not after it."""
+    if output is None:
+        return
+    if output.is_dir():
+        raise InputError(f"cannot write the proof to {output}: it is a folder")
+    if not os.access(output if output.exists() else output.parent, os.W_OK):
+        raise InputError(f"cannot write {output}: its folder is missing, or it is read-only")
+
+
+def report(cli: Invocation, job: "JobState", output: Path | None = None) -> None:
+    """Print a finished job, and exit as its status demands."""
+    if job.proof is None:
+        cli.emit(job.to_json())
+        cli.note(f"cuzk: job {job.job_id} {job.status}: {job.error}")
+        raise typer.Exit(2 if job.bad_input else 1)
+    if output is not None:
+        write_atomically(output, job.proof)
+    lines = [
+        f"job:     {job.job_id} ({job.title})",
+        f"proof:   {f'{len(job.proof)} bytes in {output}' if output else job.proof.hex()}",
+        f"status:  completed and verified{f', {job.redone} redone' if job.redone else ''}",
+        *[f"note:    {_TEST_KEY}"] * job.test_key,
+        "timings: " + " ".join(f"{name}={ms:.0f}ms" for name, ms in job.timings_ms.items()),
+    ]
+    cli.emit(job.to_json(), *lines)
+
+
+def _bad_partitions(keys: "KeyStore", statement: "Statement", proof: bytes) -> list[int]:
+    from cuzk.groth16.points import PROOF_BYTES
+    from cuzk.groth16.verify import verify_proof
+
+    vk = keys.verifying_key(statement.spec)
+    return [
+        k
+        for k in range(statement.partitions)
+        if not verify_proof(vk, proof[k * PROOF_BYTES :][:PROOF_BYTES], statement.public_inputs(k))
+    ]
+
+
+def _read_proof(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LONGEST_PROOF_FILE)
+    except OSError as error:
+        raise InputError(f"cannot read the proof {path}: {error.strerror}") from None
+    # A raw proof starts with a byte above 0x7f, and never with a byte order mark and then hex.
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return bytes.fromhex(text.strip().lower().removeprefix("0x"))
+    except ValueError:
+        return data

@@ -1,0 +1,75 @@
+"""The resident commands: serve and worker."""
+
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from cuzk.errors import CuzkError, InputError
+from flows.cli import options
+from flows.cli.app import Invocation, command
+from flows.cli.logs import log_as_service
+from flows.cli.options import flag
+
+WORKER: options.Flags = (
+    flag("preload", str, "Service", "Circuits whose keys to load first.", metavar="LIST"),
+    flag("concurrent_jobs", int, "Service", "Sectors in flight at once.", metavar="N"),
+    flag("log_level", str, "Service", "debug, info, warning or error.", metavar="LEVEL"),
+)
+HEAD: options.Flags = (
+    flag("listen", str, "Service", "gRPC: HOST:PORT or unix:///PATH.", "-l", metavar="ADDR"),
+    flag("ui_host", str, "Service", "Where Prefect's UI listens.", metavar="HOST"),
+    flag("ui_port", int, "Service", "Its port; 0 takes a free one.", metavar="N"),
+    flag("inbox", Path, "Inbox", "A folder of inputs to prove.", metavar="DIR"),
+    flag("outbox", Path, "Inbox", "Where their proofs go.", metavar="DIR"),
+    flag("inbox_schedule", str, "Inbox", "An interval such as 15s, or cron.", metavar="WHEN"),
+)
+
+
+@command(HEAD, WORKER, options.KEYS, options.ENGINE)
+def serve(cli: Invocation) -> None:
+    """Run Prefect's server and UI, the resident worker and the gRPC service."""
+    _stay_resident(cli, head=True)
+
+
+@command(WORKER, options.KEYS, options.ENGINE)
+def worker(cli: Invocation) -> None:
+    """Join a fleet: take jobs from the Prefect server at PREFECT_API_URL."""
+    if not os.environ.get("PREFECT_API_URL"):
+        raise InputError("set PREFECT_API_URL to the fleet's Prefect server, as http://HOST:4200/api")
+    if not cli.settings.database_url:
+        raise InputError("set CUZK_DATABASE_URL and CUZK_STORE_URL to the fleet's ledger and store")
+    _stay_resident(cli, head=False)
+
+
+def _stay_resident(cli: Invocation, head: bool) -> None:
+    log_as_service(cli.settings.log_level)
+    from flows.service import Service
+
+    service, stop = Service(cli.settings, head), threading.Event()
+
+    def on_signal(number: int, frame: object) -> None:
+        if stop.is_set():
+            _end_at_once("stopping at once", 128 + number)
+        stop.set()
+
+    try:
+        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
+        addresses = service.start()
+        signal.signal(signal.SIGTERM, on_signal)
+        signal.signal(signal.SIGINT, on_signal)
+        where = ", ".join(f"{name} {address}" for name, address in addresses.items())
+        cli.emit({"status": "ready", **addresses}, f"cuzk is ready: {where}")
+        try:
+            service.run(stop)
+        except CuzkError as error:
+            _end_at_once(str(error), 1)
+    finally:
+        service.close()
+
+
+def _end_at_once(reason: str, code: int) -> None:
+    """Threads may be stuck in a driver, so nothing is waited for. The ledger is always whole."""
+    os.write(2, f"cuzk: {reason}; unfinished jobs resume at the next start\n".encode())
+    os._exit(code)

@@ -1,0 +1,132 @@
+"""Submitting jobs and following them. This needs the ledger and the store, but not Prefect."""
+
+import threading
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from cuzk.errors import InputError
+from flows.settings import Settings
+from storage import leases
+from storage.database import Database
+from storage.ledger import Ledger
+from storage.models import Status
+from storage.records import DirectRun, JobFacts, JobState
+
+if TYPE_CHECKING:
+    from cuzk.filecoin.request import Request
+    from cuzk.filecoin.statement import Statement
+    from cuzk.keys.store import FoundKey
+    from storage.arrays import ArrayStore
+
+POLL_SECONDS = 0.1
+
+
+def job_facts(statement: "Statement", key: "FoundKey") -> JobFacts:
+    return JobFacts(
+        content_digest=statement.digest,
+        kind=statement.spec.kind.value,
+        circuit=statement.spec.name,
+        miner_id=statement.miner_id,
+        sector_number=statement.sector_number,
+        partitions=statement.partitions,
+        key_digest=key.digest,
+        test_key=not key.official,
+    )
+
+
+def refused_facts(request: "Request") -> JobFacts:
+    """For a request that never got as far as a statement and a key."""
+    return JobFacts(
+        content_digest=request.digest,
+        kind=request.kind.value,
+        miner_id=request.miner_id,
+        sector_number=request.sector_number,
+    )
+
+
+class Jobs:
+    """Thread-safe. Any worker on the same ledger picks up what is queued here."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.database = Database(settings.engine.home, settings.database_url)
+        self.ledger = Ledger(self.database)
+        self._changed = threading.Condition()
+
+    @cached_property
+    def store(self) -> "ArrayStore":
+        from storage.arrays import ArrayStore
+
+        return ArrayStore(self.settings.engine.home, self.settings.store_url)
+
+    def close(self) -> None:
+        self.database.close()
+
+    def submit(
+        self,
+        request: "Request",
+        facts: JobFacts,
+        *,
+        label: str | None = None,
+        priority: int | None = None,
+        received_at: float | None = None,
+        fresh: bool = False,
+    ) -> JobState:
+        """Joins a job that is under way, and returns a stored proof unless `fresh`."""
+        known = self.ledger.find(facts.job_id)
+        if known and (not known.finished or (known.status == Status.COMPLETED and not fresh)):
+            return known
+        stored = self.store.put_request(facts.job_id, request.to_bytes())
+        return self.ledger.enqueue(
+            facts, stored, label=label, priority=priority, received_at=received_at, fresh=fresh
+        )
+
+    def record_direct(self, request: "Request", facts: JobFacts, run: DirectRun) -> None:
+        """A failed request is saved, for `retry` and `replay`."""
+        save = run.error is not None and self.ledger.request(facts.job_id) is None
+        stored = self.store.put_request(facts.job_id, request.to_bytes()) if save else None
+        self.ledger.record_direct(facts, run, stored)
+
+    def request(self, job_id: str) -> "Request":
+        from cuzk.filecoin.request import Request
+
+        if (reference := self.ledger.request(job_id)) is None:
+            raise InputError(f"the input of job {job_id} is no longer stored")
+        return Request.from_bytes(self.store.request(reference))
+
+    def wait(
+        self,
+        job_id: str,
+        timeout: float | None = None,
+        watch: Callable[[JobState], None] = lambda state: None,
+    ) -> JobState:
+        """The job's state when it finishes, or when the time is up."""
+        deadline = float("inf") if timeout is None else time.monotonic() + timeout
+        while True:
+            state = self.ledger.state(job_id)
+            left = deadline - time.monotonic()
+            if state.finished or left <= 0:
+                return state
+            watch(state)
+            with self._changed:
+                self._changed.wait(min(left, POLL_SECONDS))
+
+    def notify(self) -> None:
+        """Spare this process's waiters the rest of their pause."""
+        with self._changed:
+            self._changed.notify_all()
+
+    def recover(self) -> list[str]:
+        return leases.recover_orphans(self.database, self.settings.engine.home)
+
+    def services(self) -> list[dict[str, Any]]:
+        """The resident workers, this home's first."""
+        home = self.settings.engine.home
+        found = [
+            {"host": w.host, "pid": w.pid, "local": leases.is_neighbour(home, w), **w.offer}
+            for w in leases.live_workers(self.database, home)
+            if w.offer is not None
+        ]
+        return sorted(found, key=lambda service: not service["local"])

@@ -1,0 +1,84 @@
+"""The work pool, its queues and the deployments."""
+
+import inspect
+from contextlib import suppress
+from datetime import timedelta
+from enum import StrEnum
+from typing import Any
+from uuid import UUID
+
+from prefect import Flow
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
+from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
+from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound, PrefectHTTPStatusError
+
+from flows import chores
+from flows.prove import prove
+from flows.settings import Settings, values
+
+WORKER_TYPE = "cuzk"
+FLOWS: dict[str, Flow[..., Any]] = {
+    flow.name: flow for flow in (prove, chores.sweep_inbox, chores.submit_files, chores.prune)
+}
+
+
+class Lane(StrEnum):
+    """A work queue with slots of its own, so that nothing waits behind a backlog of sealing."""
+
+    URGENT = "urgent"
+    CHORES = "chores"
+    """Only `cuzk serve` takes these, since they read its folders."""
+    SEALING = "sealing"
+
+
+def register_proving(client: SyncPrefectClient, settings: Settings) -> UUID:
+    pool = settings.work_pool
+    with suppress(ObjectAlreadyExists):
+        client.create_work_pool(WorkPoolCreate(name=pool, type=WORKER_TYPE))
+    for priority, lane in enumerate(Lane, start=1):
+        try:
+            queue = {"name": lane.value, "priority": priority}
+            client.request("POST", "/work_pools/{name}/queues", None, {"name": pool}, json=queue)
+        except PrefectHTTPStatusError as error:
+            if error.response.status_code != 409:
+                raise
+    return _deploy(client, pool, prove, Lane.SEALING)
+
+
+def register_chores(client: SyncPrefectClient, settings: Settings) -> None:
+    pool = settings.work_pool
+    _deploy(client, pool, chores.prune, Lane.CHORES, settings.prune_schedule)
+    _deploy(client, pool, chores.submit_files, Lane.CHORES)
+    if settings.inbox:
+        _deploy(client, pool, chores.sweep_inbox, Lane.CHORES, settings.inbox_schedule)
+    else:
+        with suppress(ObjectNotFound):
+            stale = client.read_deployment_by_name(f"{chores.sweep_inbox.name}/{pool}")
+            client.delete_deployment(stale.id)
+
+
+def _deploy(
+    client: SyncPrefectClient,
+    pool: str,
+    flow: Flow[..., Any],
+    lane: Lane,
+    schedule: str | None = None,
+) -> UUID:
+    return client.create_deployment(
+        client.create_flow(flow),
+        name=pool,
+        description=inspect.getdoc(flow.fn),
+        schedules=[_schedule(schedule)] if schedule else [],
+        work_pool_name=pool,
+        work_queue_name=lane.value,
+        parameter_openapi_schema=flow.parameters.model_dump_for_openapi(),
+        enforce_parameter_schema=True,
+    )
+
+
+def _schedule(text: str) -> DeploymentScheduleCreate:
+    if len(text.split()) > 2:
+        return DeploymentScheduleCreate(schedule=CronSchedule(cron=text))
+    interval = timedelta(seconds=values.duration(text))
+    return DeploymentScheduleCreate(schedule=IntervalSchedule(interval=interval))

@@ -1,0 +1,129 @@
+"""A Prefect worker that runs flows in threads. Stock ones fork for each, and would lose the key."""
+
+import logging
+import math
+import threading
+import time
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Any
+from uuid import UUID
+
+import anyio
+import anyio.abc
+import anyio.to_thread
+from prefect import Flow
+from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.responses import WorkerFlowRunResponse
+from prefect.exceptions import Abort, Pause
+from prefect.flow_engine import run_flow
+from prefect.workers.base import BaseJobConfiguration, BaseWorker, BaseWorkerResult
+
+from flows.host import Host, current_host
+from flows.orchestration.deployments import FLOWS, WORKER_TYPE, Lane
+from flows.orchestration.dispatch import Dispatcher
+from storage.records import explain
+
+TICK_SECONDS = 0.1
+"""Between looks at the ledger."""
+POLL_SECONDS = 2.0
+"""Between looks at Prefect, when nothing has happened here."""
+
+log = logging.getLogger("cuzk.worker")
+
+
+class FlowResult(BaseWorkerResult):
+    pass
+
+
+def run_here(host: Host, flow: Flow[..., Any], flow_run: FlowRun) -> None:
+    token = current_host.set(host)
+    try:
+        run_flow(flow, flow_run=flow_run, return_type="state")
+    except (Abort, Pause) as signal:
+        log.warning("left %s: %s", flow_run.name, signal)
+    finally:
+        current_host.reset(token)
+
+
+class ResidentWorker(BaseWorker[BaseJobConfiguration, Any, FlowResult]):
+    type = WORKER_TYPE
+    job_configuration = BaseJobConfiguration
+
+    def __init__(self, host: Host, dispatcher: Dispatcher, name: str, chores: bool) -> None:
+        super().__init__(host.settings.work_pool, name=name, prefetch_seconds=0)
+        self.latest: UUID | None = None
+        """The last proof to end."""
+        self._host, self._dispatcher = host, dispatcher
+        jobs = host.settings.concurrent_jobs
+        self._slots = {Lane.URGENT: jobs, Lane.SEALING: jobs, Lane.CHORES: int(chores)}
+        self._lanes: dict[UUID, str | None] = {}
+        self._running: set[UUID] = set()
+        self._slot_freed = False
+
+    async def work(self, draining: threading.Event) -> None:
+        """Until `draining` is set and the runs in hand have ended."""
+        polls, polled_at, failing = 0, -math.inf, False
+        async with self:
+            while not draining.is_set() or self._running or self._submitting_flow_run_ids:
+                try:
+                    if due := time.monotonic() - polled_at > POLL_SECONDS:
+                        polls, polled_at = polls + 1, time.monotonic()
+                        await anyio.to_thread.run_sync(self._tidy, polls % 5 == 0)
+                        if polls % 10 == 0 or not self._has_successfully_synced:
+                            await self.sync_with_backend()
+                    new = await anyio.to_thread.run_sync(self._dispatcher.dispatch_new)
+                    if (due or new or self._slot_freed) and not draining.is_set():
+                        self._slot_freed = False
+                        await self.get_and_submit_flow_runs()
+                    failing = failing and not due
+                except Exception as error:
+                    if not failing:
+                        log.warning("cannot take work just now: %s", explain(error))
+                    failing = True
+                    await anyio.sleep(POLL_SECONDS)
+                await anyio.sleep(TICK_SECONDS)
+
+    async def run(
+        self,
+        flow_run: FlowRun,
+        configuration: BaseJobConfiguration,
+        task_status: anyio.abc.TaskStatus[int] | None = None,
+    ) -> FlowResult:
+        self._running.add(flow_run.id)
+        try:
+            # Only our own flows, by name: a deployment cannot make this worker load code.
+            flow = FLOWS[(await self.client.read_flow(flow_run.flow_id)).name]
+            if task_status is not None:
+                task_status.started(1)
+            own_thread = anyio.CapacityLimiter(1)
+            await anyio.to_thread.run_sync(run_here, self._host, flow, flow_run, limiter=own_thread)
+            if flow_run.work_queue_name != Lane.CHORES:
+                self.latest = flow_run.id
+        finally:
+            self._running.remove(flow_run.id)
+            self._slot_freed = True
+        return FlowResult(identifier=self.name, status_code=0)
+
+    async def _get_scheduled_flow_runs(self) -> list[WorkerFlowRunResponse]:
+        """BaseWorker has one limit for all its queues, and we need one for each."""
+        in_hand = self._running | self._submitting_flow_run_ids
+        self._lanes = {run: lane for run, lane in self._lanes.items() if run in in_hand}
+        free = Counter[str | None]({lane.value: slots for lane, slots in self._slots.items()})
+        free -= Counter(self._lanes.values())
+        if not free:
+            return []
+        taken = []
+        for entry in await self.client.get_scheduled_flow_runs_for_work_pool(
+            self._work_pool_name, [str(lane) for lane in free], datetime.now(UTC)
+        ):
+            lane = entry.flow_run.work_queue_name
+            if free[lane] > 0 and entry.flow_run.id not in in_hand:
+                free[lane] -= 1
+                self._lanes[entry.flow_run.id] = lane
+                taken.append(entry)
+        return taken
+
+    def _tidy(self, thoroughly: bool) -> None:
+        self._host.jobs.recover()
+        self._dispatcher.reconcile(queued_too=thoroughly)

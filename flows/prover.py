@@ -1,0 +1,225 @@
+"""Prove a request and wait for it, by whichever path, and record it."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from cuzk.errors import CuzkError, InputError
+from cuzk.filecoin.request import Request
+from cuzk.filecoin.statement import Statement, load_statement
+from cuzk.keys.store import KeyStore
+from cuzk.trace import Phase, Trace
+from flows.jobs import Jobs, job_facts
+from flows.orchestration.server import PrefectServer
+from flows.settings import Settings
+from storage.models import Status
+from storage.records import DirectRun, JobState, Task
+from storage.timings import stage_of
+
+if TYPE_CHECKING:
+    from cuzk.engine import Engine
+    from flows.host import Host
+
+T = TypeVar("T")
+Progress = Callable[[int, int], None]
+
+RESTART_SECONDS = 120.0
+"""How long a job waits for a service that has stopped to come back."""
+
+log = logging.getLogger("cuzk.prover")
+
+
+@dataclass
+class _ProgressTrace(Trace):
+    """Counts the tasks that have shown a sign of work."""
+
+    report: Callable[[int], None] = lambda done: None
+    _seen: set[Task] = field(default_factory=set)
+
+    def add(self, phase: Phase) -> None:
+        super().add(phase)
+        if phase.name in ("load", "synthesis", "msm_h", "b_g2_msm"):
+            self._seen.add(Task(stage_of(phase), phase.partition))
+            self.report(len(self._seen))
+
+
+class Prover:
+    """Starts an engine and a Prefect server when first needed, and keeps them until it is closed.
+
+    Several threads may prove at once.
+    """
+
+    def __init__(self, settings: Settings, use_service: bool = True) -> None:
+        self.settings, self._use_service = settings, use_service
+        self._closing = ExitStack()
+        self._starting = threading.RLock()
+        self._started: dict[str, Any] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing.close()
+
+    @property
+    def jobs(self) -> Jobs:
+        return self._once("jobs", lambda: Jobs(self.settings))
+
+    @property
+    def engine(self) -> "Engine":
+        from cuzk.engine import Engine
+
+        return self._once("engine", lambda: Engine(self.settings.engine))
+
+    def service(self) -> dict[str, Any] | None:
+        """The resident worker that would prove a flow's job, if there is one."""
+        return next(iter(self.jobs.services()), None) if self._use_service else None
+
+    def warm_up(self) -> PrefectServer:
+        """Start Prefect's server, which takes a while, without waiting for it."""
+        return self._once("server", lambda: PrefectServer(self.settings, resident=False))
+
+    def prove(
+        self,
+        request: Request,
+        *,
+        direct: bool = False,
+        label: str | None = None,
+        fresh: bool = False,
+        progress: Progress = lambda done, total: None,
+    ) -> JobState:
+        """What cannot be proved raises; a proof that fails is returned as a failed state."""
+        received_at, trace = time.time(), _ProgressTrace()
+        statement = self._load(request, trace)
+        total = 3 * statement.partitions + 2
+        if direct:
+            trace.report = lambda done: progress(min(done, total - 1), total)
+            return self._prove_directly(request, statement, trace, label, received_at)
+
+        def watch(state: JobState) -> None:
+            progress(self.jobs.ledger.tasks_finished(state.job_id), total)
+
+        options: dict[str, Any] = {"label": label, "received_at": received_at, "fresh": fresh}
+        self.jobs.recover()
+        if self.service():
+            return self._await_service(self._queue(request, statement, options), watch)
+        return self._prove_here(request, statement, trace, options, watch)
+
+    def submit(self, request: Request, label: str | None = None, fresh: bool = False) -> JobState:
+        """Queue the request for any worker. This needs only the verifying key."""
+        options = {"label": label, "received_at": time.time(), "fresh": fresh}
+        return self._queue(request, self._load(request, Trace()), options)
+
+    def _once(self, name: str, start: Callable[[], T]) -> T:
+        with self._starting:
+            if name not in self._started:
+                self._started[name] = start()
+                self._closing.callback(self._started[name].close)
+            started: T = self._started[name]
+            return started
+
+    def _load(self, request: Request, trace: Trace) -> Statement:
+        with trace.phase("load"):
+            statement = load_statement(request, self.settings.engine.threads)
+        if statement.refusal:
+            raise InputError(statement.refusal)
+        return statement
+
+    def _prove_directly(
+        self, request: Request, statement: Statement, trace: Trace, label: str | None, at: float
+    ) -> JobState:
+        from flows.provenance import provenance
+
+        job = self.engine.job(statement)
+        self.engine.start()
+        proof, error = None, None
+        try:
+            proof = job.prove(trace)
+        except CuzkError as failure:
+            error = failure
+        except KeyboardInterrupt:
+            job.cancel()
+            raise
+        facts = job_facts(statement, job.key)
+        run = DirectRun(
+            received_at=at,
+            finished_at=time.time(),
+            phases=trace.phases,
+            proof=proof,
+            error=error,
+            redone=job.redone,
+            label=label,
+            provenance=provenance(self.engine, self.settings),
+        )
+        try:
+            self.jobs.record_direct(request, facts, run)
+        except (CuzkError, OSError) as failure:
+            log.warning("this run is not in the history: %s", failure)
+        return run.state(facts)
+
+    def _queue(self, request: Request, statement: Statement, options: dict[str, Any]) -> JobState:
+        engine, service = self.settings.engine, self.service()
+        params, test_params = engine.params, engine.test_params
+        if service and service["local"]:  # Its key flags need not be repeated.
+            params = params or (service["params"] and Path(service["params"]))
+            test_params = test_params or service["test_params"]
+        key = KeyStore(engine.home, params, test_params).find_verifying_key(statement.spec)
+        return self.jobs.submit(request, job_facts(statement, key), **options)
+
+    def _await_service(self, state: JobState, watch: Callable[[JobState], None]) -> JobState:
+        seen = time.monotonic()
+        while not (state := self.jobs.wait(state.job_id, 2, watch)).finished:
+            if self.service():
+                seen = time.monotonic()
+            elif time.monotonic() - seen > RESTART_SECONDS:
+                raise CuzkError(
+                    f"the service has stopped. Job {state.job_id} keeps its finished tasks, and "
+                    "resumes when the service starts or this command is run again"
+                )
+        return state
+
+    def _prove_here(
+        self,
+        request: Request,
+        statement: Statement,
+        trace: Trace,
+        options: dict[str, Any],
+        watch: Callable[[JobState], None],
+    ) -> JobState:
+        from flows.host import Host
+
+        host = self._once("host", lambda: Host(self.engine, self.jobs))
+        state = host.submit(request, statement, trace.phases, **options)
+        while not state.finished:
+            if state.status == Status.QUEUED:
+                server = self.warm_up()
+                self.engine.start()
+                with trace.phase("key_load"):
+                    self.engine.preload(statement.spec)
+                self._run_flow(host, server, state, watch)
+            # It may be in another process's hands, and that process may die.
+            state = self.jobs.wait(state.job_id, 2, watch)
+            self.jobs.recover()
+        return state
+
+    def _run_flow(
+        self, host: "Host", server: PrefectServer, job: JobState, watch: Callable[[JobState], None]
+    ) -> None:
+        from flows.orchestration.alone import Alone
+
+        alone = self._once("alone", lambda: Alone(host, server))
+        with ThreadPoolExecutor(1, "flow") as pool:
+            running = pool.submit(alone.run, job)
+            try:
+                while not wait([running], 0.25).done:
+                    watch(job)
+            except KeyboardInterrupt:
+                self.jobs.ledger.cancel(job.job_id)
+                raise
+        running.result()

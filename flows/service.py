@@ -1,0 +1,129 @@
+"""The resident process of `cuzk serve` and `cuzk worker`."""
+
+import asyncio
+import logging
+import socket
+import threading
+from contextlib import ExitStack
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from cuzk.engine import Engine
+from cuzk.errors import CuzkError, InputError
+from cuzk.filecoin.registry import spec_named
+from flows.host import Host, favour_the_device
+from flows.jobs import Jobs
+from flows.orchestration.server import PrefectServer
+from flows.settings import Settings
+from storage.records import explain
+
+log = logging.getLogger("cuzk.service")
+
+
+class Service:
+    """With `head`, it also does what a fleet needs only once: schedules, the inbox and gRPC."""
+
+    host: Host
+
+    def __init__(self, settings: Settings, head: bool) -> None:
+        self.settings, self._head = settings, head
+        self._closing = ExitStack()
+        self._draining = threading.Event()
+
+    def start(self) -> dict[str, Any]:
+        """Returns once it is ready, with its addresses. Call `close` even if this raises."""
+        settings, closing = self.settings, self._closing
+        self._lock_home()
+        jobs = Jobs(settings)
+        closing.callback(jobs.close)
+        self._prefect = PrefectServer(settings, resident=True)
+        closing.callback(self._prefect.close)
+        engine = closing.enter_context(Engine(settings.engine))
+        self.host = Host(engine, jobs)
+        closing.callback(self.host.close)
+        addresses = {"ui": self._prefect.ui_url}
+        self._offer(addresses | {"ready": False})
+
+        log.info("the ledger is %s, and the store %s", jobs.database.name, jobs.store.name)
+        engine.start()
+        for name in settings.preload:
+            log.info("loading the key of %s", name)
+            engine.preload(spec_named(name))
+        addresses |= self._start_worker()
+        favour_the_device()
+        self._offer(addresses | {"ready": True})
+        return addresses
+
+    def run(self, stop: threading.Event) -> None:
+        """Serve until `stop`, then finish the jobs in hand. Raises if the process must end now."""
+        while not stop.wait(0.2):
+            self._check()
+        log.info("draining: finishing the jobs in hand, and taking no more")
+        self._draining.set()
+        self._offer({**(self.host.lease.offer or {}), "ready": False})
+        while self._thread.is_alive():
+            self._thread.join(0.2)
+            self._check()
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _check(self) -> None:
+        if self.host.fatal is not None:
+            raise self.host.fatal
+        try:
+            self._prefect.keep_alive()
+        except CuzkError as error:
+            log.error("%s", error)  # PoSt needs no Prefect, so the process stays up.
+
+    def _lock_home(self) -> None:
+        home = self.settings.engine.home
+        home.mkdir(parents=True, exist_ok=True, mode=0o700)
+        try:
+            self._closing.enter_context(FileLock(home / "serve.lock", 0, thread_local=False))
+        except Timeout:
+            raise InputError(
+                f"cuzk is already serving from {home}; stop it, or give this one another CUZK_HOME"
+            ) from None
+
+    def _offer(self, facts: dict[str, Any]) -> None:
+        engine = self.settings.engine
+        keys = {"params": engine.params and str(engine.params), "test_params": engine.test_params}
+        self.host.lease.offer = facts | keys
+        self.host.lease.renew()
+
+    def _start_worker(self) -> dict[str, str]:
+        from flows.chores import outbox_of
+        from flows.orchestration import deployments
+        from flows.orchestration.client import connect, flush
+        from flows.orchestration.dispatch import Dispatcher
+        from flows.orchestration.worker import ResidentWorker
+
+        settings, folders = self.settings, {}
+        if self._head and settings.inbox:
+            if outbox_of(settings).resolve() == settings.inbox.resolve():
+                raise InputError("the outbox cannot be the inbox: proofs would be taken for inputs")
+            for name, folder in (("inbox", settings.inbox), ("outbox", outbox_of(settings))):
+                folder.mkdir(parents=True, exist_ok=True)
+                folders[name] = str(folder)
+        self._prefect.wait()
+        with connect(self._prefect) as client:
+            deployment = deployments.register_proving(client, settings)
+            if self._head:
+                deployments.register_chores(client, settings)
+
+        def work() -> None:
+            name = f"{socket.gethostname()} {self.host.lease.worker_id[:8]}"
+            try:
+                with connect(self._prefect) as client:
+                    dispatcher = Dispatcher(client, self.host, deployment)
+                    worker = ResidentWorker(self.host, dispatcher, name, chores=self._head)
+                    asyncio.run(worker.work(self._draining))
+                    flush(client, worker.latest if self._prefect.is_child else None)
+            except BaseException as error:
+                self.host.fatal = CuzkError(f"the worker stopped: {explain(error)}")
+
+        self._thread = threading.Thread(target=work, name="worker", daemon=True)
+        self._thread.start()
+        return folders

@@ -1,0 +1,165 @@
+"""Assignments and requests as chunked Zarr arrays, in a folder or on S3."""
+
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+import zarr
+from numpy.typing import NDArray
+from zarr.abc.store import Store
+from zarr.codecs import BytesCodec, Crc32cCodec
+from zarr.core.sync import sync
+from zarr.storage import LocalStore, ObjectStore
+
+from cuzk.circuit.system import Assignment
+from cuzk.errors import CuzkError, InputError
+from storage.database import StorageError
+
+VERSION = 1
+CHUNK_BYTES = 4 << 20
+
+
+class DamagedError(CuzkError):
+    """What was read is not what was written."""
+
+
+class ArrayStore:
+    """A write returns a reference for the ledger, and the bytes that it took.
+
+    The reference holds each array's digest, since Zarr reads a missing or swapped chunk without
+    complaint. No path is written twice, so a worker that has lost its lease can harm nothing.
+    """
+
+    def __init__(self, home: Path, url: str | None = None) -> None:
+        self._folder: Path | None = None
+        if url and url.startswith("s3://"):
+            self._store: Store = _s3_store(url)
+        elif url and "://" in url:
+            raise InputError("store_url must be a folder or s3://bucket/prefix")
+        else:
+            self._folder = Path(url).expanduser() if url else home / "store"
+            self._store = LocalStore(self._folder)
+        self.name = str(self._folder or url)
+        with self._reaching():
+            root = zarr.open_group(self._store, mode="a", attributes={"cuzk_store": VERSION})
+        if (found := root.attrs.get("cuzk_store", VERSION)) != VERSION:
+            raise InputError(
+                f"the store at {self.name} is from a newer cuzk: its version is {found}, and this "
+                f"release knows {VERSION}. It was left untouched; upgrade cuzk."
+            )
+
+    def put_assignment(self, job_id: str, k: int, assignment: Assignment) -> tuple[str, int]:
+        return self._put(job_id, f"p{k:02}", bits=assignment.bits, elements=assignment.elements)
+
+    def assignment(self, reference: str) -> Assignment:
+        return Assignment(**self._get(reference))
+
+    def put_request(self, job_id: str, request: bytes) -> tuple[str, int]:
+        return self._put(job_id, "input", request=np.frombuffer(request, np.uint8))
+
+    def request(self, reference: str) -> bytes:
+        return self._get(reference)["request"].tobytes()
+
+    def delete_job(self, job_id: str) -> None:
+        """Takes what crashed writers left, too."""
+        with self._reaching():
+            sync(self._store.delete_dir(job_id))
+
+    def _put(self, job_id: str, name: str, **arrays: NDArray[Any]) -> tuple[str, int]:
+        path = f"{job_id}/{name}-{secrets.token_hex(4)}"
+        try:
+            with self._reaching():
+                for part, array in arrays.items():
+                    _write(self._store, f"{path}/{part}", array)
+                if self._folder:
+                    _flush(self._folder / path)
+        except StorageError:
+            if self._folder:
+                shutil.rmtree(self._folder / path, ignore_errors=True)
+            raise
+        described = {part: _describe(array) for part, array in arrays.items()}
+        size = sum(array.nbytes for array in arrays.values())
+        return json.dumps({"path": path, "arrays": described}), size
+
+    def _get(self, reference: str) -> dict[str, NDArray[Any]]:
+        stored = json.loads(reference)
+        return {
+            part: self._read(f"{stored['path']}/{part}", expected)
+            for part, expected in stored["arrays"].items()
+        }
+
+    def _read(self, path: str, expected: dict[str, Any]) -> NDArray[Any]:
+        try:
+            with self._reaching():
+                stored = zarr.open_array(self._store, path=path, mode="r", zarr_format=3)
+                if list(stored.shape) != expected["shape"]:
+                    raise ValueError(f"its shape is {stored.shape}, not {expected['shape']}")
+                array = np.ascontiguousarray(stored[...])
+        except (ValueError, TypeError, LookupError, AttributeError, FileNotFoundError) as error:
+            raise DamagedError(f"{self.name}/{path} is damaged: {error}") from None
+        if (found := _describe(array)) != expected:
+            raise DamagedError(
+                f"{self.name}/{path} is damaged: "
+                f"its digest is {found['xxh3']}, and {expected['xxh3']} was written"
+            )
+        return array
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            remote = type(error).__module__.startswith(("obstore", "pyo3_object_store"))
+            missing = isinstance(error, FileNotFoundError)
+            if remote or (isinstance(error, OSError) and not missing):
+                reason = str(error).partition("\n")[0]
+                raise StorageError(f"cannot use the store at {self.name}: {reason}") from None
+            raise
+
+
+def _s3_store(url: str) -> Store:
+    if "@" in url:
+        raise InputError("store_url cannot hold credentials; set AWS_ACCESS_KEY_ID and its kin")
+    try:
+        from obstore.store import S3Store
+    except ImportError:
+        raise InputError("S3 needs cuzk's fleet extra: pip install '.[fleet]'") from None
+    # Tasks have their own back-off, and the client's would go on for minutes.
+    return ObjectStore(S3Store.from_url(url, retry_config={"max_retries": 3}))  # type: ignore[typeddict-item, unused-ignore]
+
+
+def _write(store: Store, path: str, array: NDArray[Any]) -> None:
+    row_bytes = array.itemsize * int(np.prod(array.shape[1:]))
+    rows = max(1, min(len(array), CHUNK_BYTES // row_bytes))
+    zarr.create_array(
+        store,
+        name=path,
+        shape=array.shape,
+        dtype=array.dtype,
+        chunks=(rows, *array.shape[1:]),
+        serializer=BytesCodec(endian="little"),
+        compressors=[Crc32cCodec()],
+        config={"write_empty_chunks": True},
+    )[...] = array
+
+
+def _describe(array: NDArray[Any]) -> dict[str, Any]:
+    digest = xxhash.xxh3_128_hexdigest(array.reshape(-1).view(np.uint8).data)
+    return {"shape": list(array.shape), "dtype": array.dtype.str, "xxh3": digest}
+
+
+def _flush(folder: Path) -> None:
+    """Zarr's local store never syncs, and the ledger must not name what a power cut can lose."""
+    for path in (*folder.rglob("*"), folder, folder.parent, folder.parent.parent):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

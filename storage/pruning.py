@@ -1,0 +1,64 @@
+"""Frees the store of what finished jobs left. Proofs and timings are in the ledger, and stay."""
+
+import time
+from dataclasses import dataclass
+
+from sqlalchemy import func, or_, select
+from sqlalchemy.orm import Session
+
+from storage import rows
+from storage.arrays import ArrayStore
+from storage.database import Database
+from storage.models import Job, Run, Status
+
+# A failed job is waiting for a retry, unless its request could not even be read.
+_DONE_WITH = or_(Run.status.in_((Status.COMPLETED, Status.CANCELLED)), Job.circuit.is_(None))
+
+
+@dataclass(frozen=True)
+class Pruned:
+    jobs: int
+    freed_bytes: int
+    kept_bytes: int
+
+
+def prune(database: Database, store: ArrayStore, max_age: float, budget: int) -> Pruned:
+    """Oldest first, until nothing is older than `max_age` seconds and the store fits `budget`."""
+    total = select(func.sum(Job.stored_bytes)).where(Job.stored_bytes > 0)
+    candidates = (
+        select(Job.id, Run.id, Run.finished_at)
+        .join(Run, Run.id == Job.run_id)
+        .where(Job.stored_bytes > 0, _DONE_WITH)
+        .order_by(Run.finished_at)
+    )
+    used, found = database.read(
+        lambda session: (int(session.scalar(total) or 0), session.execute(candidates).all())
+    )
+    sizes: list[int] = []
+    for job_id, run_id, finished_at in found:
+        if used - sum(sizes) <= budget and time.time() - (finished_at or 0) <= max_age:
+            break
+        if size := _prune_job(database, store, job_id, run_id):
+            sizes.append(size)
+    return Pruned(len(sizes), sum(sizes), used - sum(sizes))
+
+
+def _prune_job(database: Database, store: ArrayStore, job_id: str, run_id: int) -> int:
+    def forget(session: Session) -> bool:
+        job, run = rows.lock_job(session, job_id)
+        if run.id == run_id:
+            job.request = None
+            rows.discard_results(session, job_id)
+        return run.id == run_id
+
+    def settle(session: Session) -> int:
+        job, run = rows.lock_job(session, job_id)
+        size = job.stored_bytes if run.id == run_id else 0
+        job.stored_bytes -= size
+        return size
+
+    # The size goes last, so that the next pruning finishes one that was cut short.
+    if not database.write(forget):
+        return 0
+    store.delete_job(job_id)
+    return database.write(settle)

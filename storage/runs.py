@@ -1,0 +1,162 @@
+"""A worker's hold on one run: the only way in which attempts and results enter the ledger."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from cuzk.errors import CancelledError
+from cuzk.trace import Phase
+from storage import rows
+from storage.database import Database
+from storage.models import Attempt, Job, PartialResult, Proof, Run, Stage, Status
+from storage.records import JobState, Task
+from storage.timings import timings_ms
+
+T = TypeVar("T")
+
+
+class LeaseLostError(CancelledError):
+    """The run was given to another worker. Nothing more from this one is accepted."""
+
+
+def claim_run(
+    database: Database, job_id: str, worker_id: str, flow_run_id: str, provenance: dict[str, Any]
+) -> "HeldRun | None":
+    """Take the job, or return None if there is nothing for this flow run to do.
+
+    A job that has stopped is taken too: that is what Retry in Prefect's UI comes to.
+    """
+
+    def change(session: Session) -> HeldRun | None:
+        job, run = rows.lock_job(session, job_id)
+        if run.status in (Status.RUNNING, Status.COMPLETED):
+            return None
+        if run.status != Status.QUEUED:
+            if run.started_at is None and run.dispatched_at is not None:
+                return None  # Cancelled in the queue, and Prefect has yet to hear of it.
+            run = rows.queue_run(session, job, run)
+        run.status = Status.RUNNING
+        run.started_at = run.dispatched_at = time.time()
+        run.worker_id, run.flow_run_id = worker_id, flow_run_id
+        run.provenance, run.host = provenance, provenance.get("host")
+        run.resumed = bool(
+            session.scalar(select(func.count()).where(PartialResult.job_id == job_id))
+        )
+        return HeldRun(database, rows.job_state(job, run, None))
+
+    return database.write(change)
+
+
+class HeldRun:
+    def __init__(self, database: Database, job: JobState) -> None:
+        self.job = job
+        self._database = database
+
+    def results(self) -> dict[Task, bytes]:
+        query = (
+            select(Attempt.stage, Attempt.partition, PartialResult.data)
+            .join(PartialResult)
+            .where(PartialResult.job_id == self.job.job_id)
+        )
+        found = self._database.read(lambda session: session.execute(query).all())
+        return {Task(Stage(stage), partition): data for stage, partition, data in found}
+
+    def should_stop(self) -> bool:
+        run = self._database.read(lambda session: session.get_one(Run, self.job.run_id))
+        return run.cancelling or run.status != Status.RUNNING
+
+    def start(self, task: Task, started: float) -> int:
+        """Returns the new attempt's id."""
+        return self._write(lambda session, _, run: rows.add_attempt(session, run, task, started).id)
+
+    def succeed(
+        self,
+        attempt_id: int,
+        seconds: float,
+        phases: Sequence[Phase],
+        result: bytes | None,
+        stored_bytes: int = 0,
+    ) -> None:
+        """An attempt with no result has left nothing that a later run could use."""
+
+        def change(session: Session, job: Job, run: Run) -> None:
+            if (
+                _close(session, attempt_id, Status.COMPLETED, seconds, phases)
+                and result is not None
+            ):
+                session.add(PartialResult(attempt_id=attempt_id, job_id=job.id, data=result))
+                job.stored_bytes += stored_bytes
+
+        self._write(change)
+
+    def fail(
+        self, attempt_id: int, seconds: float, phases: Sequence[Phase], error: BaseException
+    ) -> None:
+        def change(session: Session, job: Job, run: Run) -> None:
+            if attempt := _close(session, attempt_id, Status.FAILED, seconds, phases):
+                rows.blame(attempt, error)
+
+        self._write(change)
+
+    def discard_assignment(self, partition: int) -> None:
+        which = (Attempt.partition == partition, Attempt.stage == Stage.SYNTHESIS)
+        self._write(lambda session, job, _: rows.discard_results(session, job.id, *which))
+
+    def redo(self, partitions: Sequence[int]) -> None:
+        def change(session: Session, job: Job, run: Run) -> None:
+            rows.discard_results(session, job.id, Attempt.partition.in_(partitions))
+            run.redone += len(partitions)
+
+        self._write(change)
+
+    def complete(
+        self, attempt_id: int, seconds: float, phases: Sequence[Phase], proof: bytes
+    ) -> None:
+        """End the assembly and the run together, so that no crash comes between them."""
+
+        def change(session: Session, job: Job, run: Run) -> None:
+            _close(session, attempt_id, Status.COMPLETED, seconds, phases)
+            session.add(Proof(run_id=run.id, data=proof, test_key=job.test_key))
+            run.status, run.finished_at = Status.COMPLETED, time.time()
+            _set_timings(session, run)
+
+        self._write(change)
+
+    def stop(self, error: BaseException) -> None:
+        """End the run as failed or cancelled."""
+
+        def change(session: Session, job: Job, run: Run) -> None:
+            rows.end_run(session, run, error)
+            _set_timings(session, run)
+
+        self._write(change)
+
+    def _write(self, change: Callable[[Session, Job, Run], T]) -> T:
+        def fenced(session: Session) -> T:
+            job, run = rows.lock_job(session, self.job.job_id)
+            if run.id != self.job.run_id or run.status != Status.RUNNING:
+                raise LeaseLostError("this worker's lease on the job has run out")
+            return change(session, job, run)
+
+        return self._database.write(fenced)
+
+
+def _close(
+    session: Session, attempt_id: int, status: Status, seconds: float, phases: Sequence[Phase]
+) -> Attempt | None:
+    attempt = session.get_one(Attempt, attempt_id)
+    if attempt.status != Status.RUNNING:
+        return None  # The commit went through, though the connection broke before saying so.
+    attempt.status, attempt.seconds = status, seconds
+    rows.add_phases(session, attempt, phases)
+    return attempt
+
+
+def _set_timings(session: Session, run: Run) -> None:
+    assert run.started_at is not None and run.finished_at is not None
+    phases = [phase for _, phase in rows.read_phases(session, Run.id == run.id)]
+    wait = Phase("queue", run.queued_at, run.started_at - run.queued_at)
+    rows.set_timings(run, timings_ms([*phases, wait], run.finished_at - run.received_at))

@@ -1,0 +1,49 @@
+"""A run's headline times, from its phases."""
+
+from collections.abc import Iterable, Sequence
+
+from cuzk.trace import Phase
+from storage.models import Stage
+
+HEADLINES = ("total", "queue", "srs", "synth", "gpu")
+_KEY_PHASES = ("key_load", "pin_abc")
+_HOST_STAGES = {
+    "load": Stage.LOAD,
+    "synthesis": Stage.SYNTHESIS,
+    "assembly": Stage.ASSEMBLE,
+    "verify": Stage.ASSEMBLE,
+}
+_HOST_PHASES = (*_HOST_STAGES, *_KEY_PHASES, "restore")
+
+
+def stage_of(phase: Phase) -> Stage:
+    """The task that a direct run's phase would have been part of."""
+    if phase.name in _HOST_STAGES:
+        return _HOST_STAGES[phase.name]
+    if phase.partition is None:
+        return Stage.LOAD
+    return Stage.B_G2 if phase.name == "b_g2_msm" else Stage.NTT_MSM
+
+
+def covered(phases: Iterable[Phase]) -> float:
+    """Seconds during which at least one of the phases was going on."""
+    total, reached = 0.0, float("-inf")
+    for phase in sorted(phases, key=lambda phase: phase.started):
+        end = phase.started + phase.seconds
+        total += max(0.0, end - max(reached, phase.started))
+        reached = max(reached, end)
+    return total
+
+
+def timings_ms(phases: Sequence[Phase], total_seconds: float) -> dict[str, float]:
+    waits = [phase for phase in phases if phase.name == "queue"]
+    work = [phase for phase in phases if phase.name not in ("queue", "checkpoint")]
+    seconds = (
+        total_seconds,
+        # A partition that waits behind its own sector is not queueing.
+        covered([*work, *waits]) - covered(work),
+        covered(phase for phase in work if phase.name in _KEY_PHASES),
+        covered(phase for phase in work if phase.name == "synthesis"),
+        sum(phase.seconds for phase in work if phase.name not in _HOST_PHASES),
+    )
+    return {name: round(max(0, s) * 1000, 1) for name, s in zip(HEADLINES, seconds, strict=True)}
