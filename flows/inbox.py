@@ -123,7 +123,11 @@ def _unchanged(path: Path, seen: os.stat_result) -> bool:
         now = path.stat()
     except OSError:
         return False
-    return (now.st_ino, now.st_size, now.st_ctime_ns) == (seen.st_ino, seen.st_size, seen.st_ctime_ns)
+    return (now.st_ino, now.st_size, now.st_ctime_ns) == (
+        seen.st_ino,
+        seen.st_size,
+        seen.st_ctime_ns,
+    )
 
 
 def _open_for_writing(path: Path) -> bool:

@@ -16,7 +16,7 @@ from prefect.states import Cancelled, Completed, Crashed, Failed
 
 from cuzk.errors import CancelledError, CuzkError, DeviceLostError
 from flows.artifacts import publish
-from flows.host import Host, current_host
+from flows.host import current_host
 from storage.models import Stage, Status
 from storage.records import JobState, Task, explain
 from storage.runs import LeaseLostError

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+import prefect
 from prefect import State, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.states import Cancelled, Failed
@@ -30,7 +31,9 @@ def _is_transient(_task: Any, _run: Any, state: State[Any]) -> bool:
     return not isinstance(state.data, _LASTING)
 
 
-def _stage(name: str, run_name: str) -> Any:
+def _stage(
+    name: str, run_name: str
+) -> Callable[[Callable[..., Outcome]], prefect.Task[..., Outcome]]:
     return task(
         name=name,
         task_run_name=run_name,

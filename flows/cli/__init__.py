@@ -11,9 +11,18 @@ import typer
 
 from cuzk.errors import CuzkError, InputError
 from flows.cli.app import app
+from flows.cli.logs import log_as_command
 
 # Importing a module registers its commands, in this order.
-_MODULES: tuple[str, ...] = ("circuits", "params", "config")
+_MODULES: tuple[str, ...] = (
+    "proving",
+    "circuits",
+    "params",
+    "serving",
+    "jobs",
+    "history",
+    "config",
+)
 _SWITCHES = ("--json", "--test-params", "--direct", "--fresh")
 
 
@@ -69,4 +78,5 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    log_as_command()
     sys.exit(run(sys.argv[1:]))

@@ -16,9 +16,9 @@ import typer
 from flows.cli import options
 
 if TYPE_CHECKING:
-    from cuzk.filecoin.request import Request
     from rich.console import Console, RenderableType
 
+    from cuzk.filecoin.request import Request
     from flows.settings import Settings
 
 app = typer.Typer(

@@ -19,7 +19,6 @@ def circuit(cli: Invocation, name: options.CircuitName) -> None:
     """Build a circuit, and print its size and fingerprints."""
     from cuzk.circuit.fingerprint import circuit_fingerprint
     from cuzk.filecoin.circuits import build_circuit
-
     from cuzk.filecoin.registry import spec_named
 
     spec = spec_named(name)
@@ -45,10 +44,9 @@ def sample(
     seed: Annotated[int, typer.Option(min=0, help="Each seed gives another input.")] = 0,
 ) -> None:
     """Write a valid input for a circuit, without sealing a sector."""
+    from cuzk.filecoin.registry import spec_named
     from cuzk.filecoin.request import write_request
     from cuzk.filecoin.statement import make_sample
-
-    from cuzk.filecoin.registry import spec_named
 
     spec = spec_named(name)
     with cli.progress(f"Making a {spec.name} sample"):

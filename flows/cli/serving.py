@@ -37,7 +37,9 @@ def serve(cli: Invocation) -> None:
 def worker(cli: Invocation) -> None:
     """Join a fleet: take jobs from the Prefect server at PREFECT_API_URL."""
     if not os.environ.get("PREFECT_API_URL"):
-        raise InputError("set PREFECT_API_URL to the fleet's Prefect server, as http://HOST:4200/api")
+        raise InputError(
+            "set PREFECT_API_URL to the fleet's Prefect server, as http://HOST:4200/api"
+        )
     if not cli.settings.database_url:
         raise InputError("set CUZK_DATABASE_URL and CUZK_STORE_URL to the fleet's ledger and store")
     _stay_resident(cli, head=False)

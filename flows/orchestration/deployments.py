@@ -4,7 +4,7 @@ import inspect
 from contextlib import suppress
 from datetime import timedelta
 from enum import StrEnum
-from typing import Any
+from typing import Any, Final
 from uuid import UUID
 
 from prefect import Flow
@@ -18,6 +18,7 @@ from flows.prove import prove
 from flows.settings import Settings, values
 
 WORKER_TYPE = "cuzk"
+_QUEUES: Final = "/work_pools/{work_pool_name}/queues"
 FLOWS: dict[str, Flow[..., Any]] = {
     flow.name: flow for flow in (prove, chores.sweep_inbox, chores.submit_files, chores.prune)
 }
@@ -39,7 +40,7 @@ def register_proving(client: SyncPrefectClient, settings: Settings) -> UUID:
     for priority, lane in enumerate(Lane, start=1):
         try:
             queue = {"name": lane.value, "priority": priority}
-            client.request("POST", "/work_pools/{name}/queues", None, {"name": pool}, json=queue)
+            client.request("POST", _QUEUES, path_params={"work_pool_name": pool}, json=queue)
         except PrefectHTTPStatusError as error:
             if error.response.status_code != 409:
                 raise

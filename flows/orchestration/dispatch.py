@@ -124,7 +124,9 @@ class Dispatcher:
             str(flow_run.id): flow_run.state
             for at in range(0, len(known), _PAGE)
             for flow_run in self._client.read_flow_runs(
-                flow_run_filter=FlowRunFilter.model_validate({"id": {"any_": known[at : at + _PAGE]}})
+                flow_run_filter=FlowRunFilter.model_validate(
+                    {"id": {"any_": known[at : at + _PAGE]}}
+                )
             )
         }
 

@@ -27,6 +27,7 @@ def setting(default: T, parse: v.Parser[T], meaning: str, *, secret: bool = Fals
 
 
 optional_size = v.optional(v.size)
+optional_path = v.optional(v.path)
 
 
 def _budget(meaning: str) -> Rule:
@@ -99,7 +100,9 @@ class Settings:
     store_url: str | None = setting(
         None, v.optional(v.text), "Inputs and assignments: a folder or s3://bucket/prefix."
     )
-    store_budget: int = setting(16 * GIB, v.size, "Finished jobs are pruned to fit the store in it.")
+    store_budget: int = setting(
+        16 * GIB, v.size, "Finished jobs are pruned to fit the store in it."
+    )
     keep_for: float = setting(7 * 86400.0, v.duration, "Finished jobs are pruned at this age.")
     prune_schedule: str = setting("1h", v.schedule, "An interval or a cron line.")
 
@@ -112,9 +115,9 @@ class Settings:
         3600.0, v.period, "A busy worker ends if no task finishes for this long."
     )
 
-    inbox: Path | None = setting(None, v.optional(v.path), "A folder of inputs to prove.")
+    inbox: Path | None = setting(None, optional_path, "A folder of inputs to prove.")
     outbox: Path | None = setting(
-        None, v.optional(v.path), "Where their proofs go, if not to outbox in the home."
+        None, optional_path, "Where their proofs go, if not to outbox in the home."
     )
     inbox_schedule: str = setting("15s", v.schedule, "An interval or a cron line.")
     inbox_patience: float = setting(
