@@ -6,7 +6,7 @@ RUN := .venv/bin/python -m
 BUILD := $(RUN) pip install -q --disable-pip-version-check --no-deps --no-build-isolation -e .
 NATIVE_SOURCES := $(shell find cuzk -name '*.cpp' -o -name '*.hpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-long test-gpu lint native
+.PHONY: demo test test-long test-gpu lint native conformance
 .DEFAULT_GOAL := native
 .NOTPARALLEL:
 
@@ -29,6 +29,15 @@ lint: .venv/.has-dev
 	$(RUN) ruff format --check .
 	$(RUN) mypy
 	.venv/bin/lint-imports
+
+# Needs Rust. With VK=, PROOF= and PUBLIC=, it checks that one proof instead.
+conformance: .venv/.built
+ifdef PROOF
+	$(RUN) conformance verify "$(VK)" "$(PROOF)" "$(PUBLIC)"
+else
+	$(RUN) conformance prove
+	$(RUN) conformance inputs
+endif
 
 native: .venv/.has-base
 	$(BUILD)

@@ -1,11 +1,11 @@
-"""What a seal's public data determines: the replica id and the challenged nodes."""
+"""What a seal's public data determines: the replica id, the challenges and the public inputs."""
 
 import hashlib
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cuzk.filecoin.elements import Elements, Indices, from_bytes, truncate
+from cuzk.filecoin.elements import Elements, Indices, from_bytes, from_numbers, truncate
 from cuzk.filecoin.porep.chacha import Words, chacha_blocks
 from cuzk.filecoin.registry import Challenges, ProofType
 
@@ -45,6 +45,15 @@ def derive_challenges(
         draws = [hashlib.sha256(prefix + i.to_bytes(4, "little")).digest() for i in range(count)]
     nodes = [1 + int.from_bytes(draw, "little") % (spec.nodes - 1) for draw in draws]
     return np.array(nodes).reshape(-1, spec.challenges)
+
+
+def public_inputs(
+    replica_id: Elements, comm_d: Elements, comm_r: Elements, challenges: Indices, parents: Indices
+) -> list[Elements]:
+    """By partition. A challenge is an input of its three paths and of its labels."""
+    node = challenges[..., None]
+    nodes = from_numbers(np.concatenate([node, parents, node, node, node], axis=-1))
+    return [np.vstack([replica_id, comm_d, comm_r, *partition]) for partition in nodes]
 
 
 def _synthetic_stream(purpose: str, data: bytes, blocks: ArrayLike) -> Words:

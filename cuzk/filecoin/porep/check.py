@@ -13,7 +13,6 @@ from cuzk.filecoin.elements import (
     encode,
     equal,
     from_bytes,
-    from_numbers,
     to_hex,
 )
 from cuzk.filecoin.hashes import poseidon
@@ -21,7 +20,7 @@ from cuzk.filecoin.layout import Records
 from cuzk.filecoin.merkle import Tree
 from cuzk.filecoin.openings import Paths, PorepOpenings
 from cuzk.filecoin.porep.c1 import C1, parse_c1
-from cuzk.filecoin.porep.challenges import derive_challenges, derive_replica_id
+from cuzk.filecoin.porep.challenges import derive_challenges, derive_replica_id, public_inputs
 from cuzk.filecoin.porep.graph import label_parents, make_labels, parents_of
 from cuzk.filecoin.registry import DRG_PARENTS, Challenges, CircuitSpec, ProofType
 from cuzk.filecoin.request import Request
@@ -105,10 +104,7 @@ def check_porep(request: Request, spec: CircuitSpec | None, threads: int | None)
         )
         for k in range(proof_type.partitions)
     ]
-    # A challenge is an input for the data's path, then for the labels and the two last paths.
-    node = challenges[..., None]
-    nodes = from_numbers(np.concatenate([node, parents, node, node, node], axis=-1))
-    inputs = [np.vstack([replica_id, comm_d, comm_r, *partition]) for partition in nodes]
+    inputs = public_inputs(replica_id, comm_d, comm_r, challenges, parents)
     claims = {name: to_hex(value) for name, value in public.items()}
     return Statement(proof_type, miner_id, sector_number, claims, inputs, openings)
 

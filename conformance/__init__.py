@@ -1,0 +1,1 @@
+"""Checks our proofs against Filecoin's reference verifier. For development only: it needs Rust."""

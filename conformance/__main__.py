@@ -1,0 +1,126 @@
+"""Has the reference verify our proofs: fresh ones of samples, or any given as files."""
+
+import argparse
+import json
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import fields
+from itertools import chain
+from pathlib import Path
+
+from conformance.reference import PublicData, accepts, changes
+from conformance.simulator import random_claim, simulate
+from cuzk.errors import CuzkError
+from cuzk.filecoin.registry import Challenges, Kind, ProofType, all_specs, proof_types, spec_named
+from cuzk.filecoin.request import Request, read_request
+from cuzk.filecoin.statement import load_statement, make_sample
+from cuzk.trace import Trace
+
+_ROOT = Path(__file__).parents[1]
+_GOLDEN = _ROOT / "tests/golden"
+_FLAGS = [option.name for option in fields(Request) if option.name not in ("payloads", "sources")]
+
+Case = tuple[str, Path, bytes, PublicData]
+"""A name, a verifying key, a proof and its public data."""
+
+
+def golden_cases() -> Iterator[Case]:
+    """The reference's own proofs, which show that we describe a statement to it correctly."""
+    for proof in sorted(_GOLDEN.glob("cases/*/proof.bin")):
+        expected = json.loads(proof.with_name("expected.json").read_text())
+        inputs = [*proof.parent.glob("c1.json"), *proof.parent.glob("vanilla-*.bin")]
+        flags = {name: str(expected[name]) for name in _FLAGS if name in expected}
+        statement = load_statement(read_request(inputs, **flags))
+        key = _GOLDEN / "params" / f"{statement.spec.cache_name}.vk"
+        yield f"golden {proof.parent.name}", key, proof.read_bytes(), statement.public_data()
+
+
+def our_cases(names: list[str], home: Path, seed: int) -> Iterator[Case]:
+    """Our proofs of our samples, under our test keys. The keys are kept for the next run."""
+    from cuzk.engine import Engine
+    from cuzk.engine.settings import EngineSettings
+
+    with Engine(EngineSettings(home=home, params=home / "params", test_params=True)) as engine:
+        for spec in map(spec_named, names):
+            key = engine.keys.generation_target(spec).with_suffix(".vk")
+            if not (key.exists() and key.with_suffix(".params").exists()):
+                print(f"{spec.name}: making a test key", flush=True)
+                engine.generate_key(spec)
+            statement = load_statement(make_sample(spec, seed))
+            yield spec.name, key, engine.job(statement).prove(Trace()), statement.public_data()
+
+
+def derives_our_inputs(proof_type: ProofType, seed: int) -> bool:
+    inputs, public = random_claim(proof_type, seed)
+    key, proof = simulate(inputs)
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(key.to_bytes())
+        same = accepts(Path(file.name), proof, public)
+    verdict = "the reference derives our" if same else "FAILED, the reference derives other"
+    print(f"{proof_type.spec.name} type {proof_type.number}: {verdict} public inputs", flush=True)
+    return same
+
+
+def conforms(case: Case) -> bool:
+    name, key, proof, public = case
+    if not accepts(key, proof, public):
+        print(f"{name}: FAILED, the reference rejects the proof", flush=True)
+        return False
+    verdicts = {what: accepts(key, proof, changed) for what, changed in changes(public)}
+    if wrongly := [what for what, accepted in verdicts.items() if accepted]:
+        print(f"{name}: FAILED, still accepted with another {', '.join(wrongly)}", flush=True)
+        return False
+    print(f"{name}: accepted, and rejected with another {', '.join(verdicts)}", flush=True)
+    return True
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m conformance")
+    commands = parser.add_subparsers(dest="command", required=True)
+    prove = commands.add_parser("prove", help="check the golden proofs, then fresh ones of ours")
+    prove.add_argument("names", nargs="*", default=[f"{kind}-2k" for kind in reversed(Kind)])
+    prove.add_argument("--home", type=Path, default=_ROOT / "build/conformance")
+    inputs = commands.add_parser("inputs", help="compare the public inputs of each proof type")
+    inputs.add_argument("names", nargs="*", default=[spec.name for spec in all_specs()])
+    for command in (prove, inputs):
+        command.add_argument("--seed", type=int, default=0)
+    verify = commands.add_parser("verify", help="check a proof made elsewhere")
+    for name in ("key", "proof", "public"):
+        verify.add_argument(name, type=Path)
+    public = commands.add_parser("public-data", help="print the public data of a request")
+    public.add_argument("inputs", nargs="+")
+    for name in _FLAGS:
+        flag = {"kind": "type", "sector_number": "sector-num"}.get(name, name.replace("_", "-"))
+        public.add_argument(f"--{flag}", dest=name)
+    return parser
+
+
+def main() -> int:
+    given = _parser().parse_args()
+    if given.command == "public-data":
+        request = read_request(given.inputs, **{name: getattr(given, name) for name in _FLAGS})
+        print(json.dumps(load_statement(request).public_data()))
+        return 0
+    if given.command == "verify":
+        public = json.loads(given.public.read_bytes())
+        return int(not conforms((str(given.proof), given.key, given.proof.read_bytes(), public)))
+    if given.command == "inputs":
+        results = [
+            derives_our_inputs(known, given.seed)
+            for spec in map(spec_named, given.names)
+            for known in proof_types(spec.kind)
+            if known.spec == spec and known.challenges is not Challenges.NON_INTERACTIVE
+        ]
+    else:
+        cases = chain(golden_cases(), our_cases(given.names, given.home, given.seed))
+        results = [conforms(case) for case in cases]
+    return int(not all(results))
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (CuzkError, OSError, json.JSONDecodeError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
