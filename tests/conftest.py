@@ -5,6 +5,8 @@ from functools import cache
 
 import pytest
 
+pytest_plugins = ["tests.servers"]
+
 
 def pytest_addoption(parser):
     parser.addoption(

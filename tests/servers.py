@@ -1,0 +1,138 @@
+"""Real servers on loopback, each started once for the whole test session."""
+
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from flows.settings import load_settings
+
+
+def until(condition, what, seconds=240):
+    """The condition's first true value. The limit is only there to end a test that hangs."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.2)
+    return value
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in sockets]
+
+
+def program(name, *more_folders):
+    """Skips the test if it is not installed, except where everything must run."""
+    path = os.pathsep.join([os.environ["PATH"], *map(str, more_folders)])
+    if found := shutil.which(name, path=path):
+        return found
+    (pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip)(f"needs {name}")
+
+
+@pytest.fixture(scope="session")
+def prefect_url(tmp_path_factory):
+    """The API's address. Users of it keep apart by each having a work_pool of their own."""
+    from flows.orchestration.server import PrefectServer
+
+    settings = load_settings({"home": tmp_path_factory.mktemp("prefect"), "ui_port": 0})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PREFECT_API_URL", raising=False)
+        server = PrefectServer(settings, resident=True)
+    try:
+        server.wait()
+        yield server.api_url
+    finally:
+        server.close()
+
+
+class Postgres:
+    password = "s3cret-of-the-ledger"
+
+    def __init__(self, folder):
+        self._bin = Path(program("initdb", *Path("/usr/lib/postgresql").glob("*/bin"))).resolve().parent
+        self._folder, [self._port] = folder, free_ports(1)
+        self._user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
+        (folder / "password").write_text(self.password)
+        if self._user:
+            shutil.chown(folder, self._user)
+        self._run("initdb", "-U", "cuzk", "-A", "scram-sha-256", "--pwfile=password", "-NE", "UTF8")
+
+    def control(self, action):
+        options = f"-p {self._port} -h 127.0.0.1 -k '' -F"
+        self._run("pg_ctl", action, "-w", "-m", "fast", "-l", "log", "-o", options)
+
+    def new_database(self):
+        import psycopg
+
+        name = f"test_{secrets.token_hex(4)}"
+        server = f"postgresql://cuzk:{self.password}@127.0.0.1:{self._port}"
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{server}/{name}"
+
+    def _run(self, name, *arguments):
+        command = [self._bin / name, "-D", "data", *arguments]
+        subprocess.run(command, cwd=self._folder, user=self._user, check=True, capture_output=True)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    pytest.importorskip("psycopg")
+    with tempfile.TemporaryDirectory() as folder:
+        server = Postgres(Path(folder))
+        server.control("start")
+        try:
+            yield server
+        finally:
+            server.control("stop")
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """SeaweedFS. Yields the variables with which a client reaches its bucket, s3://cuzk."""
+    pytest.importorskip("obstore")
+    import httpx
+
+    weed, folder = program("weed"), tmp_path_factory.mktemp("seaweed")
+    keys = {"accessKey": "cuzk", "secretKey": "s3cret-of-the-store"}
+    identity = {"name": "cuzk", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    command = [weed, "server", "-ip=127.0.0.1", "-dir=.", "-s3", "-s3.config=s3.json"]
+    command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=32"]
+    command += ["-s3.port.iceberg=0", "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
+    command += [f"-{name}={port}" for name, port in ports.items()]
+    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+
+    def has_bucket():
+        assert process.poll() is None, (folder / "log").read_text()[-2000:]
+        try:
+            httpx.get(endpoint)
+            return httpx.post(f"http://127.0.0.1:{ports['filer.port']}/buckets/cuzk/").is_success
+        except httpx.TransportError:
+            return False
+
+    with (folder / "log").open("w") as log:
+        process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+    try:
+        until(has_bucket, "SeaweedFS")
+        yield {
+            "AWS_ENDPOINT": endpoint,
+            "AWS_ALLOW_HTTP": "true",
+            "AWS_ACCESS_KEY_ID": keys["accessKey"],
+            "AWS_SECRET_ACCESS_KEY": keys["secretKey"],
+        }
+    finally:
+        process.kill()
+        process.wait()

@@ -1,0 +1,71 @@
+import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import text
+
+from cuzk.errors import InputError
+from storage.database import Database, StorageError
+from storage.ledger import Ledger
+from storage.models import Base
+from tests.servers import free_ports
+
+
+def test_the_migrations_give_the_models(database):
+    with database.engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+
+
+def test_many_may_open_a_new_ledger_at_once(tmp_path, database_url):
+    def open_and_read(_):
+        with closing(Database(tmp_path, database_url)) as database:
+            return Ledger(database).unfinished()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(open_and_read, range(4))) == [[]] * 4
+
+
+def test_a_newer_ledger_is_refused_untouched(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "ledger.db")) as connection:
+        connection.executescript(
+            "CREATE TABLE alembic_version (version_num TEXT);"
+            "INSERT INTO alembic_version VALUES ('9999');"
+        )
+    before = (tmp_path / "ledger.db").read_bytes()
+    with pytest.raises(InputError, match="newer cuzk"):
+        Database(tmp_path)
+    assert (tmp_path / "ledger.db").read_bytes() == before
+
+
+def test_a_file_that_is_no_ledger_is_named(tmp_path):
+    (tmp_path / "ledger.db").write_text("<html>" * 100)
+    with pytest.raises(StorageError, match=r"ledger\.db.*not a database"):
+        Database(tmp_path)
+
+
+@pytest.mark.parametrize("url", ["mysql://user:hunter2@127.0.0.1/x", "hunter2"])
+def test_a_bad_url_is_refused_without_quoting_it(tmp_path, url):
+    with pytest.raises(InputError) as caught:
+        Database(tmp_path, url)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_an_unreachable_server_is_named_without_its_password(tmp_path):
+    pytest.importorskip("psycopg")
+    [port] = free_ports(1)
+    with pytest.raises(StorageError, match=str(port)) as caught:
+        Database(tmp_path, f"postgresql://cuzk:hunter2@127.0.0.1:{port}/x?password=hunter2")
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_restart_of_the_database_is_waited_out(tmp_path, postgres):
+    with closing(Database(tmp_path, postgres.new_database())) as database:
+        postgres.control("stop")
+        restart = threading.Timer(0.3, postgres.control, ["start"])
+        restart.start()
+        assert database.write(lambda session: session.scalar(text("SELECT 7"))) == 7
+        restart.join()
