@@ -3,68 +3,166 @@
 #include <nanobind/ndarray.h>
 
 #include <algorithm>
+#include <array>
 #include <stdexcept>
 #include <vector>
 
-#include "field.hpp"
+#include "../circuit/lanes.hpp"
 #include "parallel.hpp"
 
 namespace nb = nanobind;
-using cuzk::Fr;
+using namespace cuzk;
+using namespace cuzk::circuit;
 
 namespace {
 
 template <class Word, class Shape>
 using Array = nb::ndarray<Word, Shape, nb::c_contig, nb::device::cpu>;
+using Preimages = Array<const uint64_t, nb::shape<-1, -1, 4>>;
+using Digests = Array<uint64_t, nb::shape<-1, 4>>;
+using Schedule = Array<const uint64_t, nb::shape<-1, 4>>;
 
-constexpr size_t FULL_ROUNDS = 8, MAX_WIDTH = 12, PREIMAGES_A_TASK = 8;
+constexpr uint32_t FULL_ROUNDS = 8, MAX_WIDTH = 12;
+// Fewer hashes than this don't repay starting a thread.
+constexpr size_t PREIMAGES_A_THREAD = 32;
 
-Fr fifth_power(const Fr& x) { return x.square().square() * x; }
+// For processors without AVX-512. The circuits' portable lanes keep every value plain, because it
+// is a wire; a hash alone is quicker in Montgomery form.
+struct MontgomeryLanes {
+  using Pack = std::array<Fr, PACK>;
+  struct Constant {
+    Fr value;
+    bool is_one;
+    explicit Constant(const Fr& x) : value(x.to_montgomery()), is_one(value == Fr::one()) {}
+  };
 
-Fr dot(const Fr* state, const Fr* column, size_t width) {
-  Fr sum = state[0] * column[0];
-  for (size_t i = 1; i < width; i++) sum += state[i] * column[i];
-  return sum;
-}
+  static void load(Pack& pack, const uint64_t* const from[PACK]) {
+    for (size_t i = 0; i < PACK; i++) pack[i] = Fr::load(from[i]).to_montgomery();
+  }
 
-// `next` runs through the constants in the order of their use; matrices are stored by column.
-void hash(const uint64_t* preimage, uint64_t* digest, size_t width, size_t partial_rounds,
-          const Fr* next) {
-  Fr state[MAX_WIDTH], powers[MAX_WIDTH];
-  state[0] = *next++;
-  for (size_t i = 1; i < width; i++)
-    state[i] = Fr::load(preimage + 4 * (i - 1)).to_montgomery() + *next++;
-  for (size_t round = 1; round < FULL_ROUNDS; round++) {
-    for (size_t i = 0; i < width; i++) powers[i] = fifth_power(state[i]) + *next++;
-    for (size_t i = 0; i < width; i++, next += width) state[i] = dot(powers, next, width);
-    if (round != FULL_ROUNDS / 2) continue;
-    for (size_t partial = 0; partial < partial_rounds; partial++) {
-      const Fr power = state[0] = fifth_power(state[0]) + *next++;
-      state[0] = dot(state, next, width);
-      next += width;
-      for (size_t i = 1; i < width; i++) state[i] += power * *next++;
+  static void store(const Pack& pack, uint64_t* const to[PACK], size_t offset, size_t lanes) {
+    for (size_t i = 0; i < lanes; i++) pack[i].from_montgomery().store(to[i] + offset);
+  }
+
+  static void compute(Pack& out, const Arithmetic<MontgomeryLanes>& op, size_t lanes) {
+    Pack sums;
+    for (size_t i = 0; i < lanes; i++)
+      sums[i] = op.x ? (*op.x)[i] * (*op.y)[i] + op.constant.value : op.constant.value;
+    for (size_t t = 0; t < op.count; t++) {
+      const Pack& x = op.registers[op.terms[2 * t]];
+      const Constant& factor = op.constants[op.terms[2 * t + 1]];
+      for (size_t i = 0; i < lanes; i++) sums[i] += factor.is_one ? x[i] : x[i] * factor.value;
+    }
+    std::copy_n(sums.begin(), lanes, out.begin());
+  }
+};
+
+// The states of up to eight hashes. `constants` has 0 and 1, then the schedule.
+template <class Lanes>
+class Permutation {
+ public:
+  using Constant = typename Lanes::Constant;
+
+  Permutation(const Constant* constants, uint32_t width, size_t lanes)
+      : constants(constants), width(width), lanes(lanes) {}
+
+  void hash(const uint64_t* preimages, uint64_t* digests, size_t partial_rounds) {
+    absorb(preimages);
+    for (uint32_t round = 1; round < FULL_ROUNDS; round++) {
+      for (uint32_t i = 0; i < width; i++) fifth_power(i, next++);
+      for (uint32_t i = 0; i < width; i++) mix(i, width);
+      if (round == FULL_ROUNDS / 2)
+        for (size_t i = 0; i < partial_rounds; i++) partial_round();
+    }
+    for (uint32_t i = 0; i < width; i++) fifth_power(i, ZERO);
+    mix(0, width);
+    uint64_t* to[PACK] = {};
+    for (size_t lane = 0; lane < lanes; lane++) to[lane] = digests + 4 * lane;
+    Lanes::store(registers[0], to, 0, lanes);
+  }
+
+ private:
+  static constexpr uint32_t ZERO = 0, ONE = 1, POWERS = MAX_WIDTH;
+
+  void absorb(const uint64_t* preimages) {
+    sum(0, next++, nullptr, 0);
+    for (uint32_t i = 1; i < width; i++) {
+      const uint64_t* from[PACK];
+      for (size_t lane = 0; lane < PACK; lane++)
+        from[lane] = preimages + 4 * (std::min(lane, lanes - 1) * (width - 1) + i - 1);
+      Lanes::load(registers[i], from);
+      const uint32_t term[] = {i, ONE};
+      sum(i, next++, term, 1);
     }
   }
-  for (size_t i = 0; i < width; i++) powers[i] = fifth_power(state[i]);
-  dot(powers, next, width).from_montgomery().store(digest);
+
+  void partial_round() {
+    fifth_power(0, next++);
+    mix(0, 1);
+    for (uint32_t i = 1; i < width; i++) {
+      const uint32_t terms[] = {i, ONE, POWERS, next++};
+      sum(i, ZERO, terms, 2);
+    }
+  }
+
+  // powers[i] = state[i]^5 + key
+  void fifth_power(uint32_t i, uint32_t key) {
+    auto &x = registers[i], &power = registers[POWERS + i];
+    Lanes::compute(power, {&x, &x, constants[ZERO], 0, nullptr, registers, constants}, lanes);
+    Lanes::compute(power, {&power, &power, constants[ZERO], 0, nullptr, registers, constants},
+                   lanes);
+    Lanes::compute(power, {&power, &x, constants[key], 0, nullptr, registers, constants}, lanes);
+  }
+
+  // state[i] = the next column times the state, whose first elements have been raised to powers
+  void mix(uint32_t i, uint32_t raised) {
+    uint32_t terms[2 * MAX_WIDTH];
+    for (uint32_t j = 0; j < width; j++) {
+      terms[2 * j] = j < raised ? POWERS + j : j;
+      terms[2 * j + 1] = next++;
+    }
+    sum(i, ZERO, terms, width);
+  }
+
+  void sum(uint32_t i, uint32_t key, const uint32_t* terms, size_t count) {
+    Lanes::compute(registers[i],
+                   {nullptr, nullptr, constants[key], count, terms, registers, constants}, lanes);
+  }
+
+  typename Lanes::Pack registers[2 * MAX_WIDTH];  // the state, then its powers
+  const Constant* constants;
+  uint32_t width, next = ONE + 1;
+  size_t lanes;
+};
+
+template <class Lanes>
+void hash_all(Preimages& preimages, Digests& digests, Schedule& schedule, size_t partial_rounds,
+              size_t threads) {
+  std::vector<typename Lanes::Constant> constants;
+  constants.emplace_back(Fr::zero());
+  constants.emplace_back(Fr{{1}});
+  for (size_t i = 0; i < schedule.shape(0); i++) constants.emplace_back(Fr::load(&schedule(i, 0)));
+  const size_t count = preimages.shape(0);
+  threads = std::min(threads, count / PREIMAGES_A_THREAD + 1);
+  parallel_for((count + PACK - 1) / PACK, threads, [&](size_t pack) {
+    const size_t first = pack * PACK, lanes = std::min(PACK, count - first);
+    Permutation<Lanes>(constants.data(), preimages.shape(1) + 1, lanes)
+        .hash(&preimages(first, 0, 0), &digests(first, 0), partial_rounds);
+  });
 }
 
-void poseidon(Array<const uint64_t, nb::shape<-1, -1, 4>> preimages,
-              Array<uint64_t, nb::shape<-1, 4>> digests,
-              Array<const uint64_t, nb::shape<-1, 4>> schedule, size_t partial_rounds,
-              size_t threads) {
-  const size_t count = preimages.shape(0), arity = preimages.shape(1), width = arity + 1;
-  if (width > MAX_WIDTH || digests.shape(0) != count || partial_rounds > schedule.shape(0) ||
+void poseidon(Preimages preimages, Digests digests, Schedule schedule, size_t partial_rounds,
+              size_t threads, [[maybe_unused]] bool portable) {
+  const size_t width = preimages.shape(1) + 1;
+  if (width > MAX_WIDTH || digests.shape(0) != preimages.shape(0) ||
+      partial_rounds > schedule.shape(0) ||
       schedule.shape(0) != width * (2 + (FULL_ROUNDS - 1) * (width + 1) + 2 * partial_rounds))
     throw std::invalid_argument("the arrays' shapes do not fit together");
-  std::vector<Fr> constants(schedule.shape(0));
-  for (size_t i = 0; i < constants.size(); i++)
-    constants[i] = Fr::load(schedule.data() + 4 * i).to_montgomery();
-  cuzk::parallel_for((count + PREIMAGES_A_TASK - 1) / PREIMAGES_A_TASK, threads, [&](size_t task) {
-    for (size_t i = task * PREIMAGES_A_TASK; i < std::min(count, (task + 1) * PREIMAGES_A_TASK); i++)
-      hash(preimages.data() + 4 * arity * i, digests.data() + 4 * i, width, partial_rounds,
-           constants.data());
-  });
+#ifdef CUZK_IFMA
+  if (!portable && IfmaLanes::available())
+    return hash_all<IfmaLanes>(preimages, digests, schedule, partial_rounds, threads);
+#endif
+  hash_all<MontgomeryLanes>(preimages, digests, schedule, partial_rounds, threads);
 }
 
 }  // namespace
@@ -72,5 +170,6 @@ void poseidon(Array<const uint64_t, nb::shape<-1, -1, 4>> preimages,
 NB_MODULE(_hashes, m) {
   using namespace nb::literals;
   m.def("poseidon", poseidon, "preimages"_a, "digests"_a.noconvert(), "schedule"_a,
-        "partial_rounds"_a, "threads"_a, nb::call_guard<nb::gil_scoped_release>());
+        "partial_rounds"_a, "threads"_a, "portable"_a = false,
+        nb::call_guard<nb::gil_scoped_release>());
 }

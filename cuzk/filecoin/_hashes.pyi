@@ -7,5 +7,9 @@ def poseidon(
     schedule: NDArray[np.uint64],
     partial_rounds: int,
     threads: int,
+    portable: bool = False,
 ) -> None:
-    """Hash (n, arity, 4) into (n, 4). `schedule` has the constants in the order of their use."""
+    """Hash (n, arity, 4) into (n, 4). `portable` leaves AVX-512 unused.
+
+    `schedule` has the constants in the order of their use, matrices by column.
+    """

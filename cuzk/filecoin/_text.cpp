@@ -62,28 +62,24 @@ std::pair<size_t, size_t> fold_nodes(Text text, Buffer skeleton, Buffer nodes, s
   if (skeleton.size() < text.size() ||
       nodes.size() < (text.size() / SHORTEST_NODE + 1) * NODE_BYTES)
     throw std::length_error("the output buffers are too short");
-  const uint8_t *at = text.data(), *end = at + text.size();
+  const uint8_t *at = text.data(), *end = at + text.size(), *copied = at;
   char *start = reinterpret_cast<char*>(skeleton.data()), *out = start;
+  auto copy_and_skip = [&](const uint8_t* until, const uint8_t* resume) {
+    out = std::copy(copied, until, out);
+    at = copied = resume;
+  };
   size_t count = 0, depth = 0, values = 0;
   while (at < end) {
     const uint8_t c = *at++;
-    if (c == '[') {
-      if (const uint8_t* after = read_node(at, end, nodes.data() + count * NODE_BYTES)) {
-        *out++ = ' ';
-        out = std::to_chars(out, out + SHORTEST_NODE - 2, -int64_t(++count)).ptr;
-        *out++ = ' ';
-        at = after;
-        continue;
-      }
-    }
-    *out++ = char(c);
-    if (c == '"') {
-      const uint8_t* after = skip_string(at, end);
-      std::memcpy(out, at, after - at);
-      out += after - at;
-      at = after;
-    } else if (is_space(c)) {
-      at = skip_space(at, end);
+    if (auto after = c == '[' ? read_node(at, end, nodes.data() + count * NODE_BYTES) : nullptr) {
+      copy_and_skip(at - 1, after);
+      *out++ = ' ';
+      out = std::to_chars(out, out + SHORTEST_NODE - 2, -int64_t(++count)).ptr;
+      *out++ = ' ';
+    } else if (c == '"') {
+      at = skip_string(at, end);
+    } else if (count && is_space(c)) {
+      copy_and_skip(at, skip_space(at, end));
     } else if (c == '-') {
       throw std::invalid_argument("has a minus sign at byte " +
                                   std::to_string(at - 1 - text.data()));
@@ -97,6 +93,7 @@ std::pair<size_t, size_t> fold_nodes(Text text, Buffer skeleton, Buffer nodes, s
                                     " values, the limit for its length");
     }
   }
+  if (count) copy_and_skip(end, end);
   return {out - start, count};
 }
 

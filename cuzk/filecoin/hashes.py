@@ -1,11 +1,11 @@
 """Poseidon and SHA-256 over arrays of preimages, for checking inputs and making samples."""
 
 import hashlib
-import os
 from functools import cache
 
 import numpy as np
 
+from cuzk.circuit.synthesis import thread_count
 from cuzk.field import Scalars, to_scalars
 from cuzk.filecoin import _hashes
 from cuzk.filecoin.elements import Elements, truncate
@@ -18,8 +18,7 @@ def poseidon(preimages: Elements, threads: int | None = None, tag: int | None = 
     rows = np.ascontiguousarray(preimages).reshape(-1, arity, 4)
     digests = np.empty((len(rows), 4), np.uint64)
     schedule = _schedule(arity, merkle_tag(arity) if tag is None else tag)
-    threads = threads or len(os.sched_getaffinity(0))
-    _hashes.poseidon(rows, digests, schedule, PARTIAL_ROUNDS[arity], threads)
+    _hashes.poseidon(rows, digests, schedule, PARTIAL_ROUNDS[arity], thread_count(threads))
     return digests.reshape(*preimages.shape[:-2], 4)
 
 

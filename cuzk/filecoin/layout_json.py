@@ -1,9 +1,11 @@
 """JSON to and from records. Both work on all the instances of a field at once."""
 
 from itertools import chain
+from operator import itemgetter
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cuzk.errors import InputError
 from cuzk.filecoin.elements import Elements
@@ -29,13 +31,22 @@ def records_from_json(layout: Layout, value: Any, nodes: Elements, source: str) 
         index = tuple(map(int, np.unravel_index(position, place.shape)))
         raise InputError(f"{source}: {place.describe(index)} {problem}")
 
-    def require(place: Place, good: list[bool], problem: str) -> None:
-        if not all(good):
-            refuse(place, good.index(False), problem)
+    def require_type(place: Place, values: list[Any], kind: type, problem: str) -> None:
+        if set(map(type, values)) != {kind}:
+            refuse(place, [type(value) is kind for value in values].index(False), problem)
+
+    def integers(place: Place, values: list[Any], allowed: range, problem: str) -> NDArray[Any]:
+        require_type(place, values, int, problem)
+        if min(values) not in allowed or max(values) not in allowed:
+            refuse(place, [value in allowed for value in values].index(False), problem)
+        return np.array(values, np.int64).reshape(place.shape)
 
     def member(place: Place, objects: list[Any], key: str) -> list[Any]:
-        require(place, [type(o) is dict and key in o for o in objects], f"has no key {key!r}")
-        return [o[key] for o in objects]
+        require_type(place, objects, dict, "is not an object")
+        try:
+            return list(map(itemgetter(key), objects))
+        except KeyError:
+            refuse(place, [key in each for each in objects].index(False), f"has no key {key!r}")
 
     def read(part: Type, place: Place, values: list[Any]) -> None:
         match part:
@@ -45,20 +56,20 @@ def records_from_json(layout: Layout, value: Any, nodes: Elements, source: str) 
             case Wrapper():
                 read(part.item, place, member(place, values, part.key))
             case List():
-                require(place, [type(v) is list for v in values], "is not a list")
-                for position, items in enumerate(values):
-                    if len(items) != part.length:
-                        refuse(place, position, wrong_length(part, len(items)))
+                require_type(place, values, list, "is not a list of the expected items")
+                lengths = list(map(len, values))
+                for wrong in sorted(set(lengths) - {part.length}, key=lengths.index):
+                    refuse(place, lengths.index(wrong), wrong_length(part, wrong))
                 read(part.item, place.items(part), list(chain.from_iterable(values)))
             case Number():
-                limit = min(part.below, 1 << 8 * part.size)
-                good = [type(v) is int and 0 <= v < limit for v in values]
-                require(place, good, f"is not a whole number below {limit}")
-                columns[place.name] = np.array(values, np.uint64).reshape(place.shape)
+                limit = min(part.below, 1 << 8 * part.size, 1 << 63)
+                problem = f"is not a whole number below {limit}"
+                columns[place.name] = integers(place, values, range(limit), problem)
             case Bytes32():
-                good = [type(v) is int and v < 0 for v in values]
-                require(place, good, "is not a list of 32 numbers from 0 to 255")
-                columns[place.name] = nodes[~np.array(values).reshape(place.shape)]
+                problem = "is not a list of 32 numbers from 0 to 255"
+                columns[place.name] = nodes[
+                    ~integers(place, values, range(-len(nodes), 0), problem)
+                ]
 
     read(layout.root, Place(), [value])
     records = layout.blank()
@@ -82,10 +93,9 @@ def records_to_json(records: Records) -> Any:
             case List():
                 items = write(part.item, place.items(part))
                 return [items[at : at + part.length] for at in range(0, len(items), part.length)]
-        column = np.ascontiguousarray(records[place.name][0]).reshape(-1)
-        return list((column if isinstance(part, Number) else column.view(_NODE)["bytes"]).tolist())
+            case Number():
+                return list(records[place.name][0].reshape(-1).tolist())
+            case Bytes32():
+                return list(records[place.name][0].view(np.uint8).reshape(-1, 32).tolist())
 
     return write(records.layout.root, Place())[0]
-
-
-_NODE = np.dtype([("bytes", np.uint8, 32)])

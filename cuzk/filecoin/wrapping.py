@@ -143,7 +143,7 @@ def _decode_json(text: Bytes, source: str) -> Json:
     except ValueError as error:
         raise InputError(f"{source}: the JSON {error}") from None
     try:
-        value = msgspec.json.decode(skeleton[:length].data)
+        value = msgspec.json.decode((skeleton[:length] if count else text).data)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise InputError(f"{source}: {_json_fault(text) or error}") from None
     return Json(value, nodes[: 32 * count].view(np.uint64).reshape(-1, 4))

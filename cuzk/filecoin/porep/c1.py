@@ -1,5 +1,8 @@
 """C1, the output of a seal's first commit phase: bincode, JSON, or lotus-bench's envelope."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -64,6 +67,21 @@ def _layout(proof_type: ProofType) -> Layout:
     return c1_layout(proof_type.spec, proof_type.partitions)
 
 
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """A C1's JSON is 100,000 containers in no cycle. Left on, the collector would trace the whole
+    heap for them, and hold the GIL meanwhile."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@_without_collector()
 def parse_c1(
     payload: bytes, source: str, registered_proof: int | None, spec: CircuitSpec | None
 ) -> C1:
@@ -151,6 +169,7 @@ def _variant(proof_type: ProofType) -> str:
     return f"StackedDrg{size_label(proof_type.spec.sector_size)}V1"
 
 
+@_without_collector()
 def c1_json(records: Records, proof_type: ProofType) -> bytes:
     top = {"registered_proof": proof_type.name} | records_to_json(records)
     top["vanilla_proofs"] = {_variant(proof_type): top["vanilla_proofs"]}
