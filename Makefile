@@ -6,7 +6,7 @@ RUN := .venv/bin/python -m
 BUILD := $(RUN) pip install -q --disable-pip-version-check --no-deps --no-build-isolation -e .
 NATIVE_SOURCES := $(shell find cuzk -name '*.cpp' -o -name '*.hpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-long test-gpu lint native conformance
+.PHONY: demo test test-long test-gpu lint native conformance fuzz
 .DEFAULT_GOAL := native
 .NOTPARALLEL:
 
@@ -29,6 +29,11 @@ lint: .venv/.has-dev
 	$(RUN) ruff format --check .
 	$(RUN) mypy
 	.venv/bin/lint-imports
+
+# `make fuzz TARGETS=c1 FUZZ_SECONDS=3600`; tests/fuzz/targets.py has the names.
+FUZZ_SECONDS ?= 60
+fuzz: .venv/.has-fuzz .venv/.built
+	$(RUN) tests.fuzz --seconds $(FUZZ_SECONDS) $(TARGETS)
 
 # Needs Rust. With VK=, PROOF= and PUBLIC=, it checks that one proof instead.
 conformance: .venv/.built

@@ -4,6 +4,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string_view.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstdint>
@@ -22,6 +23,7 @@ constexpr size_t NODE_BYTES = 32, SHORTEST_NODE = 2 * NODE_BYTES + 1;
 
 bool is_space(uint8_t c) { return c == ' ' || c == '\n' || c == '\r' || c == '\t'; }
 bool is_digit(uint8_t c) { return c >= '0' && c <= '9'; }
+bool is_in_number(uint8_t c) { return c && std::strchr("0123456789.eE+-", c); }
 
 const uint8_t* skip_space(const uint8_t* at, const uint8_t* end) {
   while (at < end && is_space(*at)) at++;
@@ -80,9 +82,12 @@ std::pair<size_t, size_t> fold_nodes(Text text, Buffer skeleton, Buffer nodes, s
       at = skip_string(at, end);
     } else if (count && is_space(c)) {
       copy_and_skip(at, skip_space(at, end));
-    } else if (c == '-') {
-      throw std::invalid_argument("has a minus sign at byte " +
-                                  std::to_string(at - 1 - text.data()));
+    } else if (c == 'e' || c == 'E') {
+      at += at < end && *at == '-';  // an exponent's sign
+    } else if (c == '-' && at < end && is_digit(*at)) {
+      // No input has a use for a negative number, and it must not pass for a node.
+      copy_and_skip(at - 1, std::find_if_not(at, end, is_in_number));
+      *out++ = '{', *out++ = '}';
     } else if (c == ']' || c == '}') {
       depth -= depth > 0;
     } else if (c == '[' || c == '{' || c == ',') {

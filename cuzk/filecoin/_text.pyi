@@ -8,8 +8,8 @@ def fold_nodes(
 ) -> tuple[int, int]:
     """Copy JSON to `skeleton`, with -n in place of the nth array of 32 bytes, which joins `nodes`.
 
-    Returns the skeleton's length and the number of nodes; with no node, nothing is copied. Raises
-    ValueError past a limit, and at a minus sign in the text.
+    The text's own negative numbers become {}. Returns the skeleton's length and the number of
+    nodes; with no node, the skeleton is not written. Raises ValueError past a limit.
     """
 
 def decode_base64(text: str | _Bytes, output: _Bytes) -> int:

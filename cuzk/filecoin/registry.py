@@ -150,14 +150,18 @@ def all_specs() -> tuple[CircuitSpec, ...]:
 
 def spec_named(name: str) -> CircuitSpec:
     """The circuit called `porep-32g`, `PoRep-32GiB` or `porep-34359738368`."""
-    match = re.fullmatch(r"(\w+?)[-_ ]([0-9]{1,12}) ?(?:([kmg])(?:i?b)?)?", name.strip().lower())
-    if match:
-        size = int(match[2]) * _UNITS.get(match[3], 1)
-        for spec in all_specs():
-            if (spec.kind, spec.sector_size) == (match[1], size):
-                return spec
+    kind, _, size = name.strip().lower().replace("_", "-").partition("-")
+    for spec in all_specs():
+        if (spec.kind, spec.sector_size) == (kind, parse_size(size)):
+            return spec
     sizes = ",".join(_size_name(size) for size in SECTOR_SIZES)
     raise InputError(f"unknown circuit {name!r}: the names are {{{','.join(Kind)}}}-{{{sizes}}}")
+
+
+def parse_size(text: str) -> int | None:
+    """The bytes in `32g`, `32 GiB` or `34359738368`. Sectors come only in binary units."""
+    match = re.fullmatch("([0-9]{1,20}) ?(?:([kmg])(?:i?b)?)?", text.strip().lower())
+    return int(match[1]) * _UNITS.get(match[2], 1) if match else None
 
 
 def _size_name(size: int) -> str:

@@ -110,14 +110,16 @@ def unwrap(content: bytes | Bytes | str, source: str) -> Json | Bytes:
 
 
 def _gunzip(data: bytes, source: str) -> Bytes:
-    limit = min(MAX_BYTES, _MAX_GZIP_RATIO * len(data))
+    packed = io.BytesIO(data)
     try:
-        with gzip.open(io.BytesIO(data)) as stream:
+        with gzip.open(packed) as stream:
             # Measure first, so that refusing takes no memory.
-            if stream.seek(limit + 1) > limit:
-                raise InputError(
-                    f"{source} unpacks to more than {limit} bytes, the limit for its length"
-                )
+            while stream.read(1 << 20):
+                if stream.tell() > min(MAX_BYTES, (1 << 20) + _MAX_GZIP_RATIO * packed.tell()):
+                    raise InputError(
+                        f"{source} unpacks to more than {MAX_BYTES >> 30} GiB "
+                        f"or {_MAX_GZIP_RATIO} times its size, which no proof does"
+                    )
             stream.seek(0)
             return np.frombuffer(stream.read(), np.uint8)
     except (OSError, EOFError, zlib.error) as error:

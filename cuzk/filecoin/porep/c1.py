@@ -20,6 +20,7 @@ from cuzk.filecoin.registry import (
     CircuitSpec,
     Kind,
     ProofType,
+    parse_size,
     possible_types,
     size_label,
 )
@@ -110,9 +111,9 @@ def parse_c1(
         raise InputError(f"{source}: {fault}")
 
     size, miner, sector = (envelope.get(key) for key in ("sectorsize", "minerid", "sectornum"))
-    if size and parse_number(str(size), f"{source}: SectorSize") != chosen.spec.sector_size:
+    if size and parse_size(str(size)) != chosen.spec.sector_size:
         label = size_label(chosen.spec.sector_size)
-        raise InputError(f"{source}: SectorSize is {size}, but the C1 is of a {label} sector")
+        raise InputError(f"{source}: SectorSize is {size!r:.40}, but the C1 is of a {label} sector")
     return C1(
         records,
         tuple(known for known in types if _layout(known) is records.layout),

@@ -1,0 +1,70 @@
+"""The native text passes against Python's own decoders, and JSON of any shape."""
+
+import base64
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cuzk.errors import InputError
+from cuzk.filecoin.registry import Kind
+from cuzk.filecoin.request import Request
+from cuzk.filecoin.statement import load_statement
+from cuzk.filecoin.wrapping import decode_base64, unwrap
+from tests.golden_cases import CASES
+
+seeded = settings(max_examples=200, derandomize=True, database=None, deadline=None)
+
+NEARLY_NODES = st.lists(st.integers(0, 256), min_size=31, max_size=33)
+NODES = st.binary(min_size=32, max_size=32).map(list)
+TEXT = st.text('a"\\[]-1,é', max_size=6)
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers(0, 2**70) | st.just(1e-7) | TEXT | NODES | NEARLY_NODES,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXT, inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@seeded
+@given(st.binary(max_size=200), st.integers(1, 80), st.booleans())
+def test_base64_is_decoded_however_it_is_wrapped(data, width, url_safe):
+    text = base64.urlsafe_b64encode(data).rstrip(b"=") if url_safe else base64.b64encode(data)
+    lines = [text[at : at + width].decode() for at in range(0, len(text), width)]
+    assert decode_base64("\r\n".join(lines), "text").tobytes() == data
+
+
+@seeded
+@given(JSON, st.sampled_from([None, 0, 3, "\t"]))
+def test_folding_nodes_loses_nothing(value, indent):
+    document = unwrap(json.dumps({"value": value}, indent=indent).encode(), "text")
+
+    def unfolded(part):
+        if isinstance(part, dict):
+            return {key: unfolded(item) for key, item in part.items()}
+        if isinstance(part, list):
+            return list(map(unfolded, part))
+        is_node = isinstance(part, int) and part < 0
+        return list(document.nodes[~part].tobytes()) if is_node else part
+
+    assert unfolded(document.value) == {"value": value}
+
+
+@seeded
+@given(st.lists(st.integers(0, 99), min_size=1, max_size=14), JSON)
+def test_a_c1_with_any_part_replaced_is_refused(way, replacement):
+    c1 = json.loads((CASES / "porep-2k-a/c1.json").read_bytes())
+    value = c1
+    for step in [1, *way] if way[0] % 4 else way:
+        if not isinstance(value, dict | list):
+            break
+        keys = (
+            [key for key in value if key != "_h"] if isinstance(value, dict) else range(len(value))
+        )
+        parent, key = value, keys[step % len(keys)]
+        value = parent[key]
+    same_meaning = [value, None, 5] if key == "registered_proof" else [value]
+    if replacement not in same_meaning:
+        parent[key] = replacement
+        with pytest.raises(InputError):
+            load_statement(Request(Kind.POREP, (json.dumps(c1).encode(),), None, 2117968, 2728))
