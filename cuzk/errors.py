@@ -25,6 +25,10 @@ class DeviceError(CuzkError):
     """A device failed. Trying again may help."""
 
 
+class OutOfMemoryError(DeviceError):
+    """An allocation failed. Smaller chunks may fit."""
+
+
 class DeviceLostError(DeviceError):
     """The CUDA context is gone. Only a new process can use the card again."""
 

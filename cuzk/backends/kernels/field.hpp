@@ -7,6 +7,16 @@
 
 namespace cuzk {
 
+// The scalar prime's is -1 in 32 bits. When ptxas 13 knows that, it moves the sign into the low
+// halves of the products that follow, and then fails to fuse them with the high halves.
+template <class Prime>
+#ifdef __CUDACC__
+__constant__
+#else
+constexpr
+#endif
+    Limb negative_inverse = Limb(Prime::NEGATIVE_INVERSE);
+
 // Always below the modulus.
 template <class Prime>
 struct alignas(16) Field {
@@ -129,7 +139,7 @@ struct alignas(16) Field {
   // accumulator and those at odd positions to another; the total is their sum.
   // A square takes each cross term once, from the doubled operand.
   template <bool SQUARE>
-  INLINE static Field product(const Field& a, const Field& b) {
+  INLINE static Field product(const Field a, const Field b) {
     const Field p = modulus();
     Limb totals[2][2 * LIMBS + 1] = {};
     UNROLL for (int i = 0; i < LIMBS; i++) {
@@ -149,7 +159,7 @@ struct alignas(16) Field {
       if (first <= LIMBS - 2 && i > 0) odd[LIMBS] = even_row.add(odd[LIMBS], 0);
 
       if (i > 0) even[0] = odd_reduction.add(even[0], odd[0]);
-      const Limb m = even[0] * Limb(Prime::NEGATIVE_INVERSE);
+      const Limb m = even[0] * negative_inverse<Prime>;
       UNROLL for (int j = 1; j < LIMBS; j += 2) add_multiple(odd_reduction, odd + j, m, p.limbs[j]);
       UNROLL for (int j = 0; j < LIMBS; j += 2)
         add_multiple(even_reduction, even + j, m, p.limbs[j]);

@@ -1,0 +1,71 @@
+"""Compiles the kernels with NVRTC, and keeps the results under a hash of all that shapes them."""
+
+import hashlib
+import os
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from cuzk.errors import DeviceError
+
+KERNELS = Path(__file__).parent / "kernels"
+
+MODULES = {
+    "g1": ("points.cu", "-DGROUP=1"),
+    "g2": ("points.cu", "-DGROUP=2"),
+    "ntt": ("ntt.cu",),
+    "sorting": ("sorting.cu",),
+    "matrix": ("matrix.cu",),
+}
+
+
+@cache
+def source_hash() -> str:
+    digest = hashlib.sha256()
+    for path in sorted([*KERNELS.glob("*.cu"), *KERNELS.glob("*.hpp")]):
+        digest.update(path.name.encode() + hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()
+
+
+def compile_module(
+    module: str, architecture: int, cache_dir: Path | None = None, defines: tuple[str, ...] = ()
+) -> bytes:
+    """Machine code for `sm_<architecture>`. Needs CuPy and NVRTC, but no card or driver."""
+    from cupy_backends.cuda.libs import nvrtc
+
+    file, *options = MODULES[module]
+    options += [f"--gpu-architecture=sm_{architecture}", "--std=c++17", *defines]
+    recipe = repr((source_hash(), file, options, nvrtc.getVersion()))
+    path = cache_dir and cache_dir / f"{hashlib.sha256(recipe.encode()).hexdigest()}.cubin"
+    if path and (cached := _read_sealed(path)):
+        return cached
+
+    program = nvrtc.createProgram((KERNELS / file).read_text("utf-8"), file, [], [])
+    try:
+        nvrtc.compileProgram(program, [*options, f"--include-path={KERNELS}"])
+        code: bytes = nvrtc.getCUBIN(program) + b"\0"  # CuPy drops the last byte, as if of text
+    except nvrtc.NVRTCError as error:
+        log = nvrtc.getProgramLog(program)
+        raise DeviceError(f"NVRTC cannot compile {file} for sm_{architecture}: {log}") from error
+    finally:
+        nvrtc.destroyProgram(program)
+    if path:
+        _write_sealed(path, code)
+    return code
+
+
+def _read_sealed(path: Path) -> bytes | None:
+    try:
+        sealed = path.read_bytes()
+    except OSError:
+        return None
+    return sealed[32:] if hashlib.sha256(sealed[32:]).digest() == sealed[:32] else None
+
+
+def _write_sealed(path: Path, code: bytes) -> None:
+    with suppress(OSError):  # A cache that can't be written only costs time.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            file.write(hashlib.sha256(code).digest() + code)
+        os.replace(file.name, path)  # noqa: PTH105

@@ -1,0 +1,270 @@
+"""An NVIDIA card as a device, through CuPy."""
+
+import ctypes
+import time
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy_backends.cuda.api import driver, runtime
+from numpy.typing import NDArray
+
+from cuzk.backends.compiler import MODULES, compile_module
+from cuzk.backends.cpu import CpuDevice
+from cuzk.backends.device import Argument, Buffer, Bytes, Download, Mark, as_words
+from cuzk.errors import DeviceError, DeviceLostError, OutOfMemoryError, ResourceError
+
+OLDEST_ARCHITECTURE = 75
+_TILE_BYTES = 64 << 10
+_STAGING_BYTES, _STAGING_BUFFERS = 64 << 20, 4
+_MOST_ARGUMENTS = 20
+_OUT_OF_MEMORY = 2
+_CUDA_ERRORS = (runtime.CUDARuntimeError, driver.CUDADriverError)
+
+
+@contextmanager
+def _explained(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except _CUDA_ERRORS as error:
+        if error.status == _OUT_OF_MEMORY:
+            raise OutOfMemoryError(f"out of memory while {doing}") from error
+        try:
+            runtime.deviceSynchronize()  # A fatal error is repeated by every later call.
+        except _CUDA_ERRORS:
+            raise DeviceLostError(f"the CUDA context was lost while {doing}: {error}") from error
+        raise DeviceError(f"CUDA failed while {doing}: {error}") from error
+
+
+@cache
+def _launch_kernel() -> Any:
+    """cuLaunchKernel, keeping the GIL. CuPy's call gives it up, and behind a busy Python thread
+    each of a partition's thousand launches would wait 5 ms to get it back."""
+    function = ctypes.PyDLL("libcuda.so.1").cuLaunchKernel
+    function.argtypes = [ctypes.c_void_p, *[ctypes.c_uint] * 7, *[ctypes.c_void_p] * 3]
+    return function
+
+
+class _Allocation:
+    def __init__(self, size: int) -> None:
+        self.address = 0
+        self.address = runtime.malloc(max(size, 1))
+
+    def __del__(self) -> None:
+        with suppress(Exception):  # The context or the interpreter may be gone.
+            runtime.free(self.address)
+
+
+class _Pinned:
+    def __init__(self, pages: Buffer) -> None:
+        self.pages = pages
+        runtime.hostRegister(pages.address, pages.size, runtime.hostAllocPortable)
+
+    def __del__(self) -> None:
+        with suppress(Exception):
+            runtime.hostUnregister(self.pages.address)
+
+
+@dataclass(frozen=True, slots=True)
+class _Clock:
+    """An event whose time on the host is known."""
+
+    event: Any
+    at: float
+
+
+@dataclass(frozen=True, slots=True)
+class _Event:
+    event: Any
+    clock: _Clock
+
+    def wait(self) -> None:
+        with _explained("running kernels"):
+            if not self.event.done:
+                self.event.synchronize()
+
+    def time(self) -> float:
+        self.wait()
+        return self.clock.at + float(cupy.cuda.get_elapsed_time(self.clock.event, self.event)) / 1e3
+
+
+@dataclass(frozen=True, slots=True)
+class _Kernel:
+    handle: int
+    threads: int
+    tiled: bool
+    """Each item is a block with a tile of shared memory, not a thread."""
+
+
+class CudaDevice:
+    lanes = 32
+
+    def __init__(
+        self, ordinal: int, name: str, host: CpuDevice, cache_dir: Path | None = None
+    ) -> None:
+        self.ordinal, self.name = ordinal, name
+        self._host, self._cache_dir = host, cache_dir
+        with _explained(f"opening card {ordinal}"):
+            self._properties = runtime.getDeviceProperties(ordinal)
+        self._architecture = 10 * self._properties["major"] + self._properties["minor"]
+        if self._architecture < OLDEST_ARCHITECTURE:
+            raise ResourceError(
+                f"{self.describe()['device']} is sm_{self._architecture}; "
+                f"cuzk needs sm_{OLDEST_ARCHITECTURE} (Turing) or newer"
+            )
+        self._kernels: dict[str, _Kernel] = {}
+        self._values = (ctypes.c_uint64 * _MOST_ARGUMENTS)()
+        self._pointers = (ctypes.c_void_p * _MOST_ARGUMENTS)(
+            *(ctypes.addressof(self._values) + 8 * i for i in range(_MOST_ARGUMENTS))
+        )
+
+    def start(self, defines: tuple[str, ...] = ()) -> None:
+        def compiled(module: str) -> bytes:
+            return compile_module(module, self._architecture, self._cache_dir, defines)
+
+        with ThreadPoolExecutor() as pool, _explained(f"starting {self.name}"):
+            codes = pool.map(compiled, MODULES)
+            runtime.setDevice(self.ordinal)
+            runtime.free(0)  # Binds the context to this thread.
+            self._queue, self._beside, self._idle = (
+                cupy.cuda.Stream(non_blocking=True) for _ in range(3)
+            )
+            self._clock = self._read_clock()
+            self._staging = deque(
+                (self.allocate_host(_STAGING_BYTES, pinned=True), self.mark())
+                for _ in range(_STAGING_BUFFERS)
+            )
+            self._staged = 0
+            self._modules = dict(zip(MODULES, map(driver.moduleLoadData, codes), strict=True))
+            self._kernels = {}
+
+    def use_threads(self, threads: int | None) -> None:
+        self._host.use_threads(threads)
+
+    def describe(self) -> dict[str, str]:
+        version = runtime.driverGetVersion()
+        return {
+            "backend": "cuda",
+            "device": self._properties["name"].decode(),
+            "driver": f"CUDA {version // 1000}.{version % 1000 // 10}",
+        }
+
+    def memory(self) -> tuple[int, int]:
+        with _explained("measuring memory"), cupy.cuda.Device(self.ordinal):
+            free, total = runtime.memGetInfo()
+        return free, total
+
+    def resident_threads(self, kernel: str) -> int:
+        found = self._kernel(kernel)
+        blocks = driver.occupancyMaxActiveBlocksPerMultiprocessor(found.handle, found.threads, 0)
+        return int(blocks * found.threads * self._properties["multiProcessorCount"])
+
+    def allocate(self, size: int) -> Buffer:
+        with _explained(f"allocating {size:,} bytes on {self.name}"):
+            allocation = _Allocation(size)
+        return Buffer(allocation.address, size, allocation)
+
+    def allocate_host(self, size: int, pinned: bool) -> Buffer:
+        pages = self._host.allocate(size)
+        if not pinned or not size:
+            return pages
+        # Pinning pages that threads have touched is ten times quicker than allocating them pinned.
+        self._host.launch("sorting.fill", size // 16, pages, 0)
+        with _explained(f"pinning {size:,} bytes"):
+            return Buffer(pages.address, size, _Pinned(pages))
+
+    def launch(self, kernel: str, items: int, *arguments: Argument) -> None:
+        if not items:
+            return
+        found = self._kernel(kernel)
+        self._values[: 1 + len(arguments)] = [items, *as_words(arguments)]
+        blocks, shared = (items, _TILE_BYTES) if found.tiled else (-(-items // found.threads), 0)
+        shape = (blocks, 1, 1, found.threads, 1, 1, shared)
+        if status := _launch_kernel()(found.handle, *shape, self._queue.ptr, self._pointers, None):
+            with _explained(f"launching {kernel}"):
+                raise driver.CUDADriverError(status)
+
+    def upload(self, to: Buffer, array: NDArray[Any]) -> None:
+        source = Buffer.of(array)
+        for start in range(0, source.size, _STAGING_BYTES):
+            size = min(_STAGING_BYTES, source.size - start)
+            stage = self._stage(size)
+            self._host.copy(stage, source.part(start, size))
+            self._copy(to.part(start, size), stage, self._queue)
+
+    def download(self, source: Buffer) -> Download:
+        with _explained("allocating pinned memory"):
+            memory = cupy.cuda.alloc_pinned_memory(max(source.size, 1))
+        array = np.frombuffer(memory, np.uint8, source.size)
+        self._copy(Buffer.of(array), source, self._queue)
+        copied = self.mark()
+
+        def result() -> Bytes:
+            copied.wait()
+            return array
+
+        return result
+
+    def transfer(self, to: Buffer, source: Buffer, after: Mark) -> Mark:
+        self._hold(self._beside, after)
+        self._copy(to, source, self._beside)
+        return self._record(self._beside)
+
+    def follow(self, mark: Mark) -> None:
+        self._hold(self._queue, mark)
+
+    def mark(self) -> Mark:
+        return self._record(self._queue)
+
+    def _kernel(self, name: str) -> _Kernel:
+        if name not in self._kernels:
+            module, function = name.split(".")
+            with _explained(f"loading {name}"):
+                handle = driver.moduleGetFunction(self._modules[module], function)
+                most_threads = driver.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
+                if tiled := name.endswith("_pass"):
+                    limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                    driver.funcSetAttribute(handle, limit, _TILE_BYTES)
+                threads = driver.funcGetAttribute(most_threads, handle)
+            self._kernels[name] = _Kernel(handle, threads, tiled)
+        return self._kernels[name]
+
+    def _stage(self, size: int) -> Buffer:
+        """Pinned memory that no queued copy still reads."""
+        if self._staged + size > _STAGING_BYTES:
+            self._staging.append((self._staging.popleft()[0], self.mark()))
+            self._staging[0][1].wait()
+            self._staged = 0
+        self._staged += size
+        return self._staging[0][0].part(self._staged - size, size)
+
+    def _copy(self, to: Buffer, source: Buffer, stream: Any) -> None:
+        if source.size:
+            target = to.part(0, source.size).address
+            with _explained("copying"):
+                kind = runtime.memcpyDefault
+                runtime.memcpyAsync(target, source.address, source.size, kind, stream.ptr)
+
+    def _hold(self, stream: Any, mark: Mark) -> None:
+        assert isinstance(mark, _Event)
+        with _explained("ordering copies"):
+            stream.wait_event(mark.event)
+
+    def _record(self, stream: Any) -> _Event:
+        with _explained("recording an event"):
+            if time.time() - self._clock.at > 60:  # CUDA gives intervals in single precision.
+                self._clock = self._read_clock()
+            return _Event(stream.record(cupy.cuda.Event(block=True)), self._clock)
+
+    def _read_clock(self) -> _Clock:
+        event = self._idle.record(cupy.cuda.Event())
+        while not event.done:
+            pass
+        return _Clock(event, time.time())

@@ -1,0 +1,91 @@
+"""What the algorithms need from a device: memory, and an ordered queue of kernels and copies."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+Download = Callable[[], Bytes]
+"""Waits for a copy to the host. Any thread may call it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """A stretch of memory, which lives as long as any part of it is referred to."""
+
+    address: int
+    size: int
+    owner: object
+
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> "Buffer":
+        if not array.flags.c_contiguous:
+            raise ValueError("a buffer's array must be C-contiguous")
+        return cls(array.ctypes.data, array.nbytes, array)
+
+    def part(self, start: int, size: int | None = None) -> "Buffer":
+        size = self.size - start if size is None else size
+        if not 0 <= start <= start + size <= self.size:
+            raise ValueError(f"{size} bytes from {start} do not lie in a buffer of {self.size}")
+        return Buffer(self.address + start, size, self.owner)
+
+
+Argument = Buffer | int | None
+
+
+def as_words(arguments: tuple[Argument, ...]) -> list[int]:
+    return [each.address if isinstance(each, Buffer) else int(each or 0) for each in arguments]
+
+
+class Mark(Protocol):
+    """A place in a device's queue."""
+
+    def wait(self) -> None: ...
+
+    def time(self) -> float:
+        """Waits, and says when the device got here, in seconds since the epoch."""
+
+
+class Device(Protocol):
+    """Calls queue their work in order and need not wait for it. One thread drives a device."""
+
+    name: str
+    lanes: int
+    """Threads that run in step. Arrays of partial sums are interleaved by this many."""
+
+    def start(self) -> None:
+        """Takes the device for the calling thread, and compiles its kernels."""
+
+    def use_threads(self, threads: int | None) -> None:
+        """Sets how many host threads it may use; None means all."""
+
+    def describe(self) -> dict[str, str]: ...
+
+    def memory(self) -> tuple[int, int]:
+        """Free and total bytes."""
+
+    def resident_threads(self, kernel: str) -> int:
+        """How many threads of this kernel fill the device."""
+
+    def allocate(self, size: int) -> Buffer: ...
+
+    def allocate_host(self, size: int, pinned: bool) -> Buffer: ...
+
+    def launch(self, kernel: str, items: int, *arguments: Argument) -> None:
+        """Runs `module.name` from kernels/. None stands for a null pointer."""
+
+    def upload(self, to: Buffer, array: NDArray[Any]) -> None:
+        """The array may be changed as soon as this returns."""
+
+    def download(self, source: Buffer) -> Download: ...
+
+    def transfer(self, to: Buffer, source: Buffer, after: Mark) -> Mark:
+        """Copies between the device and `allocate_host` memory, beside the queue."""
+
+    def follow(self, mark: Mark) -> None:
+        """Holds later work back until a transfer has ended."""
+
+    def mark(self) -> Mark: ...

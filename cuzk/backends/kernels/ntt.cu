@@ -1,0 +1,170 @@
+// Number-theoretic transforms and arithmetic on vectors of scalars. Constants are in Montgomery
+// form, so the data keeps whichever form it came in.
+#include "field.hpp"
+#include "kernel.hpp"
+
+namespace cuzk::ntt {
+constexpr char MODULE[] = "ntt";
+
+constexpr u32 ORDER_BITS = 28;  // of the root Ω, whose powers are all the twiddles
+constexpr u32 FINE_BITS = 9;
+constexpr u32 MAX_STAGES = 9, COLUMN_BITS = 2;
+
+// Ω^e is coarse[e / 2^FINE_BITS] · fine[e % 2^FINE_BITS].
+struct Twiddles {
+  const Fr *coarse, *fine;
+  bool inverted;
+
+  // The exponent of Ω that gives the given power of the root of order 2^order_bits.
+  INLINE u32 exponent(u32 power, u32 order_bits) const {
+    const u32 e = power << (ORDER_BITS - order_bits);
+    return (inverted ? -e : e) % (1u << ORDER_BITS);
+  }
+
+  INLINE Fr small(u32 power, u32 order_bits) const {
+    return coarse[exponent(power, order_bits) >> FINE_BITS];
+  }
+
+  INLINE Fr any(u32 power, u32 order_bits) const {
+    const Fr root = small(power, order_bits);
+    if (order_bits <= ORDER_BITS - FINE_BITS) return root;
+    return root * fine[exponent(power, order_bits) % (1u << FINE_BITS)];
+  }
+};
+
+// A tile's values, row by row. Halves lie apart, and the parity swap puts any two rows that differ
+// in one bit on different banks of shared memory.
+struct Tile {
+  static constexpr u32 CAPACITY = 1 << (MAX_STAGES + COLUMN_BITS);
+  Quad* quads;
+
+  INLINE static u32 place(u32 i, u32 half) {
+    return LANES == 1 ? 2 * i + half : half * CAPACITY + (i ^ (count_ones(i >> 3) & 1) << 2);
+  }
+
+  INLINE Fr get(u32 i) const {
+    Fr x;
+    UNROLL for (u32 half = 0; half < 2; half++) reinterpret_cast<Quad*>(&x)[half] = quads[place(i, half)];
+    return x;
+  }
+
+  INLINE void set(u32 i, const Fr& x) const {
+    UNROLL for (u32 half = 0; half < 2; half++)
+      quads[place(i, half)] = reinterpret_cast<const Quad*>(&x)[half];
+  }
+};
+
+// A pass does `stages` radix-2 stages on columns of 2^stages values, 2^stride_bits apart.
+struct Pass {
+  u32 stages, stride_bits, column_bits;
+
+  INLINE u32 size() const { return 1u << (stages + column_bits); }
+  INLINE u32 row(u32 i) const { return i >> column_bits; }
+  INLINE u32 column(u32 tile, u32 i) const { return tile << column_bits | i % (1u << column_bits); }
+  INLINE u32 offset(u32 tile, u32 i) const { return column(tile, i) % (1u << stride_bits); }
+
+  INLINE u32 address(u32 tile, u32 i) const {
+    return ((column(tile, i) >> stride_bits << stages | row(i)) << stride_bits) | offset(tile, i);
+  }
+
+  // The twiddle that joins this pass to those of smaller stride.
+  INLINE Fr link(const Twiddles& twiddles, u32 tile, u32 i, u32 shifted) const {
+    const u32 power = (2 * offset(tile, i) + shifted) * reverse_bits(row(i), stages);
+    return twiddles.any(power, stages + stride_bits + 1);
+  }
+
+  // Butterfly i of the stage whose rows are 2^stage apart: its first value and its twiddle's
+  // power. Neighbouring threads share a power, so whole warps skip the products by one.
+  INLINE u32 power(u32 i, u32 stage) const { return row(i) >> (stages - 1 - stage); }
+
+  INLINE u32 first(u32 i, u32 stage) const {
+    const u32 block = row(i) % (1u << (stages - 1 - stage));
+    return (block << (stage + 1) | power(i, stage)) << column_bits | i % (1u << column_bits);
+  }
+};
+
+// Gentleman-Sande: from natural order towards bit-reversed, by passes of falling stride.
+// Each value is first multiplied by its entry in `factors`, if that is given. It uses
+// the inverse roots, and with `shifted` it undoes merge_pass, but for a factor.
+SHAPED_KERNEL(NTT_THREADS, 3, split_pass, Fr* values, const Fr* factors, const Fr* coarse,
+              const Fr* fine, u64 shifted, u64 stages, u64 stride_bits, u64 column_bits) {
+  TILE_MEMORY(memory, 2 * Tile::CAPACITY);
+  const Tile local{memory};
+  const Twiddles twiddles{coarse, fine, true};
+  const Pass pass{u32(stages), u32(stride_bits), u32(column_bits)};
+  FOR_EACH_TILE(tile) {
+    FOR_EACH_IN_TILE(i, pass.size()) {
+      const Fr x = values[pass.address(tile, i)];
+      local.set(i, factors ? x * factors[pass.address(tile, i)] : x);
+    }
+    for (u32 stage = pass.stages; stage-- > 0;) {
+      tile_barrier();
+      FOR_EACH_IN_TILE(i, pass.size() / 2) {
+        const u32 first = pass.first(i, stage), second = first + (1u << (stage + pass.column_bits));
+        const u32 power = pass.power(i, stage);
+        const Fr x = local.get(first), y = local.get(second), difference = x - y;
+        local.set(first, x + y);
+        local.set(second, power ? difference * twiddles.small(power, stage + 1) : difference);
+      }
+    }
+    tile_barrier();
+    FOR_EACH_IN_TILE(i, pass.size()) {
+      const Fr x = local.get(i);
+      const bool linked = stride_bits || shifted;
+      values[pass.address(tile, i)] = linked ? x * pass.link(twiddles, tile, i, shifted) : x;
+    }
+  }
+}
+
+// Cooley-Tukey: from bit-reversed order towards natural, by passes of rising stride. It evaluates
+// at the odd powers of the root of twice the order, the coset on which X^n = -1.
+SHAPED_KERNEL(NTT_THREADS, 3, merge_pass, Fr* values, const Fr* coarse, const Fr* fine, u64 stages,
+              u64 stride_bits, u64 column_bits) {
+  TILE_MEMORY(memory, 2 * Tile::CAPACITY);
+  const Tile local{memory};
+  const Twiddles twiddles{coarse, fine, false};
+  const Pass pass{u32(stages), u32(stride_bits), u32(column_bits)};
+  FOR_EACH_TILE(tile) {
+    FOR_EACH_IN_TILE(i, pass.size()) {
+      const Fr x = values[pass.address(tile, i)];
+      local.set(i, x * pass.link(twiddles, tile, i, 1));
+    }
+    for (u32 stage = 0; stage < pass.stages; stage++) {
+      tile_barrier();
+      FOR_EACH_IN_TILE(i, pass.size() / 2) {
+        const u32 first = pass.first(i, stage), second = first + (1u << (stage + pass.column_bits));
+        const u32 power = pass.power(i, stage);
+        Fr y = local.get(second);
+        if (power) y *= twiddles.small(power, stage + 1);
+        const Fr x = local.get(first);
+        local.set(first, x + y);
+        local.set(second, x - y);
+      }
+    }
+    tile_barrier();
+    FOR_EACH_IN_TILE(i, pass.size()) values[pass.address(tile, i)] = local.get(i);
+  }
+}
+
+// Items are rotated so that a warp reads runs of eight values and writes runs of four.
+KERNEL(reverse_order, const Fr* in, Fr* out, u64 bits) {
+  FOR_EACH(item) {
+    const u32 i = bits < 5 ? item : (item & 7) | item >> 5 << 3 | (item >> 3 & 3) << (bits - 2);
+    out[reverse_bits(i, bits)] = in[i];
+  }
+}
+
+// x = weights[0]·x + weights[1]·y
+KERNEL(combine, Fr* x, const Fr* y, const Fr* weights) {
+  FOR_EACH(i) {
+    const Fr left = x[i], right = y[i];
+    x[i] = left * weights[0] + right * weights[1];
+  }
+}
+
+// out[i] = coarse[i / 2^fine_bits] · fine[i % 2^fine_bits]
+KERNEL(outer_product, Fr* out, const Fr* coarse, const Fr* fine, u64 fine_bits) {
+  FOR_EACH(i) out[i] = coarse[i >> fine_bits] * fine[i % (1u << fine_bits)];
+}
+
+}  // namespace cuzk::ntt

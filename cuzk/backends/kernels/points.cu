@@ -1,0 +1,200 @@
+// Kernels on curve points. Compiled once with GROUP = 1 and once with GROUP = 2.
+// Points are in Montgomery form, except in the bytes of a key file.
+#include "pairs.hpp"
+
+#if GROUP == 1
+namespace cuzk::g1 {
+constexpr char MODULE[] = "g1";
+using F = Fp1;
+using HotF = HOT_G1;  // for the one loop that is worth inlining
+constexpr u32 ADDER_BLOCKS = G1_BLOCKS;
+INLINE F curve_b_over_4() { return F::one(); }
+#else
+namespace cuzk::g2 {
+constexpr char MODULE[] = "g2";
+using F = Fp2;
+using HotF = Fp2;
+constexpr u32 ADDER_BLOCKS = 2;
+INLINE F curve_b_over_4() { return {Fp::one(), Fp::one()}; }
+#endif
+
+using Point = Affine<F>;
+using Sum = Xyzz<F>;
+
+// Each round halves a list of entries, so that 2^rounds of them leave one partial sum. The list's
+// length is known only on the device. This is how many sums a round makes.
+INLINE u32 sums_in_round(const u32* length, u32 rounds, u32 rounds_left) {
+  return ((*length >> rounds) + LANES - 1) / LANES * LANES << rounds_left;
+}
+
+SHAPED_KERNEL(128, ADDER_BLOCKS, add_listed_pairs, u64 threads, const u32* length, u64 rounds,
+              u64 rounds_left, Quad* out, Quad* products, u64 batch, const Affine<HotF>* bases,
+              const Pair* entries) {
+  const u32 sums = sums_in_round(length, rounds, rounds_left);
+  FOR_EACH(thread)
+    add_share<HotF>(ListedPoints<HotF>{bases, entries}, {{out}}, sums, thread, threads, products, batch);
+}
+
+SHAPED_KERNEL(128, ADDER_BLOCKS, add_pairs, u64 threads, const u32* length, u64 rounds,
+              u64 rounds_left, Quad* out, Quad* products, u64 batch, Quad* in) {
+  const u32 sums = sums_in_round(length, rounds, rounds_left);
+  FOR_EACH(thread)
+    add_share<HotF>(StripedPoints<HotF>{{in}}, {{out}}, sums, thread, threads, products, batch);
+}
+
+// Bucket b owns the partial sums from starts[b] >> rounds up to the next bucket's. So that no
+// thread walks a crowded bucket alone, each aligned run of 16^level of them that lies within one
+// bucket is summed beforehand. Level l's sums start at runs + l's offset.
+constexpr u32 RUN_BITS = 4;
+
+INLINE u64 level_offset(u64 capacity, u32 level) {
+  u64 offset = 0;
+  for (u32 below = 1; below < level; below++) offset += capacity >> (RUN_BITS * below);
+  return offset;
+}
+
+// Adds up partial sums from `at` to `end`, using runs of at most `levels` levels.
+INLINE Sum sum_range(Quad* partials, const Sum* runs, u64 capacity, u32 levels, u32 at, u32 end) {
+  Sum sum{};
+  while (at < end) {
+    u32 level = 0;
+    for (u32 next = 1 << RUN_BITS; level < levels && at % next == 0 && end - at >= next;
+         next <<= RUN_BITS)
+      level++;
+    if (level == 0) sum += StripedPoints<F>{{partials}}[at];
+    else sum += runs[level_offset(capacity, level) + (at >> (RUN_BITS * level))];
+    at += 1 << (RUN_BITS * level);
+  }
+  return sum;
+}
+
+SHAPED_KERNEL(128, SUM_BLOCKS, sum_runs, const u32* starts, u64 buckets, u64 rounds, Quad* partials,
+              u64 capacity, u64 level, Sum* runs) {
+  FOR_EACH(run) {
+    const u32 first = run << (RUN_BITS * level), end = (run + 1) << (RUN_BITS * level);
+    u32 low = 0, high = buckets + 1;  // finds the first bucket that starts after `first`
+    while (low < high) {
+      const u32 middle = (low + high) / 2;
+      if (starts[middle] >> rounds <= first) low = middle + 1;
+      else high = middle;
+    }
+    if (low > buckets || starts[low] >> rounds < end) continue;
+    runs[level_offset(capacity, level) + run] =
+        sum_range(partials, runs, capacity, level - 1, first, end);
+  }
+}
+
+SHAPED_KERNEL(128, SUM_BLOCKS, sum_buckets, const u32* starts, u64 rounds, Quad* partials,
+              u64 capacity, u64 levels, const Sum* runs, Sum* buckets) {
+  FOR_EACH(bucket)
+    buckets[bucket] = sum_range(partials, runs, capacity, levels, starts[bucket] >> rounds,
+                                starts[bucket + 1] >> rounds);
+}
+
+// One step towards the sums by bit. A window has 2^bits buckets, and its live stretches, of
+// 2^(half_bits + 1) each, start at 0 and at each higher power of two. Adding each upper half to
+// its lower half leaves one more stretch. In the end, bucket 0 holds the total, and bucket 2^j
+// the sum of those whose index has bit j.
+SHAPED_KERNEL(128, SUM_BLOCKS, fold_buckets, Sum* buckets, u64 bits, u64 half_bits) {
+  const u32 stretches = bits - half_bits, half = 1u << half_bits;
+  FOR_EACH(i) {
+    const u32 stretch = u32(i >> half_bits) % stretches, window = u32(i >> half_bits) / stretches;
+    Sum* lower = buckets + (u64(window) << bits) + (stretch ? half << stretch : 0) + i % half;
+    Sum sum = lower[0];
+    sum += lower[half];
+    lower[0] = sum;
+  }
+}
+
+// Copies out each window's total and then its sums by bit.
+KERNEL(collect_folds, const Sum* buckets, u64 bits, Sum* out) {
+  FOR_EACH(i) out[i] = buckets[(i / (bits + 1) << bits) + ((1u << i % (bits + 1)) >> 1)];
+}
+
+// A key file's point: x then y, big-endian, with c1 before c0. Bit 6 of byte 0 marks infinity.
+struct Encoded {
+  static constexpr u32 PARTS = sizeof(Point) / sizeof(Fp), WORDS = sizeof(Fp) / 4;
+  static constexpr u32 INFINITY_FLAG = 0x40;
+  alignas(16) u32 words[PARTS][WORDS];
+
+  // Reverses the bytes of each coordinate, which also swaps c0 and c1.
+  INLINE Encoded reversed() const {
+    Encoded other;
+    UNROLL for (u32 part = 0; part < PARTS; part++) UNROLL for (u32 i = 0; i < WORDS; i++) {
+      const u32 x = words[part ^ (GROUP - 1)][WORDS - 1 - i];
+      other.words[part][i] = x << 24 | (x & 0xff00) << 8 | (x >> 8 & 0xff00) | x >> 24;
+    }
+    return other;
+  }
+};
+
+INLINE Encoded encode(Point point) {
+  if (point.is_infinity()) return {{{Encoded::INFINITY_FLAG}}};
+  Fp* parts = reinterpret_cast<Fp*>(&point);
+  UNROLL for (u32 i = 0; i < Encoded::PARTS; i++) parts[i] = product_of(parts[i], Fp{{1}});
+  return reinterpret_cast<Encoded&>(point).reversed();
+}
+
+// False unless the bytes are infinity's or those of a point on the curve.
+INLINE bool decode(Encoded bytes, Point& point) {
+  const bool infinite = bytes.words[0][0] == Encoded::INFINITY_FLAG;
+  if (infinite) bytes.words[0][0] = 0;
+  reinterpret_cast<Encoded&>(point) = bytes.reversed();
+  if (infinite) return point.x.is_zero() && point.y.is_zero();
+  bool canonical = true;
+  Fp* parts = reinterpret_cast<Fp*>(&point);
+  UNROLL for (u32 i = 0; i < Encoded::PARTS; i++) {
+    canonical &= parts[i].is_canonical();
+    parts[i] = product_of(parts[i], Fp::radix_squared());
+  }
+  const F half_b = curve_b_over_4() + curve_b_over_4();
+  return canonical && !point.is_infinity() &&
+         point.y.square() == point.x.square() * point.x + half_b + half_b;
+}
+
+// faults[0] counts bad points, and faults[1] is the index of one of them.
+INLINE void decode_or_report(const Encoded& bytes, Point* out, u32* faults, u32 index) {
+  Point point;
+  if (!decode(bytes, point) && fetch_add(faults, 1) == 0) faults[1] = index;
+  *out = point;
+}
+
+// `in` may be `out`.
+KERNEL(decode_points, const Encoded* in, Point* out, u32* faults, u64 first_index) {
+  FOR_EACH(i) decode_or_report(in[i], out + i, faults, first_index + i);
+}
+
+// A query has a point for each wire of `chosen` and of `others`, in wire order. This decodes
+// those of `chosen`. Items, `in` and `out` all start at `first_wire`, a multiple of 32.
+KERNEL(decode_chosen_points, const Encoded* in, Point* out, u32* faults, const MaskWord* chosen,
+       const MaskWord* others, u64 first_wire) {
+  const u32 chosen_before = chosen[first_wire / 32].before;
+  const u32 all_before = chosen_before + others[first_wire / 32].before;
+  FOR_EACH(i) {
+    const u32 wire = first_wire + i;
+    if (!chosen[wire / 32].has(wire)) continue;
+    const u32 rank = chosen[wire / 32].rank(wire), index = rank + others[wire / 32].rank(wire);
+    decode_or_report(in[index - all_before], out + rank - chosen_before, faults, index);
+  }
+}
+
+KERNEL(encode_partials, Quad* partials, Encoded* out) {
+  FOR_EACH(i) out[i] = encode(StripedPoints<F>{{partials}}[i]);
+}
+
+#ifndef __CUDACC__
+// Σ 2^exponents[i] · sums[order[i]], with the exponents falling. It is one long chain of
+// doublings, so it runs on the host.
+KERNEL(weigh_sums, const Sum* sums, const u32* order, const u32* exponents, u64 count,
+       Encoded* out) {
+  Sum total{};
+  for (u64 i = 0; i < count; i++) {
+    total += sums[order[i]];
+    const u32 next = i + 1 < count ? exponents[i + 1] : 0;
+    for (u32 exponent = exponents[i]; exponent > next; exponent--) total = Sum::twice(total);
+  }
+  *out = encode(total.to_affine());
+}
+#endif
+
+}  // namespace cuzk::g1 or cuzk::g2

@@ -1,0 +1,113 @@
+"""A circuit's matrices on a device: products with an assignment, and with weights on the rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cuzk.backends.device import Argument, Buffer
+from cuzk.backends.ntt import RADIX, SCALAR_BYTES
+from cuzk.backends.wires import DeviceWires
+from cuzk.backends.workspace import Workspace
+from cuzk.circuit.system import Matrix, Placement, Template, Words
+from cuzk.field import from_scalars, to_scalars
+
+Side = Literal["a", "b", "c"]
+SIDES: tuple[Side, ...] = ("a", "b", "c")
+Put = Callable[[NDArray[Any]], Buffer]
+_LONG_ROW = 24
+
+
+@dataclass(frozen=True)
+class DeviceAssignment:
+    bits: Buffer
+    elements: Buffer
+
+
+class Rows:
+    """One template's instances, ready to have their rows evaluated."""
+
+    def __init__(self, placement: Placement, put: Put) -> None:
+        template = placement.template
+        table, renumbered = _coefficient_table(template)
+        self._instances = len(placement.first_row)
+        arrays = table, placement.first_row, placement.first_wire, placement.ports
+        self._shared: list[Argument] = [
+            *map(put, map(np.ascontiguousarray, arrays)),
+            template.ports,
+        ]
+        self._sides = {}
+        for side in SIDES:
+            matrix: Matrix = getattr(template, side)
+            lengths = np.diff(matrix.row_starts)
+            short, long = (lengths > 0) & (lengths < _LONG_ROW), lengths >= _LONG_ROW
+            lists = [put(np.flatnonzero(kind).astype(np.uint32)) for kind in (short, long)]
+            terms = np.stack([matrix.columns, renumbered[matrix.coefficients]], axis=1)
+            self._sides[side] = lists, put(matrix.row_starts), put(terms)
+
+    def evaluate(
+        self, space: Workspace, side: Side, field: DeviceWires, z: DeviceAssignment, out: Buffer
+    ) -> None:
+        """Writes the value of each row that has terms."""
+        lists, *matrix = self._sides[side]
+        for across, rows in enumerate(lists):
+            listed = rows.size // 4
+            space.device.launch(
+                "matrix.evaluate_rows",
+                listed * self._instances,
+                *(out, rows, listed, self._instances, across),
+                *matrix,
+                *self._shared,
+                *(field.table, z.bits, z.elements),
+            )
+
+
+def add_columns(
+    space: Workspace, placement: Placement, side: Side, row_weights: Buffer, out: Buffer
+) -> None:
+    """out[wire] += Σ row_weights[row]·matrix[row, wire], over this placement's rows."""
+    template, instances = placement.template, len(placement.first_row)
+    matrix: Matrix = getattr(template, side)
+    columns = template.ports + template.wires
+    table, renumbered = _coefficient_table(template)
+    rows = np.repeat(np.arange(template.rows, dtype=np.uint32), np.diff(matrix.row_starts))
+    by_column = np.argsort(matrix.columns, kind="stable")
+    terms = np.stack([rows, renumbered[matrix.coefficients]], axis=1)[by_column]
+    column_starts = _starts(np.bincount(matrix.columns, minlength=columns))
+    wires, uses = np.unique(placement.ports, return_counts=True)
+    by_wire = np.argsort(placement.ports, axis=None).astype(np.uint32)
+    with space.scope():
+        port_sums = space.take(SCALAR_BYTES * placement.ports.size)
+        arrays: tuple[NDArray[Any], ...] = (
+            column_starts,
+            terms,
+            table,
+            placement.first_row,
+            placement.first_wire,
+        )
+        space.device.launch(
+            "matrix.weigh_columns",
+            instances * columns,
+            out,
+            port_sums,
+            columns,
+            *map(space.put, arrays),
+            template.ports,
+            row_weights,
+        )
+        lists = map(space.put, (wires, _starts(uses), by_wire))
+        space.device.launch("matrix.gather_ports", len(wires), out, port_sums, *lists)
+
+
+def _coefficient_table(template: Template) -> tuple[NDArray[np.uint64], Words]:
+    """The Coefficients of matrix.cu, which start with one, and each old index's new one."""
+    values = from_scalars(template.coefficients)
+    table = to_scalars(value * form for value in [1, *values] for form in (1, RADIX))
+    renumbered = [0 if value == 1 else index for index, value in enumerate(values, 1)]
+    return table, np.array(renumbered, np.uint32)
+
+
+def _starts(counts: NDArray[Any]) -> Words:
+    return np.concatenate([[0], np.cumsum(counts)]).astype(np.uint32)
