@@ -27,7 +27,9 @@ def until(condition, what, seconds=240):
 
 def free_ports(count):
     with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
         return [listener.getsockname()[1] for listener in sockets]
 
 
@@ -59,7 +61,9 @@ class Postgres:
     password = "s3cret-of-the-ledger"
 
     def __init__(self, folder):
-        self._bin = Path(program("initdb", *Path("/usr/lib/postgresql").glob("*/bin"))).resolve().parent
+        self._bin = (
+            Path(program("initdb", *Path("/usr/lib/postgresql").glob("*/bin"))).resolve().parent
+        )
         self._folder, [self._port] = folder, free_ports(1)
         self._user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
         (folder / "password").write_text(self.password)
@@ -105,9 +109,17 @@ def s3(tmp_path_factory):
 
     weed, folder = program("weed"), tmp_path_factory.mktemp("seaweed")
     keys = {"accessKey": "cuzk", "secretKey": "s3cret-of-the-store"}
-    identity = {"name": "cuzk", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
+    identity = {
+        "name": "cuzk",
+        "credentials": [keys],
+        "actions": ["Admin", "Read", "Write", "List"],
+    }
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+    names = [
+        f"{part}.port{kind}"
+        for part in ("master", "volume", "filer", "s3")
+        for kind in ("", ".grpc")
+    ]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
     command = [weed, "server", "-ip=127.0.0.1", "-dir=.", "-s3", "-s3.config=s3.json"]
     command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=32"]

@@ -34,7 +34,7 @@ class EngineSettings:
     working_memory_budget: int | None = None
     """Host memory for assignments."""
 
-    batch_partitions: int = 10
+    batch_partitions: int = 16
     """How many partitions may share one pass over a key."""
     max_batch_size: int = 1
     """How many sectors those partitions may come from."""
@@ -52,3 +52,8 @@ class EngineSettings:
     """Launch shape of the batched additions: threads, in multiples of what the card holds."""
     overlap: bool = True
     """Synthesise ahead of the device."""
+
+    @property
+    def cache(self) -> Path:
+        """Compiled kernels and traced circuits."""
+        return self.home / "cache"

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
+from cuzk.backends.limits import ADDER_WAVES, AFFINE_ROUNDS, WINDOW_BITS
 from cuzk.engine.settings import EngineSettings
 from flows.settings import values as v
 
@@ -51,9 +52,17 @@ ENGINE_RULES = {
     "pinning": Rule(v.choice("once", "none"), "Whether keys in host memory are pinned."),
     "arena_reuse": Rule(v.boolean, "Keep device memory from one proof to the next."),
     "b_g2": Rule(v.choice("device", "cpu"), "Where the G2 sum runs: device or cpu."),
-    "window_bits": Rule(v.optional(v.integer(2, 26)), "The widest MSM window."),
-    "affine_rounds": Rule(v.optional(v.integer(0, 32)), "Rounds of affine additions in an MSM."),
-    "adder_waves": Rule(v.optional(v.integer(1, 1024)), "Launch size of the batched additions."),
+    "window_bits": Rule(
+        v.optional(v.integer(WINDOW_BITS[0], WINDOW_BITS[-1])), "The widest MSM window."
+    ),
+    "affine_rounds": Rule(
+        v.optional(v.integer(AFFINE_ROUNDS[0], AFFINE_ROUNDS[-1])),
+        "Rounds of affine additions in an MSM.",
+    ),
+    "adder_waves": Rule(
+        v.optional(v.integer(ADDER_WAVES[0], ADDER_WAVES[-1])),
+        "Launch size of the batched additions.",
+    ),
     "overlap": Rule(v.boolean, "Synthesise ahead of the device."),
 }
 """For the fields of EngineSettings, which holds their defaults."""

@@ -1,0 +1,61 @@
+"""Host memory for assignments, which bounds how far synthesis runs ahead of the devices."""
+
+import threading
+import weakref
+from collections.abc import Callable
+
+import numpy as np
+
+from cuzk.field import Scalars
+
+Place = tuple[int, ...]
+_POLL_SECONDS = 0.2
+
+
+class AssignmentMemory:
+    """Lends arrays within a budget, in the order of the borrowers' places.
+
+    An array comes back when nothing refers to it any more, and is lent again without page faults.
+    """
+
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
+        self._lent = 0
+        self._spare: list[Scalars] = []
+        self._waiting: list[Place] = []
+        self._changed = threading.Condition()
+
+    def borrow(self, count: int, place: Place, stop_if_unwanted: Callable[[], None]) -> Scalars:
+        """Room for `count` scalars. One borrower at a time may exceed the budget."""
+        size = 32 * count
+        with self._changed:
+            self._waiting.append(place)
+            try:
+                while place > min(self._waiting) or (
+                    self._lent and self._lent + size > self.budget
+                ):
+                    stop_if_unwanted()
+                    self._changed.wait(_POLL_SECONDS)
+            finally:
+                self._waiting.remove(place)
+                self._changed.notify_all()
+            self._lent += size
+            memory = self._reuse(count)
+        # Views of `loan` keep it alive, where views of `memory` would bypass it.
+        loan = np.frombuffer(memory.data, np.uint64)
+        weakref.finalize(loan, self._give_back, memory).atexit = False
+        return loan.reshape(count, 4)
+
+    def _reuse(self, count: int) -> Scalars:
+        for index, spare in enumerate(self._spare):
+            if len(spare) == count:
+                return self._spare.pop(index)
+        while self._spare and self._lent + sum(each.nbytes for each in self._spare) > self.budget:
+            del self._spare[0]
+        return np.empty((count, 4), np.uint64)
+
+    def _give_back(self, memory: Scalars) -> None:
+        with self._changed:
+            self._lent -= memory.nbytes
+            self._spare.append(memory)
+            self._changed.notify_all()

@@ -1,0 +1,265 @@
+"""The resident prover."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import wait
+from pathlib import Path
+from typing import Self, TypeVar
+
+from cuzk.backends.compiler import source_hash
+from cuzk.backends.cpu import CpuDevice
+from cuzk.backends.ntt import MOST_BITS
+from cuzk.backends.workspace import Workspace
+from cuzk.engine import microbench
+from cuzk.engine.assignments import AssignmentMemory
+from cuzk.engine.devices import open_devices
+from cuzk.engine.host_keys import HostKeys
+from cuzk.engine.job import Job
+from cuzk.engine.plan import Key
+from cuzk.engine.priority import Priority
+from cuzk.engine.queue import Step, Ticket, WorkQueue
+from cuzk.engine.residency import gibibytes
+from cuzk.engine.settings import EngineSettings
+from cuzk.engine.status import DeviceStatus, EngineStatus, KeyStatus
+from cuzk.engine.worker import Worker
+from cuzk.errors import CancelledError, InputError, ResourceError
+from cuzk.filecoin.checked import Statement
+from cuzk.filecoin.circuits import build_circuit
+from cuzk.filecoin.registry import CircuitSpec, Kind
+from cuzk.groth16.keyfile import list_lengths, open_key
+from cuzk.groth16.qap import qap_of
+from cuzk.groth16.setup import Progress, Trapdoor, setup_bytes, write_key
+from cuzk.host import available_memory, total_memory
+from cuzk.keys.store import KeyStore
+
+T = TypeVar("T")
+
+_CONTEXT_BYTES = 1 << 30
+"""The most of a card's used memory that is taken to be this process's CUDA context."""
+_CARD_MARGIN = 128 << 20
+_SECTORS_IN_SYNTHESIS = 2
+
+_PLACEMENT_SETTINGS = ("pinning", "b_g2", "vram", "pinned_budget", "reserved_devices")
+_FIXED_SETTINGS = ("home", "params", "test_params", "backend", "devices")
+
+
+class Engine:
+    """Keeps keys on its devices between proofs. Safe to share among threads."""
+
+    def __init__(self, settings: EngineSettings | None = None) -> None:
+        self.settings = settings or EngineSettings()
+        self.keys = KeyStore(self.settings.home, self.settings.params, self.settings.test_params)
+        self._queue = WorkQueue(self.settings)
+        self._sealing_turn = threading.Semaphore(_SECTORS_IN_SYNTHESIS)
+        self._memory = AssignmentMemory(self._working_budget())
+        self._host_keys = HostKeys(0, pinned=False)
+        self._workers: list[Worker] = []
+        self._matched: dict[tuple[CircuitSpec, Path], Key] = {}
+        self._started = False
+        self._starting = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def start(self) -> None:
+        """Compiles the kernels and tests them on each device. Other calls do this when need be."""
+        with self._starting:
+            if self._started:
+                return
+            if not self._workers:
+                devices = open_devices(self.settings)
+                if devices[0].lanes > 1:  # It has work only when B_G2 is placed on the CPU.
+                    devices.append(CpuDevice(self.settings.threads))
+                self._workers = [Worker(device, self._queue) for device in devices]
+            self._on_each(self._workers, Worker.prepare)
+            self._divide_memory()
+            self._started = True
+
+    def close(self) -> None:
+        self._queue.close(CancelledError("the engine was closed"))
+        for worker in self._workers:
+            worker.join()
+        self._host_keys.evict()
+
+    def reconfigure(self, settings: EngineSettings) -> None:
+        """Changes an idle engine's settings. Keys are evicted only if their places change."""
+        old = self.settings
+        if fixed := [
+            name for name in _FIXED_SETTINGS if getattr(old, name) != getattr(settings, name)
+        ]:
+            raise InputError(f"a running engine cannot change {', '.join(fixed)}")
+        self.start()
+        self.settings = self._queue.settings = settings
+        self._memory.budget = self._working_budget()
+        for worker in self._workers:
+            worker.device.use_threads(settings.threads)
+        if any(getattr(old, name) != getattr(settings, name) for name in _PLACEMENT_SETTINGS):
+            self._on_each(self._workers, Worker.evict)
+            self._host_keys.evict()
+            self._divide_memory()
+
+    def job(
+        self, statement: Statement, priority: Priority | None = None, label: str | None = None
+    ) -> Job:
+        """Finds the key, and refuses at once what this engine can never prove."""
+        if statement.refusal:
+            raise InputError(statement.refusal)
+        spec = statement.spec
+        key = self._usable_key(spec)
+        label = label or f"{spec.name} {statement.digest[:12]}"
+        ticket = Ticket(key, priority or Priority.of(spec.kind), label, statement.partitions)
+        return Job(
+            statement,
+            ticket,
+            self._queue,
+            self._memory,
+            self._sealing_turn,
+            lambda: self.evict(spec),
+        )
+
+    def preload(self, spec: CircuitSpec) -> bool:
+        """Loads a key on each device that would use it. True if it was loaded already."""
+        key = self._usable_key(spec)
+        workers = [w for w in self._workers if w.refusal(key) is None and not w.has_loaded(key)]
+        self._on_each(workers, lambda worker: worker.preload(key))
+        return not workers
+
+    def evict(self, spec: CircuitSpec) -> int:
+        """Frees a key's memory, and says how much that was. Work that needs it loads it again."""
+        freed = self._on_each(self._workers, lambda worker: worker.evict(spec))
+        return sum(freed) + self._host_keys.evict(spec)
+
+    def status(self) -> EngineStatus:
+        on_devices: Counter[str] = Counter()
+        on_host: Counter[str] = Counter()
+        devices, tickets = [], self._queue.tickets()
+        for position, worker in enumerate(each for each in self._workers if each.steps):
+            for residency in worker.residencies:
+                for loaded in list(residency.keys.values()):
+                    on_devices[loaded.key.spec.name] += loaded.size
+            (free, total), ticket = worker.device.memory(), worker.current
+            tickets |= {ticket} if ticket else set()
+            job, kind = (ticket.label, ticket.key.spec.kind.value) if ticket else (None, None)
+            name = worker.device.describe()["device"]
+            devices.append(DeviceStatus(position, name, total, free, job, kind))
+        for held in self._host_keys.all():
+            on_host[held.spec.name] += held.size
+        jobs = Counter(ticket.key.spec.name for ticket in tickets)
+        keys = [KeyStatus(n, on_devices[n], on_host[n], jobs[n]) for n in on_devices + on_host]
+        return EngineStatus(tuple(devices), tuple(keys), on_host.total(), self._host_keys.budget)
+
+    def provenance(self) -> dict[str, str]:
+        self.start()
+        return self._workers[0].device.describe() | {"kernels": source_hash()[:16]}
+
+    def generate_key(
+        self, spec: CircuitSpec, progress: Progress | None = None, trapdoor: Trapdoor | None = None
+    ) -> Path:
+        """Writes a test key, whose trapdoor is forgotten unless it is given."""
+        path = self.keys.generation_target(spec)
+        self._require_backend(spec)
+        qap, secret = (
+            qap_of(build_circuit(spec, self.settings.cache)),
+            trapdoor or Trapdoor.random(),
+        )
+        least = setup_bytes(qap)
+        self._with_scratch(
+            least,
+            least + ((6 << 30) if self._workers[0].device.lanes > 1 else 256 << 20),
+            lambda worker, space: write_key(space, worker.ntt, qap, secret, path, progress),
+        )
+        return path
+
+    def bench_msm(self, bits: int, count: int) -> list[float]:
+        """Seconds for each of `count` checked MSMs of 2^bits points."""
+        least = (128 << self._bench_bits(bits)) + (256 << 20)
+        most = least + 150 * min(16 << bits, 2**27)
+        return self._with_scratch(least, most, lambda _, s: microbench.time_msm(s, bits, count))
+
+    def bench_ntt(self, bits: int, count: int) -> list[float]:
+        size = (32 << self._bench_bits(bits)) + (8 << 20)
+        return self._with_scratch(
+            size, size, lambda w, s: microbench.time_ntt(s, w.ntt, bits, count)
+        )
+
+    def _bench_bits(self, bits: int) -> int:
+        if not 0 <= bits <= MOST_BITS:
+            raise InputError(f"sizes go from 2^0 to 2^{MOST_BITS}, not 2^{bits}")
+        return bits
+
+    def _with_scratch(self, least: int, most: int, action: Callable[[Worker, Workspace], T]) -> T:
+        def run(worker: Worker) -> T:
+            return action(worker, worker.scratch(least, most))
+
+        self.start()
+        roomiest = max(
+            self._workers, key=lambda worker: worker.residencies[0].capacity * bool(worker.steps)
+        )
+        return self._on_each([roomiest], run)[0]
+
+    def _on_each(self, workers: list[Worker], action: Callable[[Worker], T]) -> list[T]:
+        outcomes = [worker.call(action) for worker in workers]
+        wait(outcomes)
+        return [outcome.result() for outcome in outcomes]
+
+    def _usable_key(self, spec: CircuitSpec) -> Key:
+        found = self.keys.find(spec)
+        self._require_backend(spec)
+        key = self._matched.get((spec, found.path))
+        if key is None or key.found != found:
+            circuit, file = build_circuit(spec, self.settings.cache), open_key(found.path)
+            file.require_counts(spec.name, **list_lengths(circuit))
+            key = self._matched[spec, found.path] = Key(spec, found, file, qap_of(circuit))
+
+        for step in Step:
+            refusals = [worker.refusal(key) for worker in self._workers if step in worker.steps]
+            if all(refusals):
+                raise ResourceError(f"{spec.name} cannot be proved here: {refusals[0]}")
+        budget = self.settings.working_memory_budget or total_memory()
+        if key.qap.assignment_bytes > budget:
+            raise ResourceError(
+                f"{spec.name} cannot be proved here: one assignment takes "
+                f"{gibibytes(key.qap.assignment_bytes)} of host memory, where assignments may use "
+                f"{gibibytes(budget)} (working_memory_budget)"
+            )
+        return key
+
+    def _require_backend(self, spec: CircuitSpec) -> None:
+        self.start()
+        large = spec.sector_size >= 32 << 30 and spec.kind is not Kind.WINNING
+        if large and self.settings.backend == "auto" and self._workers[0].device.lanes == 1:
+            raise ResourceError(
+                f"{spec.name} needs a GPU, and none was found. On a CPU it takes hours and about "
+                "70 GiB of memory; pass --backend cpu to do that anyway"
+            )
+
+    def _working_budget(self) -> int:
+        return self.settings.working_memory_budget or min(9 << 30, total_memory() // 8)
+
+    def _divide_memory(self) -> None:
+        settings, workers = self.settings, self._workers
+        spare = max(0, available_memory() - self._memory.budget - (1 << 30))
+        for_keys = spare if settings.pinned_budget is None else min(settings.pinned_budget, spare)
+        self._host_keys = HostKeys(for_keys, pinned=settings.pinning == "once")
+        cards = [worker for worker in workers if worker.device.lanes > 1]
+        if unknown := [n for n in settings.reserved_devices if not 0 <= n < max(len(cards), 1)]:
+            raise InputError(f"reserved_devices names device {unknown[0]}, which is not in use")
+        sharing = Counter(worker.device.name.rstrip("'") for worker in cards)
+        for position, worker in enumerate(workers):
+            kinds = settings.reserved_devices.get(position, tuple(Kind))
+            if worker in cards:
+                free, total = worker.device.memory()
+                allowed = (settings.vram or total) - min(total - free, _CONTEXT_BYTES)
+                free = min(free // sharing[worker.device.name.rstrip("'")], allowed)
+                steps = [s for s in Step if s is not Step.G2_WIRES or settings.b_g2 == "device"]
+                worker.assign(steps, kinds, free - _CARD_MARGIN, self._host_keys)
+            elif cards:
+                worker.assign([Step.G2_WIRES] * (settings.b_g2 == "cpu"), kinds, for_keys, None)
+            elif settings.vram:  # The CPU then acts as a small card would.
+                worker.assign(list(Step), kinds, settings.vram, self._host_keys)
+            else:
+                worker.assign(list(Step), kinds, min(spare, for_keys + self._memory.budget), None)

@@ -1,0 +1,218 @@
+"""The queue in front of the devices: what runs next, and which partitions share a batch."""
+
+import itertools
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, NamedTuple, Protocol
+
+from cuzk.backends.limits import MOST_PATTERN_BITS
+from cuzk.backends.workspace import Span
+from cuzk.circuit.system import Assignment
+from cuzk.engine.plan import Key
+from cuzk.engine.priority import Priority
+from cuzk.engine.settings import EngineSettings
+from cuzk.errors import CancelledError, CuzkError
+from cuzk.groth16.prove import Sums
+from cuzk.groth16.qap import G1_QUERIES, G2_QUERIES
+from cuzk.trace import Trace
+
+_MOST_WAIT_FOR_A_KEY = 300
+"""Seconds for which later jobs may overtake one because their key is loaded and its is not."""
+
+
+class Step(Enum):
+    """A partition's device work. The value is the lists of the key that it reads."""
+
+    G2_WIRES = G2_QUERIES
+    G1_WIRES = G1_QUERIES
+    QUOTIENT = ("h",)
+
+
+@dataclass(eq=False)
+class Ticket:
+    """A job, as the queue knows it."""
+
+    key: Key
+    priority: Priority
+    label: str
+    partitions: int
+    number: int = field(default_factory=itertools.count().__next__)
+    cancelled: bool = False
+    submitted: Counter[Step] = field(default_factory=Counter)
+    served_at: float = 0
+
+    @property
+    def place(self) -> tuple[int, int]:
+        return -self.priority, self.number
+
+
+class Queued(NamedTuple):
+    """Work that is on a device's own queue."""
+
+    sums: Sums
+    spans: list[Span]
+    position: int
+    batch: int
+
+
+@dataclass(eq=False)
+class Work:
+    ticket: Ticket
+    step: Step
+    partition: int
+    assignment: Assignment
+    trace: Trace
+    submitted_at: float = field(default_factory=time.time)
+    outcome: Future[Queued] = field(default_factory=Future)
+
+
+@dataclass(eq=False)
+class Command:
+    """Something else for one device's thread to do."""
+
+    taker: "Taker"
+    action: Callable[[], Any]
+    outcome: Future[Any] = field(default_factory=Future)
+
+
+class Taker(Protocol):
+    def takes(self, key: Key, step: Step) -> bool: ...
+
+    def has_loaded(self, key: Key) -> bool: ...
+
+    def batch_limit(self, key: Key) -> int: ...
+
+
+class WorkQueue:
+    def __init__(self, settings: EngineSettings) -> None:
+        self.settings = settings
+        self._works: list[Work] = []
+        self._commands: list[Command] = []
+        self._changed = threading.Condition()
+        self._closed: CuzkError | None = None
+
+    def submit(self, *works: Work) -> None:
+        with self._changed:
+            self.require_open(works[0].ticket)
+            self._works += works
+            for work in works:
+                work.ticket.submitted[work.step] += 1
+            self._changed.notify_all()
+
+    def command(self, taker: Taker, action: Callable[[], Any]) -> Future[Any]:
+        with self._changed:
+            self.require_open()
+            self._commands.append(Command(taker, action))
+            self._changed.notify_all()
+            return self._commands[-1].outcome
+
+    def require_open(self, ticket: Ticket | None = None) -> None:
+        if self._closed:
+            raise type(self._closed)(*self._closed.args)
+        if ticket and ticket.cancelled:
+            raise CancelledError(f"{ticket.label} was cancelled")
+
+    def tickets(self) -> set[Ticket]:
+        with self._changed:
+            return {work.ticket for work in self._works}
+
+    def cancel(self, ticket: Ticket) -> None:
+        with self._changed:
+            ticket.cancelled = True
+            for work in self._remove([work for work in self._works if work.ticket is ticket]):
+                work.outcome.set_exception(CancelledError(f"{ticket.label} was cancelled"))
+
+    def withdraw(self, works: list[Work]) -> None:
+        """Drops those that still wait, and lets go of the assignment, which holds host memory."""
+        with self._changed:
+            self._remove([work for work in works if work in self._works])
+        works.clear()
+
+    def close(self, reason: CuzkError) -> None:
+        """Fails everything that waits, and everything to come."""
+        with self._changed:
+            self._closed = self._closed or reason
+            waiting: list[Work | Command] = [*self._works, *self._commands]
+            self._works, self._commands = [], []
+            for each in waiting:
+                each.outcome.set_exception(type(reason)(*reason.args))
+            self._changed.notify_all()
+
+    def take(self, taker: Taker) -> Command | list[Work] | None:
+        """Waits for something to do. None means that the queue is closed."""
+        with self._changed:
+            while not self._closed:
+                for command in self._commands:
+                    if command.taker is taker:
+                        self._commands.remove(command)
+                        return command
+                batch, wait = self._choose(taker, self._works)
+                if batch:
+                    return self._remove(batch)
+                self._changed.wait(wait)
+            return None
+
+    def take_now(self, taker: Taker, wanted: Callable[[Ticket], bool]) -> list[Work]:
+        with self._changed:
+            works = [work for work in self._works if wanted(work.ticket)]
+            return self._remove(self._choose(taker, works)[0])
+
+    def _remove(self, works: list[Work]) -> list[Work]:
+        for work in works:
+            self._works.remove(work)
+        return works
+
+    def _choose(self, taker: Taker, works: list[Work]) -> tuple[list[Work], float | None]:
+        """A batch, or else for how long it is worth waiting.
+
+        A full batch of wires goes before the job's quotients, so that partitions then finish one
+        by one. One that may still grow goes after them.
+        """
+        now, wait = time.time(), None
+        works = [work for work in works if taker.takes(work.ticket.key, work.step)]
+
+        def order(work: Work) -> tuple[int, bool, int, int]:
+            ticket, overdue = work.ticket, now - work.submitted_at > _MOST_WAIT_FOR_A_KEY
+            ready = overdue or taker.has_loaded(ticket.key)
+            return -ticket.priority, not ready, ticket.number, work.partition
+
+        works.sort(key=order)
+        for ticket in dict.fromkeys(work.ticket for work in works):
+            batches = [self._batch(taker, works, ticket, step, now) for step in Step]
+            ready = [(not full, batch) for batch, full, delay in batches if batch and delay <= 0]
+            if ready:
+                return min(ready, key=lambda each: each[0])[1], None
+            wait = min([delay for batch, _, delay in batches if batch] + ([wait] if wait else []))
+        return [], wait
+
+    def _batch(
+        self, taker: Taker, works: list[Work], lead: Ticket, step: Step, now: float
+    ) -> tuple[list[Work], bool, float]:
+        """The lead's work with what can join it, whether no more can, and the seconds for which it
+        may still wait for other sectors."""
+        own = [work for work in works if work.ticket is lead and work.step is step]
+        if step is Step.QUOTIENT or not own:
+            return own[:1], True, 0
+        settings = self.settings
+        sealing = lead.priority <= Priority.NORMAL
+        sectors = settings.max_batch_size if sealing else 1
+        limit = min(settings.batch_partitions, MOST_PATTERN_BITS, taker.batch_limit(lead.key))
+        others = [
+            work
+            for work in works
+            if work.step is step
+            and work.ticket is not lead
+            and (work.ticket.key.digest, work.ticket.priority) == (lead.key.digest, lead.priority)
+        ]
+        tickets = list(dict.fromkeys(work.ticket for work in own + others))[:sectors]
+        batch = [work for work in own + others if work.ticket in tickets][:limit]
+        if len(batch) == limit:
+            return batch, True, 0
+        if len(tickets) < sectors:
+            return batch, False, own[0].submitted_at + settings.max_batch_wait_ms / 1000 - now
+        return batch, all(each.submitted[step] >= each.partitions for each in tickets), 0

@@ -1,0 +1,33 @@
+"""A snapshot of an engine."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class DeviceStatus:
+    ordinal: int
+    name: str
+    total_bytes: int
+    free_bytes: int
+    job: str | None
+    """The label of the job that has the device."""
+    kind: str | None
+
+
+@dataclass(frozen=True)
+class KeyStatus:
+    circuit: str
+    device_bytes: int
+    """Over all devices."""
+    host_bytes: int
+    """What is streamed."""
+    jobs: int
+    """With work in the queue."""
+
+
+@dataclass(frozen=True)
+class EngineStatus:
+    devices: tuple[DeviceStatus, ...]
+    keys: tuple[KeyStatus, ...]
+    pinned_bytes: int
+    pinned_limit_bytes: int

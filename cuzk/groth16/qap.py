@@ -1,0 +1,96 @@
+"""A circuit as Groth16 sees it: its domain, and which wires each of the key's lists covers."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from cuzk.backends.ntt import MOST_BITS, SCALAR_BYTES
+from cuzk.backends.points import G1, G2, Group
+from cuzk.backends.wires import WireSet
+from cuzk.circuit.system import Assignment, Circuit, Matrix, Placement, Template, Words
+from cuzk.errors import InputError, ResourceError
+from cuzk.field import to_scalars
+
+G1_QUERIES, G2_QUERIES = ("l", "a", "b_g1"), ("b_g2",)
+
+
+def group_of(section: str) -> Group:
+    return G2 if section in G2_QUERIES else G1
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """The wires that have a point in one of the key's lists, by the kind of their values."""
+
+    bits: WireSet
+    elements: WireSet
+
+    def __len__(self) -> int:
+        return len(self.bits) + len(self.elements)
+
+
+class Qap:
+    def __init__(self, circuit: Circuit) -> None:
+        self.circuit = circuit
+        self.placements = (*circuit.placements, _input_rows(circuit))
+        self.domain = 1 << (circuit.constraints + circuit.inputs - 1).bit_length()
+        if self.domain > 2**MOST_BITS:
+            raise ResourceError(f"{circuit.constraints:,} rows exceed a domain of 2^{MOST_BITS}")
+        self.field = WireSet(circuit.field_mask)
+
+        def query(mask: Words) -> Query:
+            return Query(WireSet(mask & ~circuit.field_mask), WireSet(mask & circuit.field_mask))
+
+        words = len(circuit.field_mask)
+        inputs, b = _first_wires(circuit.inputs, words), query(circuit.b_mask)
+        self.queries = {
+            "l": query(_first_wires(circuit.wires, words) & ~inputs),
+            "a": query(circuit.a_mask | inputs),
+            "b_g1": b,
+            "b_g2": b,
+        }
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The points in each of the key's lists, in the file's order."""
+        return {"h": self.domain - 1} | {name: len(query) for name, query in self.queries.items()}
+
+    @property
+    def vector_bytes(self) -> int:
+        return SCALAR_BYTES * self.domain
+
+    @property
+    def assignment_bytes(self) -> int:
+        return self.field.mask.nbytes + SCALAR_BYTES * len(self.field)
+
+    def check(self, z: Assignment) -> None:
+        """Kernels trust these shapes."""
+        found = z.bits.shape, str(z.bits.dtype), z.elements.shape, str(z.elements.dtype)
+        expected = self.field.mask.shape, "uint32", (len(self.field), 4), "uint64"
+        if found != expected:
+            raise InputError(f"the assignment's arrays are {found}; the circuit needs {expected}")
+
+
+@cache
+def qap_of(circuit: Circuit) -> Qap:
+    return Qap(circuit)
+
+
+def _input_rows(circuit: Circuit) -> Placement:
+    """The row x·0 = 0 for each input x, which makes the inputs' polynomials independent."""
+
+    def matrix(terms: int) -> Matrix:
+        zeros = np.zeros(terms, np.uint32)
+        return Matrix(np.array([0, terms], np.uint32), zeros, zeros)
+
+    template = Template("input", 1, 0, 1, matrix(1), matrix(0), matrix(0), to_scalars([1]))
+    inputs = np.arange(circuit.inputs, dtype=np.uint32)
+    return Placement(template, circuit.constraints + inputs, inputs, inputs[:, None])
+
+
+def _first_wires(count: int, words: int) -> Words:
+    mask = np.zeros(words, np.uint32)
+    mask[: count // 32] = 0xFFFFFFFF
+    mask[count // 32 :][:1] = (1 << count % 32) - 1
+    return mask
