@@ -29,5 +29,9 @@ def main() -> None:
     launch("flows.cli")
 
 
+def bench() -> None:
+    launch("flows.rpc.bench")
+
+
 if __name__ == "__main__":
     main()

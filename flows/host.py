@@ -5,7 +5,7 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
@@ -45,6 +45,7 @@ class Host:
         self.lease = Lease(jobs.database, engine.settings.home, self.settings.lease)
         self.fatal: CuzkError | None = None
         """Why this process cannot go on. Its runs are left for the next one to resume."""
+        self.on_run_end: Callable[[JobState], None] = lambda as_claimed: None
         self._loaded: dict[str, Loaded] = {}
         self._sessions: set[Session] = set()
         self._abandoned: list[tuple[HeldRun, Exception]] = []
@@ -104,6 +105,7 @@ class Host:
                     self._sessions.remove(session)
                 session.close()
             self.jobs.notify()
+            self.on_run_end(run.job)
 
     def prune(self) -> Pruned:
         settings = self.settings

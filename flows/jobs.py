@@ -110,8 +110,11 @@ class Jobs:
             if state.finished or left <= 0:
                 return state
             watch(state)
-            with self._changed:
-                self._changed.wait(min(left, POLL_SECONDS))
+            self.pause(min(left, POLL_SECONDS))
+
+    def pause(self, seconds: float) -> None:
+        with self._changed:
+            self._changed.wait(seconds)
 
     def notify(self) -> None:
         """Spare this process's waiters the rest of their pause."""

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import socket
 import threading
+from concurrent.futures import wait
 from contextlib import ExitStack
 from typing import Any
 
@@ -15,6 +16,7 @@ from cuzk.filecoin.registry import spec_named
 from flows.host import Host, favour_the_device
 from flows.jobs import Jobs
 from flows.orchestration.server import PrefectServer
+from flows.rpc.server import RpcServer
 from flows.settings import Settings
 from storage.records import explain
 
@@ -30,11 +32,15 @@ class Service:
         self.settings, self._head = settings, head
         self._closing = ExitStack()
         self._draining = threading.Event()
+        self._rpc: RpcServer | None = None
 
     def start(self) -> dict[str, Any]:
         """Returns once it is ready, with its addresses. Call `close` even if this raises."""
         settings, closing = self.settings, self._closing
         self._lock_home()
+        if self._head:
+            self._rpc = RpcServer(settings)
+            closing.callback(self._rpc.close)
         jobs = Jobs(settings)
         closing.callback(jobs.close)
         self._prefect = PrefectServer(settings, resident=True)
@@ -50,6 +56,12 @@ class Service:
         for name in settings.preload:
             log.info("loading the key of %s", name)
             engine.preload(spec_named(name))
+        if self._rpc:
+            self._rpc.start(self.host)
+            closing.callback(self._rpc.close)  # Before the engine and the ledger that it uses.
+            addresses["grpc"] = self._rpc.address
+            if self._rpc.metrics_address:
+                addresses["metrics"] = f"http://{self._rpc.metrics_address}/metrics"
         addresses |= self._start_worker()
         favour_the_device()
         self._offer(addresses | {"ready": True})
@@ -60,8 +72,11 @@ class Service:
         while not stop.wait(0.2):
             self._check()
         log.info("draining: finishing the jobs in hand, and taking no more")
-        self._draining.set()
+        answered = self._rpc.drain() if self._rpc else None
         self._offer({**(self.host.lease.offer or {}), "ready": False})
+        while answered and not wait([answered], 0.2).done:
+            self._check()
+        self._draining.set()
         while self._thread.is_alive():
             self._thread.join(0.2)
             self._check()

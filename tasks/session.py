@@ -153,7 +153,8 @@ class Session:
         else:
             with trace.phase("load"):
                 statement = load_statement(self._read_request(), self._engine.settings.threads)
-        job = self._engine.job(statement, Priority(state.priority) if state.priority else None)
+        priority = Priority(state.priority) if state.priority else None
+        job = self._engine.job(statement, priority, f"{state.circuit} {state.job_id}")
         if job.key.digest != state.key_digest:
             raise KeyFileError(
                 f"the job is for the key {state.key_digest}, but this worker's key is "

@@ -1,6 +1,5 @@
 """Checking a key file from end to end, and naming what is wrong with it."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from cuzk.errors import KeyFileError
 from cuzk.filecoin.registry import CircuitSpec
 from cuzk.groth16.keyfile import KeyFile, VerifyingKey, open_key, read_verifying_key
 from cuzk.groth16.verify import decode_key
+from cuzk.host import usable_threads
 from cuzk.keys import _scan
 from cuzk.keys.digests import DigestMemory, Progress
 from cuzk.keys.manifest import official_files
@@ -66,7 +66,7 @@ class KeyChecker:
         return self.digests.rehash(key.path, progress)
 
     def _scan_points(self, key: KeyFile, progress: Progress | None) -> None:
-        threads = self.threads or os.cpu_count() or 1
+        threads = self.threads or usable_threads()
         size = key.path.stat().st_size
         with key.path.open("rb") as file:
             for section in key.sections.values():

@@ -17,6 +17,7 @@ from flows.cli.logs import log_as_command
 _MODULES: tuple[str, ...] = (
     "proving",
     "circuits",
+    "replay",
     "params",
     "serving",
     "jobs",
@@ -45,7 +46,7 @@ def _commands_first(arguments: list[str], group: Any) -> list[str]:
     return arguments
 
 
-def _explain(error: BaseException) -> tuple[int, str]:
+def explain_failure(error: BaseException) -> tuple[int, str]:
     if isinstance(error, CuzkError):
         return 2 if isinstance(error, InputError) else 1, str(error)
     if isinstance(error, KeyboardInterrupt | typer.Abort):
@@ -70,7 +71,7 @@ def run(arguments: Sequence[str]) -> int:
     except (Exception, KeyboardInterrupt) as error:
         if os.environ.get("CUZK_TRACEBACK") == "1":
             raise
-        code, message = _explain(error)
+        code, message = explain_failure(error)
         print(f"cuzk: {message}", file=sys.stderr)
         if "--json" in words:
             print(json.dumps({"status": "failed", "error": message}))

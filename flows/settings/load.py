@@ -7,10 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from cuzk.engine.settings import EngineSettings, default_home
 from cuzk.errors import InputError
+from cuzk.host import total_memory
 from flows.settings.file import ConfigFile, Given, read_config
 from flows.settings.schema import ENGINE_RULES, GIB, RULES, Settings
 from flows.settings.show import hide_password
@@ -79,7 +78,7 @@ def _share_total_budget(values: dict[str, Any], sources: dict[str, str]) -> None
     if total is None:
         if (margin := values.get("safety_margin")) is None:
             return
-        memory = psutil.virtual_memory().total
+        memory = total_memory()
         total, source = memory - margin, "safety_margin"
         if total <= 0:
             raise InputError(
@@ -90,7 +89,7 @@ def _share_total_budget(values: dict[str, Any], sources: dict[str, str]) -> None
     if working is None:
         # Assignments are small beside keys: the largest, WindowPoSt's, takes 4 GiB.
         spare = 0 if pinned is None else total - pinned
-        working = max(spare, min(max(total // 4, 5 * GIB), total // 2, 16 * GIB))
+        working = max(spare, min(max(total // 8, 5 * GIB), total // 2, 9 * GIB))
     if pinned is None:
         pinned = max(total - working, 0)
     wanted = max(pinned + working, total, 1)

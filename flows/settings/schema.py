@@ -102,6 +102,15 @@ class Settings:
     )
     max_queued_jobs: int = setting(64, v.integer(1), "Unfinished gRPC jobs in each lane.")
     max_queued_bytes: int = setting(4 * GIB, v.size, "Their requests' total size in each lane.")
+    abandon_after: float = setting(
+        600.0, v.duration, "A job is cancelled this long after its last caller hung up; 0 is never."
+    )
+    drain_timeout: float = setting(
+        60.0, v.duration, "At shutdown, how long queued sealing requests are still started."
+    )
+    scrub_every: float = setting(
+        7 * 86400.0, v.duration, "How often the service hashes official keys again; 0 is never."
+    )
 
     database_url: str | None = setting(
         None, v.optional(v.text), "The ledger, if not SQLite in the home: postgresql://..."

@@ -200,3 +200,10 @@ def test_the_command_shows_values_and_sources(capsys, monkeypatch):
     assert cli.run(["config", "--vram", "16g"]) == 0
     assert "16GiB" in capsys.readouterr().out
     assert cli.run(["config", "--vram", "much"]) == 2
+
+
+def test_defect_10_nothing_is_silently_replaced_or_dropped(load, tmp_path, capsys):
+    assert load('[memory]\ntotal_budget = "1TiB"').total_budget == 1 << 40
+    assert load(UPSTREAM_OLD).ignored == ("synthesis.partition_workers",)
+    assert cli.run(["--config", str(tmp_path / "absent.toml")]) == 2
+    assert "absent.toml" in capsys.readouterr().err

@@ -1,0 +1,63 @@
+# Alert rules for a Prometheus job named cuzk that scrapes the address in metrics_listen.
+groups:
+  - name: cuzk
+    rules:
+      - alert: CuzkDown
+        expr: up{job="cuzk"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer. Curio has no other prover to fall back on."
+
+      - alert: CuzkPostFailed
+        expr: increase(cuzk_proofs_failed{proof_kind=~"window_post|winning_post"}[30m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A {{ $labels.proof_kind }} failed. `cuzk history` has the cause; `cuzk replay JOB` tests a fix."
+
+      - alert: CuzkWinningPostSlow
+        expr: >
+          increase(cuzk_proof_duration_seconds_count{proof_kind="winning_post"}[1h])
+          > ignoring (le) increase(cuzk_proof_duration_seconds_bucket{proof_kind="winning_post", le=~"5(\\.0)?"}[1h])
+        labels: {severity: critical}
+        annotations:
+          summary: "A WinningPoSt took more than 5 s of its 30 s epoch."
+
+      - alert: CuzkStalled
+        expr: >
+          min_over_time((cuzk_queue_depth + cuzk_running_jobs)[15m:1m]) > 0
+          and increase(cuzk_proofs_completed_total[15m]) == 0
+          and cuzk_uptime_seconds > 900
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has had jobs for 15 minutes and has finished none."
+
+      - alert: CuzkTestKey
+        expr: increase(cuzk_test_key_proofs_total[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Proofs are being made with a test key. The network rejects them."
+
+      - alert: CuzkVerificationFailed
+        expr: increase(cuzk_verification_failures_total[6h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A {{ $labels.proof_kind }} partition did not verify. Suspect the card, the memory or the key."
+
+      - alert: CuzkSealingFailed
+        expr: increase(cuzk_proofs_failed{proof_kind=~"porep_c2|snap_update"}[1h]) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: "Several {{ $labels.proof_kind }} jobs failed within an hour."
+
+      - alert: CuzkQueueFull
+        expr: increase(cuzk_requests_rejected_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.proof_kind }} requests found the queue full. Lower Curio's MaxPending, or raise max_queued_jobs."
+
+      - alert: CuzkLedgerUnwritable
+        expr: increase(cuzk_unrecorded_runs_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Runs could not be recorded. Look at the disk and the database."

@@ -1,0 +1,169 @@
+"""A service on a real ledger and store, with a worker that runs the stages without Prefect."""
+
+import hashlib
+import threading
+import time
+from collections import defaultdict
+from types import SimpleNamespace
+
+from cuzk.engine.status import EngineStatus
+from cuzk.errors import CancelledError, CuzkError
+from cuzk.filecoin.registry import Kind, spec_named
+from cuzk.filecoin.statement import load_statement, make_sample
+from cuzk.keys.store import FoundKey
+from flows.host import Host
+from flows.jobs import Jobs
+from flows.rpc.client import Client, submission
+from flows.rpc.schema import pb
+from flows.rpc.server import RpcServer
+from storage.models import Status
+from tasks.session import SUMS
+
+COMPLETED, FAILED, CANCELLED, TIMEOUT = 1, 2, 3, 4
+
+
+def sample(kind, seed=0):
+    return make_sample(spec_named(f"{kind}-2k"), seed, 1)
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return value
+
+
+def stamp(statement, k):
+    return hashlib.shake_128(repr(statement.public_inputs(k)).encode()).digest(192)
+
+
+def stamps(request):
+    """What the stand-in engine returns for a request, and for no other."""
+    statement = load_statement(request, 1)
+    return b"".join(stamp(statement, k) for k in range(statement.partitions))
+
+
+class StandInJob:
+    checkpoints, redone = False, 0
+
+    def __init__(self, engine, statement, priority):
+        self.key = engine.keys.find(statement.spec)
+        self._engine, self._statement, self._priority = engine, statement, priority
+        self._cancelled = False
+
+    def cancel(self):
+        self._cancelled = True
+
+    def synthesize(self, k, trace):
+        engine, kind = self._engine, self._statement.spec.kind
+        engine.started.append((kind, self._priority))
+        with trace.phase("synthesis", k):
+            until(lambda: kind not in engine.held or self._cancelled)
+            time.sleep(engine.seconds)
+        if self._cancelled:
+            raise CancelledError("the job was cancelled")
+        if engine.faults[kind]:
+            raise engine.faults[kind].pop()
+
+    def sum_g1(self, k, assignment, trace):
+        return b"sum"
+
+    sum_b_g2 = sum_g1
+
+    def assemble(self, k, g1, g2, trace):
+        return stamp(self._statement, k)
+
+    def prove(self, trace):
+        partitions = range(self._statement.partitions)
+        return b"".join(self.assemble(k, self.synthesize(k, trace), 0, trace) for k in partitions)
+
+
+class StandInEngine:
+    """Proves nothing, so that a test can hold, count and fail jobs of every kind."""
+
+    def __init__(self, settings):
+        key = FoundKey(None, "stand-in", official=False)
+        self.settings, self.keys = settings, SimpleNamespace(find=lambda _: key, list=list)
+        self.held, self.started, self.faults = set(), [], defaultdict(list)
+        self.seconds = 0
+
+    def job(self, statement, priority=None, label=None):
+        return StandInJob(self, statement, priority)
+
+    def provenance(self):
+        return {"backend": "stand-in"}
+
+    def status(self):
+        return EngineStatus((), (), 0, 0)
+
+    def close(self):
+        pass
+
+
+class Rig:
+    def __init__(self, settings, engine, working=True):
+        self.settings, self.engine = settings, engine
+        self.server = RpcServer(settings)
+        self.jobs = Jobs(settings)
+        self.host = Host(engine, self.jobs)
+        self.server.start(self.host)
+        self.client = Client(self.server.address)
+        self._closed = threading.Event()
+        self._worker = threading.Thread(target=self._work, daemon=True)
+        if working:
+            self._worker.start()
+
+    def close(self):
+        if not self._closed.is_set():
+            self._closed.set()
+            self.client.channel.close()
+            self.server.close()
+            getattr(self.engine, "held", set()).clear()
+            if self._worker.is_alive():
+                self._worker.join()
+            self.host.close()
+            self.jobs.close()
+
+    def prove(self, request, **fields):
+        return self.client.Prove(submit=submission(request, **fields)).result
+
+    def start_proving(self, request, **fields):
+        return self.client.stub("Prove").future(
+            pb.ProveRequest(submit=submission(request, **fields))
+        )
+
+    def submit(self, request, **fields):
+        return self.client.stub("SubmitProof")(submission(request, **fields))
+
+    def result(self, job_id, timeout_ms=0):
+        return self.client.AwaitProof(job_id=job_id, timeout_ms=timeout_ms)
+
+    def queues(self):
+        rows = self.client.GetStatus().queues
+        return dict(zip(Kind, [(row.pending, row.in_progress) for row in rows], strict=True))
+
+    def metrics(self):
+        lines = self.client.GetMetrics().prometheus_text.splitlines()
+        pairs = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
+        return {name: float(value) for name, value in pairs}
+
+    def _work(self):
+        while not self._closed.wait(0.02):
+            for job in self.jobs.ledger.unfinished():
+                if job.status == Status.QUEUED and not self._closed.is_set():
+                    self._run(job)
+
+    def _run(self, job):
+        with self.host.session(job.job_id, "no-flow-run") as session:
+            if session is None:
+                return
+            try:
+                session.load()
+                for k in range(job.partitions):
+                    session.synthesize(k)
+                    for stage in SUMS:
+                        session.sum(stage, k)
+                session.assemble()
+            except CuzkError as error:
+                session.run.stop(error)

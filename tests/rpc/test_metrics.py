@@ -1,0 +1,64 @@
+import json
+import re
+from pathlib import Path
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from cuzk.errors import DeviceError, InvalidProofError
+from cuzk.filecoin.registry import Kind
+from flows.rpc.metrics import Load, Metrics
+from flows.rpc.schema import pb
+from storage.records import DirectRun, JobFacts
+from tests.rpc.rig import sample, until
+
+DOCKER = Path(__file__).parents[2] / "docker"
+
+
+def test_upstreams_names_count_both_paths(rig):
+    rig.engine.faults[Kind.SNAP].append(DeviceError("once"))
+    rig.engine.faults[Kind.WPOST].append(InvalidProofError("twice running"))
+    for kind in (Kind.SNAP, Kind.SNAP, Kind.SNAP, Kind.WPOST, Kind.WINNING):
+        rig.prove(sample(kind))
+    until(lambda: rig.metrics()['cuzk_retries_total{proof_kind="snap_update"}'])
+    expected = {
+        "cuzk_proofs_completed_total": 2,
+        "cuzk_proofs_failed_total": 2,
+        'cuzk_proofs_completed{proof_kind="snap_update"}': 1,
+        'cuzk_proofs_completed{proof_kind="porep_c2"}': 0,
+        'cuzk_proofs_failed{proof_kind="window_post"}': 1,
+        'cuzk_proof_duration_seconds_count{proof_kind="winning_post"}': 1,
+        'cuzk_verification_failures_total{proof_kind="window_post"}': 1,
+        'cuzk_stage_duration_seconds_count{proof_kind="snap_update",stage="ntt_msm"}': 1,
+        'cuzk_stage_duration_seconds_count{proof_kind="winning_post",stage="synthesis"}': 1,
+        "cuzk_queue_depth": 0,
+        "cuzk_running_jobs": 0,
+        "cuzk_gpu_workers": 0,
+    }
+    metrics = rig.metrics()
+    assert {name: metrics.get(name) for name in expected} == expected
+    assert metrics['cuzk_proof_duration_seconds_sum{proof_kind="snap_update"}'] > 0
+    assert "cuzk_uptime_seconds" in metrics
+
+
+def test_defect_12_durations_keep_adding_up_after_a_thousand_proofs():
+    metrics = Metrics()
+    run = DirectRun(received_at=0, finished_at=2, proof=b"proof")
+    for _ in range(1500):
+        metrics.count_direct(run.state(JobFacts(content_digest="", kind="winning")), ())
+    text = metrics.text(Load(pb.GetStatusResponse(), {}, 0))
+    assert 'cuzk_proof_duration_seconds_count{proof_kind="winning_post"} 1500.0' in text
+    assert 'cuzk_proof_duration_seconds_sum{proof_kind="winning_post"} 3000.0' in text
+
+
+def test_http_serves_every_metric_that_the_dashboard_and_alerts_use(start):
+    rig = start(metrics_listen="127.0.0.1:0")
+    rig.prove(sample(Kind.WPOST))
+    with httpx.Client(base_url=f"http://{rig.server.metrics_address}") as web:
+        families = list(text_string_to_metric_families(web.get("/metrics").text))
+        assert len(web.get("/status").json()["queues"]) == 4
+        assert web.get("/").status_code == 404
+    offered = {f.name for f in families} | {s.name for f in families for s in f.samples}
+    dashboard = json.loads((DOCKER / "grafana-dashboard.json").read_text())
+    for text in (str(dashboard["panels"]), (DOCKER / "prometheus-alerts.yml").read_text()):
+        assert set() < set(re.findall(r"cuzk_\w+", text)) <= offered
