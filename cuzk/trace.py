@@ -37,9 +37,11 @@ class Trace:
     def add(self, phase: Phase) -> None:
         self.phases.append(phase)
         if os.environ.get("CUZK_TIMING") == "1":
-            where = "" if phase.partition is None else f" partition={phase.partition}"
-            line = f"CUZK_TIMING: {phase.name}_ms={phase.seconds * 1000:.1f}{where}\n"
-            print(line, end="", file=sys.stderr, flush=True)
+            _print_timing(phase.name, phase.seconds, phase.partition)
+            if phase.name == "msm_h":  # Upstream times these two as one.
+                own = (p for p in self.phases if p.partition == phase.partition)
+                ntt = sum(p.seconds for p in own if p.name == "ntt")
+                _print_timing("ntt_msm_h", ntt + phase.seconds, phase.partition)
 
     @contextmanager
     def phase(self, name: str, partition: int | None = None) -> Iterator[None]:
@@ -49,3 +51,9 @@ class Trace:
             yield
         finally:
             self.add(Phase(name, started, time.perf_counter() - clock, partition))
+
+
+def _print_timing(name: str, seconds: float, partition: int | None) -> None:
+    where = "" if partition is None else f" partition={partition}"
+    line = f"CUZK_TIMING: {name}_ms={seconds * 1000:.1f}{where}\n"
+    print(line, end="", file=sys.stderr, flush=True)

@@ -25,6 +25,7 @@ from storage.timings import stage_of
 if TYPE_CHECKING:
     from cuzk.engine import Engine
     from flows.host import Host
+    from flows.orchestration.alone import Alone
 
 T = TypeVar("T")
 Progress = Callable[[int, int], None]
@@ -85,6 +86,12 @@ class Prover:
         """Start Prefect's server, which takes a while, without waiting for it."""
         return self._once("server", lambda: PrefectServer(self.settings, resident=False))
 
+    def get_ready(self, direct: bool) -> None:
+        """Start now what the first proof would otherwise wait for, its key aside."""
+        _ = self.jobs.store
+        if not direct:
+            self._alone(self._host(), self.warm_up())
+
     def prove(
         self,
         request: Request,
@@ -92,10 +99,15 @@ class Prover:
         direct: bool = False,
         label: str | None = None,
         fresh: bool = False,
+        received_at: float | None = None,
         progress: Progress = lambda done, total: None,
     ) -> JobState:
         """What cannot be proved raises; a proof that fails is returned as a failed state."""
-        received_at, trace = time.time(), _ProgressTrace()
+        trace = _ProgressTrace()
+        if received_at is None:
+            received_at = time.time()
+        else:  # It has been read since.
+            trace.add(Phase("load", received_at, time.time() - received_at))
         statement = self._load(request, trace)
         total = 3 * statement.partitions + 2
         if direct:
@@ -123,6 +135,16 @@ class Prover:
                 self._closing.callback(self._started[name].close)
             started: T = self._started[name]
             return started
+
+    def _host(self) -> "Host":
+        from flows.host import Host
+
+        return self._once("host", lambda: Host(self.engine, self.jobs))
+
+    def _alone(self, host: "Host", server: PrefectServer) -> "Alone":
+        from flows.orchestration.alone import Alone
+
+        return self._once("alone", lambda: Alone(host, server))
 
     def _load(self, request: Request, trace: Trace) -> Statement:
         with trace.phase("load"):
@@ -192,9 +214,7 @@ class Prover:
         options: dict[str, Any],
         watch: Callable[[JobState], None],
     ) -> JobState:
-        from flows.host import Host
-
-        host = self._once("host", lambda: Host(self.engine, self.jobs))
+        host = self._host()
         state = host.submit(request, statement, trace.phases, **options)
         while not state.finished:
             if state.status == Status.QUEUED:
@@ -211,9 +231,7 @@ class Prover:
     def _run_flow(
         self, host: "Host", server: PrefectServer, job: JobState, watch: Callable[[JobState], None]
     ) -> None:
-        from flows.orchestration.alone import Alone
-
-        alone = self._once("alone", lambda: Alone(host, server))
+        alone = self._alone(host, server)
         with ThreadPoolExecutor(1, "flow") as pool:
             running = pool.submit(alone.run, job)
             try:

@@ -3,18 +3,28 @@
 from collections import defaultdict
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from storage import rows
 from storage.database import Database
-from storage.models import Attempt, Run
+from storage.models import Attempt, Job, Proof, Run
 from storage.records import JobState
+from storage.timing.selection import Selection
 
 
-def recent_jobs(database: Database, limit: int) -> list[JobState]:
-    """Newest first."""
-    query = rows.select_states().order_by(Run.id.desc()).limit(limit)
+def recent_jobs(
+    database: Database, limit: int, selection: Selection | None = None, every_run: bool = False
+) -> list[JobState]:
+    """Newest first. Each job is shown by its current run, or by its last under a chosen label."""
+    selection = selection or Selection()
+    query = select(Job, Run, Proof.data).join_from(Run, Job).outerjoin(Proof)
+    if selection.label is not None and not every_run:
+        last = select(func.max(Run.id)).where(Run.label == selection.label).group_by(Run.job_id)
+        query = query.where(Run.id.in_(last))
+    elif not every_run:
+        query = query.where(Run.id == Job.run_id)
+    query = query.where(*selection.conditions()).order_by(Run.id.desc()).limit(limit)
     found = database.read(lambda session: session.execute(query).all())
     return [rows.job_state(*row) for row in found]
 

@@ -13,6 +13,7 @@ from storage import rows
 from storage.database import Database
 from storage.models import UNFINISHED, Attempt, Job, PartialResult, Proof, Run, Stage, Status
 from storage.records import DirectRun, JobFacts, JobState, Task
+from storage.timing.totals import record_totals
 from storage.timings import covered, stage_of
 
 
@@ -135,6 +136,8 @@ class Ledger:
                 rows.end_run(session, run, direct.error)
             run.finished_at = direct.finished_at
             rows.set_timings(run, direct.state(facts).timings_ms)
+            if run.status == Status.COMPLETED:
+                record_totals(session, run, direct.phases)
             keep = (*UNFINISHED, Status.COMPLETED) if direct.error else UNFINISHED
             if current is not None and current.status in keep:
                 job.run_id = current.id

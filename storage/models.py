@@ -37,6 +37,14 @@ class Status(StrEnum):
     CRASHED = "crashed"
 
 
+class Level(StrEnum):
+    """What a total sums over."""
+
+    PHASE = "phase"
+    STAGE = "stage"
+    PARTITION = "partition"
+
+
 UNFINISHED = (Status.QUEUED, Status.RUNNING)
 
 
@@ -164,6 +172,41 @@ class PhaseRow(Base):
     bytes_moved: Mapped[int]
     peak_bytes: Mapped[int]
     behind: Mapped[str | None]
+
+
+class TotalRow(Base):
+    """A storage.timing.totals.Total of a completed run."""
+
+    __tablename__ = "totals"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    level: Mapped[str] = mapped_column(primary_key=True)
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    seconds: Mapped[float]
+    critical_seconds: Mapped[float]
+    device_seconds: Mapped[float]
+    bytes_moved: Mapped[int]
+    peak_bytes: Mapped[int]
+
+
+class Trial(Base):
+    """One timing by `cuzk ab`. It may be of part of a proof, so it is no run."""
+
+    __tablename__ = "trials"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    label: Mapped[str] = mapped_column(index=True)
+    circuit: Mapped[str]
+    conditions: Mapped[dict[str, Any]]
+    """The baseline's provenance, and the unit. Trials add up only where these are equal."""
+    sitting: Mapped[str]
+    """Shared by the trials of one command."""
+    changes: Mapped[dict[str, Any]]
+    started_at: Mapped[float]
+    seconds: Mapped[float]
+    phases: Mapped[dict[str, Any]]
+    """Each name's seconds and critical seconds."""
 
 
 class PartialResult(Base):

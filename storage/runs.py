@@ -13,6 +13,7 @@ from storage import rows
 from storage.database import Database
 from storage.models import Attempt, Job, PartialResult, Proof, Run, Stage, Status
 from storage.records import JobState, Task
+from storage.timing.totals import record_totals
 from storage.timings import timings_ms
 
 T = TypeVar("T")
@@ -160,3 +161,5 @@ def _set_timings(session: Session, run: Run) -> None:
     phases = [phase for _, phase in rows.read_phases(session, Run.id == run.id)]
     wait = Phase("queue", run.queued_at, run.started_at - run.queued_at)
     rows.set_timings(run, timings_ms([*phases, wait], run.finished_at - run.received_at))
+    if run.status == Status.COMPLETED:
+        record_totals(session, run, [*phases, wait])

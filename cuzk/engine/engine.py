@@ -20,7 +20,7 @@ from cuzk.engine.plan import Key
 from cuzk.engine.priority import Priority
 from cuzk.engine.queue import Step, Ticket, WorkQueue
 from cuzk.engine.residency import gibibytes
-from cuzk.engine.settings import EngineSettings
+from cuzk.engine.settings import FIXED_SETTINGS, PLACEMENT_SETTINGS, EngineSettings
 from cuzk.engine.status import DeviceStatus, EngineStatus, KeyStatus
 from cuzk.engine.worker import Worker
 from cuzk.errors import CancelledError, InputError, ResourceError
@@ -39,9 +39,6 @@ _CONTEXT_BYTES = 1 << 30
 """The most of a card's used memory that is taken to be this process's CUDA context."""
 _CARD_MARGIN = 128 << 20
 _SECTORS_IN_SYNTHESIS = 2
-
-_PLACEMENT_SETTINGS = ("pinning", "b_g2", "vram", "pinned_budget", "reserved_devices")
-_FIXED_SETTINGS = ("home", "params", "test_params", "backend", "devices")
 
 
 class Engine:
@@ -89,7 +86,7 @@ class Engine:
         """Changes an idle engine's settings. Keys are evicted only if their places change."""
         old = self.settings
         if fixed := [
-            name for name in _FIXED_SETTINGS if getattr(old, name) != getattr(settings, name)
+            name for name in FIXED_SETTINGS if getattr(old, name) != getattr(settings, name)
         ]:
             raise InputError(f"a running engine cannot change {', '.join(fixed)}")
         self.start()
@@ -97,7 +94,7 @@ class Engine:
         self._memory.budget = self._working_budget()
         for worker in self._workers:
             worker.device.use_threads(settings.threads)
-        if any(getattr(old, name) != getattr(settings, name) for name in _PLACEMENT_SETTINGS):
+        if any(getattr(old, name) != getattr(settings, name) for name in PLACEMENT_SETTINGS):
             self._on_each(self._workers, Worker.evict)
             self._host_keys.evict()
             self._divide_memory()

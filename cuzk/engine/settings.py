@@ -5,6 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+FIXED_SETTINGS = ("home", "params", "test_params", "backend", "devices")
+"""A running engine cannot change these."""
+PLACEMENT_SETTINGS = ("pinning", "b_g2", "vram", "pinned_budget", "reserved_devices")
+"""A change to one of these makes it load its keys again."""
+
 
 def default_home() -> Path:
     return Path(os.environ.get("CUZK_HOME") or "~/.cuzk").expanduser()

@@ -22,9 +22,10 @@ _MODULES: tuple[str, ...] = (
     "serving",
     "jobs",
     "history",
+    "bench",
     "config",
 )
-_SWITCHES = ("--json", "--test-params", "--direct", "--fresh")
+_SWITCHES = ("--json", "--test-params", "--direct", "--fresh", "--csv", "--runs")
 
 
 @app.callback(invoke_without_command=True)

@@ -43,6 +43,9 @@ class Invocation:
             for flag in options.REQUEST
             if flag.name in given
         }
+        self.filters: dict[str, str] = {
+            flag.name: given.pop(flag.name) for flag in options.FILTERS if flag.name in given
+        }
         self.flags = given
         """Settings from the command line, by name."""
 

@@ -9,6 +9,7 @@ import typer
 from flows.cli import options
 from flows.cli.app import Invocation, command
 from flows.cli.proving import Output, check_writable, report
+from flows.timing.wording import printable
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -31,7 +32,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> "Table":
 
     result = Table(*headings, box=None, pad_edge=False)
     for row in rows:
-        result.add_row(*("" if cell is None else str(cell) for cell in row))
+        result.add_row(*("" if cell is None else printable(cell) for cell in row))
     return result
 
 

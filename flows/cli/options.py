@@ -1,10 +1,13 @@
 """Options that several commands share. None of them has a default: settings supply those."""
 
+from contextlib import suppress
 from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from cuzk.errors import InputError
 
 Flags = tuple[Parameter, ...]
 
@@ -57,6 +60,18 @@ REQUEST: Flags = (
     flag("comm_d_new", str, "Request", "Snap's commitment to the new data."),
 )
 
+FILTERS: Flags = (
+    flag("since", str, "Filters", "A date, a time, or an age such as 12h.", metavar="WHEN"),
+    flag("until", str, "Filters", "Likewise. That moment itself is left out.", metavar="WHEN"),
+    flag("kind", str, "Filters", "porep, snap, wpost or winning.", "--type"),
+    flag("circuit", str, "Filters", "A circuit, such as porep-32g."),
+    flag("miner", str, "Filters", "Such as 1000 or f01000.", "--miner-id"),
+    flag("sector", str, "Filters", "A sector's number.", "--sector-num"),
+    flag("label", str, "Filters", "The label that runs were given."),
+    flag("status", str, "Filters", "queued, running, completed, failed, cancelled or crashed."),
+    flag("host", str, "Filters", "The name of the host that proved."),
+)
+
 Inputs = Annotated[
     list[Path],
     typer.Argument(metavar="INPUT...", help="A C1 file, or vanilla proofs; - is standard input."),
@@ -66,3 +81,11 @@ JobId = Annotated[str, typer.Argument(metavar="JOB", help="A job's id, or the st
 Label = Annotated[str | None, typer.Option(help="A name under which to record the timings.")]
 Direct = Annotated[bool, typer.Option("--direct", help="Prove afresh, without Prefect or Zarr.")]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Prove again, even if a proof is stored.")]
+Threshold = Annotated[str, typer.Option(metavar="PERCENT", help="The least change that counts.")]
+
+
+def fraction(threshold: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (percent := float(threshold.removesuffix("%"))) <= 1e6:
+            return percent / 100
+    raise InputError(f"--threshold takes a percentage such as 10 or 2.5%, not {threshold!r}")

@@ -113,7 +113,7 @@ def check_writable(output: Path | None) -> None:
     if output is None:
         return
     if output.is_dir():
-        raise InputError(f"cannot write the proof to {output}: it is a folder")
+        raise InputError(f"cannot write {output}: it is a folder")
     if not os.access(output if output.exists() else output.parent, os.W_OK):
         raise InputError(f"cannot write {output}: its folder is missing, or it is read-only")
 

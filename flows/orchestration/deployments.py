@@ -16,11 +16,13 @@ from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound, PrefectHTTPS
 from flows import chores
 from flows.prove import prove
 from flows.settings import Settings, values
+from flows.timing.watch import check_regressions
 
 WORKER_TYPE = "cuzk"
 _QUEUES: Final = "/work_pools/{work_pool_name}/queues"
 FLOWS: dict[str, Flow[..., Any]] = {
-    flow.name: flow for flow in (prove, chores.sweep_inbox, chores.submit_files, chores.prune)
+    flow.name: flow
+    for flow in (prove, chores.sweep_inbox, chores.submit_files, chores.prune, check_regressions)
 }
 
 
@@ -50,6 +52,7 @@ def register_proving(client: SyncPrefectClient, settings: Settings) -> UUID:
 def register_chores(client: SyncPrefectClient, settings: Settings) -> None:
     pool = settings.work_pool
     _deploy(client, pool, chores.prune, Lane.CHORES, settings.prune_schedule)
+    _deploy(client, pool, check_regressions, Lane.CHORES, settings.regression_schedule)
     _deploy(client, pool, chores.submit_files, Lane.CHORES)
     if settings.inbox:
         _deploy(client, pool, chores.sweep_inbox, Lane.CHORES, settings.inbox_schedule)

@@ -124,6 +124,12 @@ class Settings:
     keep_for: float = setting(7 * 86400.0, v.duration, "Finished jobs are pruned at this age.")
     prune_schedule: str = setting("1h", v.schedule, "An interval or a cron line.")
 
+    regression_schedule: str = setting("1h", v.schedule, "An interval or a cron line.")
+    regression_window: float = setting(
+        3600.0, v.period, "Proofs this recent are compared with the month before them."
+    )
+    regression_threshold: float = setting(10.0, v.number, "The least slowdown to report, in %.")
+
     ui_host: str = setting("127.0.0.1", v.text, "Where Prefect's server and UI listen.")
     ui_port: int = setting(4200, v.integer(0, 65535), "Their port; 0 takes a free one.")
     work_pool: str = setting("cuzk", v.name, "Prefect's work pool: one for each ledger.")

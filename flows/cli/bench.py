@@ -1,0 +1,253 @@
+"""Commands that prove samples to time them: bench and ab."""
+
+import itertools
+from contextlib import closing
+from dataclasses import asdict, replace
+from statistics import median
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from cuzk.errors import InputError, KeyFileError
+from flows.cli import options
+from flows.cli.app import Invocation, command
+from flows.cli.jobs import table
+from flows.cli.proving import report
+from flows.timing import wording
+from flows.timing.wording import duration
+
+if TYPE_CHECKING:
+    from cuzk.filecoin.registry import CircuitSpec
+    from flows.settings import Settings
+    from flows.timing.experiment import Changes, Effect
+    from storage.models import Trial
+    from storage.records import JobState
+
+_LARGEST_UNASKED_KEY = 8 << 20
+"""The sector size up to which a missing test key is made. Beyond it, keys fill disks."""
+
+
+@command(options.KEYS, options.ENGINE)
+def bench(
+    cli: Invocation,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A circuit, or msm or ntt.")],
+    count: Annotated[int, typer.Option(min=1, max=100_000, help="How many to time.")] = 3,
+    label: Annotated[str, typer.Option(help="The name under which to record them.")] = "bench",
+    direct: options.Direct = False,
+    in_flight: Annotated[int, typer.Option(min=1, max=256, help="Proofs going at once.")] = 1,
+    only: Annotated[Literal["synthesis"] | None, typer.Option(help="Time this alone.")] = None,
+    size: Annotated[
+        int | None, typer.Option(metavar="BITS", help="For msm and ntt: 2^BITS terms. Default: 16.")
+    ] = None,
+) -> None:
+    """Time fresh samples from input file to verified proof, with a warm key, and record them."""
+    from cuzk.filecoin.registry import spec_named
+
+    primitive = name in ("msm", "ntt")
+    if size is not None and not primitive:
+        raise InputError("--size is for `bench msm` and `bench ntt`")
+    if (primitive and only) or (in_flight > 1 and (primitive or only)):
+        raise InputError("--in-flight is for whole proofs, and --only for circuits")
+    if primitive:
+        _bench_primitive(cli, name, 16 if size is None else size, count)
+    elif only:
+        _bench_synthesis(cli, spec_named(name), count)
+    else:
+        _bench_proofs(cli, spec_named(name), count, in_flight, direct, label)
+
+
+def _bench_proofs(
+    cli: Invocation, spec: "CircuitSpec", count: int, in_flight: int, direct: bool, label: str
+) -> None:
+    from flows.jobs import Jobs
+    from flows.prover import Prover
+    from flows.timing.benchmark import time_proofs, warm_up
+
+    def done(job: "JobState") -> None:
+        timings = " ".join(f"{name}={ms:.0f}ms" for name, ms in job.timings_ms.items())
+        cli.note(f"{job.job_id[:12]} {job.status}: {timings}")
+
+    with closing(Jobs(cli.settings)) as ledger:
+        served = not direct and bool(ledger.services())
+    if served and (own := [flag.name for flag in options.ENGINE if flag.name in cli.flags]):
+        raise InputError(
+            f"a service is running, and would prove with its own {', '.join(own)}: "
+            "pass --direct or another --home"
+        )
+    with Prover(cli.settings if served else _with_key(cli, spec, cli.settings)) as prover:
+        cli.note("Warming up the service." if served else "Warming up.")
+        warm_up(prover, spec, direct)
+        jobs, elapsed = time_proofs(
+            prover, spec, count=count, in_flight=in_flight, direct=direct, label=label, done=done
+        )
+    if failed := next((job for job in jobs if job.proof is None), None):
+        report(cli, failed)
+    seconds = [job.timings_ms["total"] / 1000 for job in jobs]
+    cli.emit(
+        {"circuit": spec.name, "label": label, "direct": direct, "in_flight": in_flight}
+        | _spread(seconds)
+        | {"sustained_seconds": elapsed / count, "proofs_an_hour": 3600 * count / elapsed}
+        | {"jobs": [job.to_json() for job in jobs]},
+        f"{spec.name}, verified and recorded as {label!r}: {_listed(seconds)}",
+        f"median:    {duration(median(seconds))} from file to proof",
+        f"sustained: {duration(elapsed / count)} a proof, {3600 * count / elapsed:.0f} an hour, "
+        f"with {in_flight} in flight",
+    )
+
+
+def _bench_synthesis(cli: Invocation, spec: "CircuitSpec", count: int) -> None:
+    from flows.timing.benchmark import time_synthesis
+
+    times = list(time_synthesis(spec, count, cli.settings.engine))
+    cpu_seconds, seconds = [t.cpu_seconds for t in times], [t.seconds for t in times]
+    cli.emit(
+        {"circuit": spec.name, "median_cpu_seconds": median(cpu_seconds)}
+        | _spread(seconds)
+        | {"partitions": [asdict(each) for each in times]},
+        f"{spec.name}, CPU time of each checked assignment: {_listed(cpu_seconds)}",
+        f"median: {duration(median(cpu_seconds))} of CPU time a partition, "
+        f"in {duration(median(seconds))}",
+    )
+
+
+def _bench_primitive(cli: Invocation, name: str, bits: int, count: int) -> None:
+    from cuzk.engine import Engine
+
+    with Engine(cli.settings.engine) as engine:
+        seconds = (engine.bench_msm if name == "msm" else engine.bench_ntt)(bits, count)
+        provenance = engine.provenance()
+    cli.emit(
+        {"name": name, "size": bits, "provenance": provenance} | _spread(seconds),
+        f"{name.upper()} of 2^{bits} on {provenance['device']}, checked: {_listed(seconds)}",
+        f"median: {duration(median(seconds))}",
+    )
+
+
+@command(options.KEYS, options.ENGINE)
+def ab(
+    cli: Invocation,
+    name: options.CircuitName,
+    changes: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="SETTING=VALUE...", help="With none, show the results so far."),
+    ] = None,
+    baseline: Annotated[
+        list[str] | None, typer.Option(metavar="SETTING=VALUE", help="Holds for every trial.")
+    ] = None,
+    partitions: Annotated[
+        int | None, typer.Option(min=1, help="How many make one trial. Default: all.")
+    ] = None,
+    count: Annotated[int, typer.Option(min=1, max=100_000, help="Trials of each arm.")] = 6,
+    rounds: Annotated[int, typer.Option(min=1, help="Turns of arms that reload the key.")] = 2,
+    together: Annotated[bool, typer.Option(help="Also try all the changes at once.")] = True,
+    label: Annotated[str, typer.Option(help="Trials under one name add up.")] = "ab",
+    threshold: options.Threshold = "2",
+) -> None:
+    """Measure changes of settings against a baseline: each alone, and all together."""
+    from cuzk.filecoin.registry import spec_named
+    from flows.jobs import Jobs
+    from flows.timing import experiment
+    from storage.timing.trials import read_trials
+
+    spec, least = spec_named(name), options.fraction(threshold)
+    fixed = dict(item for word in baseline or () for item in experiment.parse_change(word).items())
+    settings = replace(cli.settings, engine=replace(cli.settings.engine, **fixed))
+    if changes:
+        arms = experiment.arms_of([experiment.parse_change(word) for word in changes], together)
+        visits = list(experiment.schedule(arms, count, rounds))
+        _run_trials(cli, _with_key(cli, spec, settings), spec, visits, partitions, label)
+    with closing(Jobs(settings)) as jobs:
+        recorded = read_trials(jobs.database, label, spec.name)
+    trials = experiment.comparable(recorded)
+    if not (effects := experiment.effects(trials, least)):
+        raise InputError(
+            f"no change has been tried on {spec.name} under the label {label!r}; "
+            "name some, such as threads=1"
+        )
+    if others := len(recorded) - len(trials):
+        cli.note(f"{others} earlier trials had another baseline, unit, build or host: left out.")
+    _show_effects(cli, trials, effects)
+
+
+def _run_trials(
+    cli: Invocation,
+    settings: "Settings",
+    spec: "CircuitSpec",
+    visits: list[list["Changes"]],
+    partitions: int | None,
+    label: str,
+) -> None:
+    from cuzk.filecoin.statement import load_statement
+    from flows.provenance import provenance
+    from flows.prover import Prover
+    from flows.timing.benchmark import fresh_sample
+    from flows.timing.experiment import run_trials, spell
+
+    numbers, total = itertools.count(1), sum(map(len, visits))
+
+    def done(changes: "Changes", seconds: float) -> None:
+        cli.note(f"{next(numbers)}/{total} {spell(changes)}: {duration(seconds)}")
+
+    statement = load_statement(fresh_sample(spec, settings.engine.threads), settings.engine.threads)
+    if (partitions := partitions or statement.partitions) > statement.partitions:
+        raise InputError(f"--partitions is at most {statement.partitions} for {spec.name}")
+    with Prover(settings) as prover:
+        conditions = provenance(prover.engine, settings) | {"partitions": partitions}
+        run_trials(prover.engine, prover.jobs.database, statement, visits, label, conditions, done)
+
+
+def _show_effects(cli: Invocation, trials: list["Trial"], effects: list["Effect"]) -> None:
+    from flows.timing.experiment import spell
+
+    last, sittings = trials[-1], len({trial.sitting for trial in trials})
+    rows, notes = [], []
+    for effect in effects:
+        name, found = spell(effect.changes), effect.comparison
+        outcome = found.verdict.replace("_", " ")
+        times = duration(found.a), duration(found.b), wording.percent(found.relative)
+        rows.append((name, found.runs[1], *times, outcome))
+        if found.change.beyond_noise:
+            notes += [f"{name}: {line}" for line in wording.explanation(found)]
+        if (extra := effect.interaction) is not None:
+            judgement = "so they interact" if extra.beyond_noise else "which may be noise"
+            notes.append(
+                f"{name}: {duration(extra.value, '+')} ({wording.interval(extra)}) beyond the sum "
+                f"of the effects alone, {judgement}."
+            )
+    cli.emit(
+        {"circuit": last.circuit, "label": last.label, "conditions": last.conditions}
+        | {"trials": len(trials), "sittings": sittings}
+        | {"effects": [effect.to_json() for effect in effects]},
+        f"{last.circuit}, partitions a trial: {last.conditions['partitions']}, "
+        f"sittings: {sittings}",
+        table(("change", "trials", "baseline", "changed", "effect (95% interval)", ""), rows),
+        *notes,
+    )
+
+
+def _with_key(cli: Invocation, spec: "CircuitSpec", settings: "Settings") -> "Settings":
+    """A sample's proof goes nowhere, so where no folder is named a test key will do."""
+    from cuzk.engine import Engine
+    from cuzk.keys.store import KeyStore
+
+    engine = settings.engine
+    if engine.params is not None:
+        return settings
+    engine = replace(engine, test_params=True)
+    try:
+        KeyStore(engine.home, None, True).locate(spec, ".params")
+    except KeyFileError:
+        if spec.sector_size > _LARGEST_UNASKED_KEY:
+            raise
+        cli.note(f"Making a test key for {spec.name}. This happens once.")
+        with Engine(engine) as maker, cli.progress("Making the key") as advance:
+            maker.generate_key(spec, advance)
+    return replace(settings, engine=engine)
+
+
+def _spread(seconds: list[float]) -> dict[str, Any]:
+    return {"seconds": seconds, "median_seconds": median(seconds)}
+
+
+def _listed(seconds: list[float]) -> str:
+    return ", ".join(map(duration, seconds))

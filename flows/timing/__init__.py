@@ -1,0 +1,1 @@
+"""Measuring proofs, and explaining a change in their times."""
