@@ -11,6 +11,8 @@ from pathlib import Path
 
 from conformance.reference import PublicData, accepts, changes
 from conformance.simulator import random_claim, simulate
+from cuzk.engine import Engine
+from cuzk.engine.settings import EngineSettings
 from cuzk.errors import CuzkError
 from cuzk.filecoin.registry import Challenges, Kind, ProofType, all_specs, proof_types, spec_named
 from cuzk.filecoin.request import Request, read_request
@@ -38,9 +40,6 @@ def golden_cases() -> Iterator[Case]:
 
 def our_cases(names: list[str], home: Path, seed: int) -> Iterator[Case]:
     """Our proofs of our samples, under our test keys. The keys are kept for the next run."""
-    from cuzk.engine import Engine
-    from cuzk.engine.settings import EngineSettings
-
     with Engine(EngineSettings(home=home, params=home / "params", test_params=True)) as engine:
         for spec in map(spec_named, names):
             key = engine.keys.generation_target(spec).with_suffix(".vk")

@@ -5,11 +5,11 @@ from functools import cache
 
 import numpy as np
 
-from cuzk.circuit.synthesis import thread_count
 from cuzk.field import Scalars, to_scalars
 from cuzk.filecoin import _hashes
 from cuzk.filecoin.elements import Elements, truncate
 from cuzk.filecoin.poseidon import FULL_ROUNDS, PARTIAL_ROUNDS, merkle_tag, poseidon_constants
+from cuzk.host import usable_threads
 
 
 def poseidon(preimages: Elements, threads: int | None = None, tag: int | None = None) -> Elements:
@@ -18,7 +18,7 @@ def poseidon(preimages: Elements, threads: int | None = None, tag: int | None = 
     rows = np.ascontiguousarray(preimages).reshape(-1, arity, 4)
     digests = np.empty((len(rows), 4), np.uint64)
     schedule = _schedule(arity, merkle_tag(arity) if tag is None else tag)
-    _hashes.poseidon(rows, digests, schedule, PARTIAL_ROUNDS[arity], thread_count(threads))
+    _hashes.poseidon(rows, digests, schedule, PARTIAL_ROUNDS[arity], threads or usable_threads())
     return digests.reshape(*preimages.shape[:-2], 4)
 
 

@@ -15,13 +15,14 @@ from cuzk.errors import InputError
 from cuzk.filecoin.files import read_files
 from cuzk.filecoin.registry import Kind, proof_type
 from cuzk.filecoin.spelling import (
+    as_text,
     parse_bytes32,
     parse_commitment,
     parse_kind,
     parse_miner,
     parse_number,
 )
-from cuzk.filecoin.wrapping import Json, decode_base64, plain, unwrap
+from cuzk.filecoin.wrapping import MAX_BYTES, Json, decode_base64, plain, unwrap
 
 MAX_PAYLOADS = 100_000
 
@@ -62,8 +63,7 @@ class Request:
         if isinstance(self.payloads, bytes) or not all(isinstance(p, bytes) for p in self.payloads):
             raise InputError("a request's payloads must be a sequence of bytes objects")
         object.__setattr__(self, "payloads", tuple(self.payloads))
-        if len(self.payloads) > MAX_PAYLOADS:
-            raise InputError(f"a request may have at most {MAX_PAYLOADS} vanilla proofs")
+        _require_within_limits(len(self.payloads), sum(map(len, self.payloads)))
         for name, value in self._public_data().items():
             if name in _NUMBERS and not (type(value) is int and 0 <= value < 1 << 64):
                 raise InputError(f"{name} must be a whole number below 2^64, not {value!r:.80}")
@@ -101,7 +101,7 @@ class Request:
             and at + sum(sizes) == len(data)
         ):
             raise InputError("the stored request is damaged: its length is wrong")
-        return cls(payloads=tuple([data[at : (at := at + size)] for size in sizes]), **values)
+        return cls(payloads=tuple([_cut(data, at, at := at + size) for size in sizes]), **values)
 
     def _public_data(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in (*_NUMBERS, *_BYTE_STRINGS)}
@@ -141,6 +141,7 @@ def read_request(paths: Iterable[str | os.PathLike[str]], **flags: str | None) -
 
     values: dict[str, Any] = {}
     payloads: list[tuple[str, bytes]] = []
+    size = 0
     for source, data in read_files(paths):
         stated, found = _read_file(source, data, flagged.get("kind", Kind.POREP))
         for name in (values.keys() & stated.keys()) - flagged.keys():
@@ -148,6 +149,8 @@ def read_request(paths: Iterable[str | os.PathLike[str]], **flags: str | None) -
                 raise InputError(f"{source} has another {name} than the files before it")
         values |= stated
         payloads += found
+        size += sum(len(payload) for _, payload in found)
+        _require_within_limits(len(payloads), size)
     if "kind" in values and flagged.get("kind", values["kind"]) is not values["kind"]:
         raise InputError(f"the input is a {values['kind']} request, not {flagged['kind']}")
     values = {"kind": Kind.POREP} | values | flagged
@@ -161,8 +164,8 @@ def _read_file(
     source: str, data: bytes, kind: Kind
 ) -> tuple[dict[str, Any], list[tuple[str, bytes]]]:
     """The public data that a file states, and its payloads with their names."""
-    content = plain(np.frombuffer(data, np.uint8), source)
-    if len(content) != len(data):
+    raw = np.frombuffer(data, np.uint8)
+    if (content := plain(raw, source)) is not raw:
         data = content.tobytes()
     if kind is Kind.POREP and _VERSION_KEY.encode() not in data:
         return {}, [(source, data)]
@@ -181,8 +184,23 @@ def _read_file(
         stated, entries = _read_header(entries, source), entries.get("vanilla_proofs")
     if not (isinstance(entries, list) and all(isinstance(entry, str) for entry in entries)):
         raise InputError(f"{source} is JSON, but not a list of base64 strings, as {kind} needs")
+    _require_within_limits(len(entries))
     names = [_entry(source, i, entries) for i in range(len(entries))]
     return stated, [(n, decode_base64(e, n).tobytes()) for n, e in zip(names, entries, strict=True)]
+
+
+def _cut(data: bytes, start: int, end: int) -> bytes:
+    """A slice holds the GIL for as long as it copies, but a large join lets go of it."""
+    step = 1 << 20
+    return b"".join([data[at : min(at + step, end)] for at in range(start, end, step)])
+
+
+def _require_within_limits(payloads: int, size: int = 0) -> None:
+    if payloads > MAX_PAYLOADS or size > MAX_BYTES:
+        raise InputError(
+            f"a request may have at most {MAX_PAYLOADS} vanilla proofs, "
+            f"of {MAX_BYTES >> 30} GiB in all"
+        )
 
 
 def _entry(source: str, position: int, entries: Sized) -> str:
@@ -194,14 +212,17 @@ def _is_request(value: Any) -> bool:
 
 
 def _read_header(header: Mapping[str, Any], source: str) -> dict[str, Any]:
-    if header[_VERSION_KEY] != _VERSION:
+    version = parse_number(as_text(header[_VERSION_KEY]), f"{source}: {_VERSION_KEY}")
+    if version != _VERSION:
         raise InputError(
-            f"{source} has format version {header[_VERSION_KEY]!r:.20}, and this release reads "
-            f"only {_VERSION}: use a newer release"
+            f"{source} has format version {version}, and this release reads only {_VERSION}"
         )
     for name in sorted(header.keys() - {_VERSION_KEY, "sizes", "vanilla_proofs", *_PARSERS}):
         raise InputError(f"{source} has an unknown key {name!r:.80}")
     if header.get("kind") is None:
         raise InputError(f"{source} does not state its kind")
     stated = (name for name in _PARSERS if header.get(name) is not None)
-    return {name: _PARSERS[name](str(header[name])) for name in stated}
+    try:
+        return {name: _PARSERS[name](as_text(header[name])) for name in stated}
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None

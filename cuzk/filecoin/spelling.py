@@ -21,6 +21,12 @@ _CID_PREFIXES = {
 }
 
 
+def as_text(value: object) -> str:
+    """A JSON value as a flag would have it. Some tools write every number with a point."""
+    exact = isinstance(value, float) and value.is_integer() and abs(value) < 1 << 53
+    return f"{value:.0f}" if exact else str(value)
+
+
 def parse_kind(text: str) -> Kind:
     for kind, names in _KINDS.items():
         if text.strip().lower().replace("_", "-") in names:

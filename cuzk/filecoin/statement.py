@@ -14,6 +14,7 @@ from cuzk.filecoin.registry import CircuitSpec, Kind, possible_types, proof_type
 from cuzk.filecoin.request import Request
 from cuzk.filecoin.snap.check import check_snap
 from cuzk.filecoin.snap.sample import sample_snap
+from cuzk.host import usable_threads
 
 __all__ = ["Statement", "load_statement", "make_sample"]
 
@@ -37,6 +38,7 @@ def load_statement(
         raise InputError(f"the {request.kind} request has no vanilla proof")
     if spec is not None and spec.kind is not request.kind:
         raise InputError(f"a {request.kind} request cannot be for the circuit {spec.name}")
+    threads = threads or usable_threads()
     if request.kind is Kind.POREP:
         return check_porep(request, spec, threads)
     check = check_snap if request.kind is Kind.SNAP else check_post

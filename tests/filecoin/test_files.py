@@ -76,6 +76,7 @@ SAME_C1 = {
     "envelope in lower case": ENVELOPE.replace(b"Phase1Out", b"phase1out"),
     "envelope with a note": envelope(b64(C1), Note='a "[1,-2]" \\', Offset=-1.5e-3),
     "envelope with a unit": envelope(b64(C1), SectorSize="2KiB", SectorNum="2728"),
+    "envelope with points": envelope(b64(C1), SectorSize=2048.0, SectorNum=2728.0),
 }
 
 
@@ -237,6 +238,11 @@ def test_refusing_what_is_past_a_limit_takes_little_memory(make, message):
         assert tracemalloc.get_traced_memory()[1] < 20 << 20
     finally:
         tracemalloc.stop()
+
+
+def test_a_list_of_too_many_proofs_is_refused(tmp_path):
+    with pytest.raises(InputError, match="at most 100000 vanilla proofs"):
+        load(tmp_path, json.dumps(["A" * 20] * 100_001).encode(), kind="wpost")
 
 
 def test_files_that_cannot_be_read_are_named(tmp_path):

@@ -24,7 +24,7 @@ from cuzk.filecoin.registry import (
     possible_types,
     size_label,
 )
-from cuzk.filecoin.spelling import parse_miner, parse_number
+from cuzk.filecoin.spelling import as_text, parse_miner, parse_number
 from cuzk.filecoin.wrapping import Json, bincode_family, unwrap
 
 
@@ -111,14 +111,14 @@ def parse_c1(
         raise InputError(f"{source}: {fault}")
 
     size, miner, sector = (envelope.get(key) for key in ("sectorsize", "minerid", "sectornum"))
-    if size and parse_size(str(size)) != chosen.spec.sector_size:
+    if size and parse_size(as_text(size)) != chosen.spec.sector_size:
         label = size_label(chosen.spec.sector_size)
         raise InputError(f"{source}: SectorSize is {size!r:.40}, but the C1 is of a {label} sector")
     return C1(
         records,
         tuple(known for known in types if _layout(known) is records.layout),
-        None if miner is None else parse_miner(str(miner)),
-        None if sector is None else parse_number(str(sector), f"{source}: SectorNum"),
+        None if miner is None else parse_miner(as_text(miner)),
+        None if sector is None else parse_number(as_text(sector), f"{source}: SectorNum"),
     )
 
 

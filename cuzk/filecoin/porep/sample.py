@@ -17,6 +17,8 @@ from cuzk.filecoin.request import Request
 from cuzk.filecoin.sample_trees import RepeatingTree, sparse_trees
 
 _DATA_PERIOD = 1 << 12
+_SECTOR_NUMBER = 1
+"""What lotus-bench and cuzk-bench take a C1 to be of."""
 
 
 def sample_porep(
@@ -26,8 +28,8 @@ def sample_porep(
     spec = proof_type.spec
     data_tree, tree = Tree.of_data(spec), Tree.of_replica(spec)
     data = RepeatingTree(data_tree, random_elements(rng, 1, min(spec.nodes, _DATA_PERIOD)), threads)
-    sector_number, (ticket, seed) = int(rng.integers(1, 100_000)), random_elements(rng, 2)
-    replica_id = derive_replica_id(proof_type, miner_id, sector_number, ticket, data.root)
+    ticket, seed = random_elements(rng, 2)
+    replica_id = derive_replica_id(proof_type, miner_id, _SECTOR_NUMBER, ticket, data.root)
     challenges = derive_challenges(proof_type, replica_id.tobytes(), seed.tobytes(), comm_r=b"")
     nodes = np.concatenate([challenges[..., None], parents_of(proof_type, challenges)], axis=-1)
     columns = _columns(replica_id, nodes, spec.layers, rng)
@@ -57,7 +59,7 @@ def sample_porep(
     records["labeling_proofs.node"] = challenges[..., None]
     for key in ("parents", "layer_index", "node"):
         records[f"encoding_proof.{key}"] = records[f"labeling_proofs.{key}"][:, :, :, -1]
-    return Request(Kind.POREP, (c1_envelope(C1(records, (proof_type,), miner_id, sector_number)),))
+    return Request(Kind.POREP, (c1_envelope(C1(records, (proof_type,), miner_id, _SECTOR_NUMBER)),))
 
 
 def _columns(
