@@ -5,15 +5,19 @@ neighbours in affine form, at 6 products a sum where XYZZ form takes 10. What is
 is added in XYZZ form, and the buckets are folded into one sum for each bit of their index.
 """
 
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 from cuzk.backends.device import Buffer, Download
-from cuzk.backends.points import Bases, Group
+from cuzk.backends.points import G1, Bases, Group
 from cuzk.backends.workspace import ALIGNMENT, Workspace, aligned
 
 NOTHING = 0xFFFFFFFF
 MOST_ENTRIES = 2**28
-_RUN_BITS = 4  # As in points.cu.
+_RUN_BITS = 5  # As in points.cu.
 _SCAN_SPAN = 32
 _FEWEST_SUMS_A_THREAD = 4
 
@@ -39,9 +43,20 @@ class Halving:
     def scratch_bytes(self) -> int:
         return sum(self._scratch_sizes())
 
-    def run(self, bases: Buffer, entries: Buffer, length: Buffer, out: Buffer) -> None:
+    def run(
+        self,
+        bases: Buffer,
+        entries: Buffer,
+        length: Buffer,
+        out: Buffer,
+        once_listed: Callable[[], None] | None = None,
+    ) -> None:
         """Sums each 2^rounds entries into `out`, in striped form. `length` holds their number,
-        and the rest of the list is NOTHING."""
+        and the rest of the list is NOTHING.
+
+        `once_listed` is called after the one round that reads the list. The later rounds leave
+        room for what it starts beside them.
+        """
         space, name = self.space, self.group.name
         with space.scope():
             products, *halves = map(space.take, self._scratch_sizes())
@@ -49,18 +64,23 @@ class Halving:
             source: tuple[Buffer, ...] = bases, entries.part(0, self.list_bytes)
             for done, left in enumerate(reversed(range(self.rounds))):
                 sums = halves[done % 2] if left else out
-                threads, batch = self._shape(left)
+                threads, batch = self._shape(left, bool(done and once_listed))
                 shape = threads, length, self.rounds, left
                 space.device.launch(kernel, threads, *shape, sums, products, batch, *source)
                 kernel, source = f"{name}.add_pairs", (sums,)
+                if once_listed and not done:
+                    once_listed()
 
-    def _shape(self, rounds_left: int) -> tuple[int, int]:
+    def _shape(self, rounds_left: int, leave_room: bool = False) -> tuple[int, int]:
         """Threads, and the most sums that share an inversion."""
         device, tuning = self.space.device, self.space.tuning
         sums = self.partials << rounds_left
         full = device.resident_threads(f"{self.group.name}.add_pairs") * (tuning.adder_waves or 1)
         threads = min(full, aligned(sums // _FEWEST_SUMS_A_THREAD + 1, device.lanes))
-        return threads, min(tuning.batch, -(-sums // threads))
+        batch = min(tuning.batch, -(-sums // threads))
+        if leave_room and threads == full and device.lanes > 1 and self.group is G1 and tuning.overlap:
+            return threads * tuning.share // 4, batch * 4 // tuning.share
+        return threads, batch
 
     def _scratch_sizes(self) -> list[int]:
         size = self.group.point_bytes
@@ -97,42 +117,34 @@ class BucketPass:
     def working_bytes(self) -> int:
         halving, size = self.halving, self.group.point_bytes
         sums = 2 * size * (sum(self._runs()) + self.buckets + self.windows * (self.bits + 1))
-        lists = 4 * self.keys + 9 * self.buckets + halving.list_bytes
+        lists = 4 * self.keys + 13 * self.buckets + halving.list_bytes
         return lists + size * halving.partials + max(halving.scratch_bytes, sums) + 32 * ALIGNMENT
 
-    def prepare(self) -> tuple[Buffer, Buffer]:
-        """Room for a key a point and window, and zeroed counts, for a kernel of sorting.cu."""
-        return self.space.take(aligned(4 * self.keys)), self.space.filled(4 * (self.buckets + 1))
-
-    def run(self, bases: Bases, keys: Buffer, counts: Buffer) -> Download:
-        """For each window, bits + 1 XYZZ points: the sum of all its buckets, and then for each
-        bit the sum of those whose index has it. The caller's scope frees the memory."""
-        space, halving = self.space, self.halving
-        entries = self._sort(keys, counts)
-        starts = counts
-        partials = space.take(self.group.point_bytes * halving.partials)
-        points = bases.memory.part(0, self.group.point_bytes * self.points)
-        halving.run(points, entries, starts.part(4 * self.buckets), partials)
-        folds = space.device.download(self._fold(self._sum_buckets(starts, partials)))
-        space.end_slice()
-        return folds
-
-    def _sort(self, keys: Buffer, counts: Buffer) -> Buffer:
-        """Lists the entries by bucket, and turns the counts into each bucket's start."""
-        space = self.space
-        cursors = space.take(counts.size)
-        _scan(space, counts, self.rounds, cursors)
-        entries = space.filled(aligned(self.halving.list_bytes), NOTHING)
+    def sort(self, write_keys: "KeyWriter", lists: "Lists", starts: Buffer) -> None:
+        """Lists the entries by bucket, and sets each bucket's start."""
+        space, counts = self.space, starts.part(0, 4 * (self.buckets + 1))
+        space.clear(starts.part(0, aligned(counts.size)))
+        write_keys(lists.keys.part(0, aligned(4 * self.keys)), counts)
+        _scan(space, counts, lists.spans, self.rounds, lists.cursors.part(0, counts.size))
+        space.clear(lists.entries.part(0, aligned(self.halving.list_bytes)), NOTHING)
         # Filling few buckets at a time lets the cache merge their writes.
         step = 2**space.tuning.scatter_bits
         for first in range(0, self.buckets, step):
-            count = min(step, self.buckets - first)
+            chosen = first, min(step, self.buckets - first)
             space.device.launch(
                 "sorting.scatter",
                 -(-self.keys // 4),
-                *(keys, self.keys, self.points, first, count, cursors, entries),
+                *(lists.keys, self.keys, self.points, *chosen, lists.cursors, lists.entries),
             )
-        return entries
+
+    def add(
+        self, bases: Bases, entries: Buffer, starts: Buffer, once_listed: Callable[[], None] | None
+    ) -> Download:
+        space, halving, size = self.space, self.halving, self.group.point_bytes
+        with space.scope():
+            partials, points = space.take(size * halving.partials), bases.memory.part(0, size * self.points)
+            halving.run(points, entries, starts.part(4 * self.buckets), partials, once_listed)
+            return space.device.download(self._fold(self._sum_buckets(starts, partials)))
 
     def _runs(self) -> list[int]:
         partials = self.halving.partials
@@ -163,13 +175,60 @@ class BucketPass:
         return folds
 
 
-def _scan(space: Workspace, counts: Buffer, rounds: int = 0, copy: Buffer | None = None) -> None:
+KeyWriter = Callable[[Buffer, Buffer], None]
+"""Launches a kernel of sorting.cu that writes a pass's keys, and counts them by bucket."""
+
+
+class Lists(NamedTuple):
+    keys: Buffer
+    entries: Buffer
+    cursors: Buffer
+    spans: Buffer
+
+
+def run_passes(
+    bases: Bases, largest: BucketPass, passes: Sequence[tuple[BucketPass, KeyWriter]]
+) -> list[Download]:
+    """For each pass and window, bits + 1 XYZZ points: the sum of all its buckets, and then for
+    each bit the sum of those whose index has it.
+
+    Sorting waits on memory and adding on arithmetic, so each sort runs beside the pass before it.
+    """
+    space, device, folds = largest.space, largest.space.device, []
+    counts = aligned(4 * (largest.buckets + 1))
+    sizes = 4 * largest.keys, largest.halving.list_bytes, counts, counts // 16 + ALIGNMENT
+    with space.scope():
+        lists = Lists(*(space.take(aligned(size)) for size in sizes))
+        starts = space.take(counts), space.take(counts)
+        sorted_at = device.mark()
+
+        def sort(index: int) -> None:
+            nonlocal sorted_at
+            buckets, write_keys = passes[index]
+            with device.beside() if index and space.tuning.overlap else nullcontext():
+                buckets.sort(write_keys, lists, starts[index % 2])
+                sorted_at = device.mark()
+
+        sort(0)
+        for index, (buckets, _) in enumerate(passes):
+            sort_next = partial(sort, index + 1) if index + 1 < len(passes) else None
+            try:
+                folds.append(buckets.add(bases, lists.entries, starts[index % 2], sort_next))
+            finally:
+                device.follow(sorted_at)
+            space.end_slice()
+    return folds
+
+
+def _scan(
+    space: Workspace, counts: Buffer, scratch: Buffer, rounds: int = 0, copy: Buffer | None = None
+) -> None:
     length = counts.size // 4
     spans = -(-length // _SCAN_SPAN)
     shape = counts, length, _SCAN_SPAN, rounds
     totals = None
     if spans > 1:
-        totals = space.take(4 * spans)
+        totals = scratch.part(0, 4 * spans)
         space.device.launch("sorting.sum_spans", spans, *shape, totals)
-        _scan(space, totals)
+        _scan(space, totals, scratch.part(totals.size))
     space.device.launch("sorting.scan_spans", spans, *shape, totals, copy)

@@ -2,6 +2,7 @@
 
 import platform
 import time
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,6 +84,9 @@ class CpuDevice:
     def transfer(self, to: Buffer, source: Buffer, after: Mark) -> Mark:
         self.copy(to, source)
         return self.mark()
+
+    def beside(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def follow(self, mark: Mark) -> None:
         pass

@@ -24,6 +24,7 @@ from cuzk.errors import DeviceError, DeviceLostError, OutOfMemoryError, Resource
 OLDEST_ARCHITECTURE = 75
 _TILE_BYTES = 64 << 10
 _STAGING_BYTES, _STAGING_BUFFERS = 64 << 20, 4
+_SIDE_BLOCKS = 4
 _MOST_ARGUMENTS = 20
 _OUT_OF_MEMORY = 2
 _CUDA_ERRORS = (runtime.CUDARuntimeError, driver.CUDADriverError)
@@ -133,8 +134,8 @@ class CudaDevice:
             codes = pool.map(compiled, MODULES)
             runtime.setDevice(self.ordinal)
             runtime.free(0)  # Binds the context to this thread.
-            self._queue, self._beside, self._idle = (
-                cupy.cuda.Stream(non_blocking=True) for _ in range(3)
+            self._queue, self._copies, self._side, self._idle = (
+                cupy.cuda.Stream(non_blocking=True) for _ in range(4)
             )
             self._clock = self._read_clock()
             self._staging = deque(
@@ -186,6 +187,8 @@ class CudaDevice:
         found = self._kernel(kernel)
         self._values[: 1 + len(arguments)] = [items, *as_words(arguments)]
         blocks, shared = (items, _TILE_BYTES) if found.tiled else (-(-items // found.threads), 0)
+        if self._queue is self._side:
+            blocks = min(blocks, _SIDE_BLOCKS * self._properties["multiProcessorCount"])
         shape = (blocks, 1, 1, found.threads, 1, 1, shared)
         if status := _launch_kernel()(found.handle, *shape, self._queue.ptr, self._pointers, None):
             with _explained(f"launching {kernel}"):
@@ -213,9 +216,18 @@ class CudaDevice:
         return result
 
     def transfer(self, to: Buffer, source: Buffer, after: Mark) -> Mark:
-        self._hold(self._beside, after)
-        self._copy(to, source, self._beside)
-        return self._record(self._beside)
+        self._hold(self._copies, after)
+        self._copy(to, source, self._copies)
+        return self._record(self._copies)
+
+    @contextmanager
+    def beside(self) -> Iterator[None]:
+        self._hold(self._side, self.mark())
+        main, self._queue = self._queue, self._side
+        try:
+            yield
+        finally:
+            self._queue = main
 
     def follow(self, mark: Mark) -> None:
         self._hold(self._queue, mark)

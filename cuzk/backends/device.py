@@ -1,6 +1,7 @@
 """What the algorithms need from a device: memory, and an ordered queue of kernels and copies."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -85,7 +86,11 @@ class Device(Protocol):
     def transfer(self, to: Buffer, source: Buffer, after: Mark) -> Mark:
         """Copies between the device and `allocate_host` memory, beside the queue."""
 
+    def beside(self) -> AbstractContextManager[None]:
+        """Kernels launched within may overlap the queue's later work, on a quarter of the device.
+        A mark made within is theirs."""
+
     def follow(self, mark: Mark) -> None:
-        """Holds later work back until a transfer has ended."""
+        """Holds later work back until something beside the queue has ended."""
 
     def mark(self) -> Mark: ...

@@ -4,20 +4,21 @@ Neither waits for the device. Both cut their bases into the largest chunks that 
 allows, and choose the rest from a chunk's size.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 
 import numpy as np
 
-from cuzk.backends.buckets import MOST_ENTRIES, BucketPass
+from cuzk.backends.buckets import MOST_ENTRIES, BucketPass, run_passes
 from cuzk.backends.device import Buffer
 from cuzk.backends.limits import AFFINE_ROUNDS, MOST_PATTERN_BITS, WINDOW_BITS
 from cuzk.backends.ntt import SCALAR_BYTES
 from cuzk.backends.points import Bases, Group, PendingSum
 from cuzk.backends.wires import DeviceWires
-from cuzk.backends.workspace import ALIGNMENT, Tuning, Workspace
+from cuzk.backends.workspace import ALIGNMENT, Tuning, Workspace, aligned
 from cuzk.errors import OutOfMemoryError
 
 _SCALAR_BITS = 256  # One more than a scalar has, for the top digit's sign.
@@ -49,10 +50,9 @@ def add_products(
         for first, chunk in chunks:
             with space.scope():
                 picks = pick(first, chunk.count) if pick else None
-                for vector, total in zip(vectors, totals, strict=True):
-                    if not pick:
-                        vector = vector.part(SCALAR_BYTES * first, SCALAR_BYTES * chunk.count)
-                    _add_windows(space, chunk, vector, picks, total)
+                own = SCALAR_BYTES * first, SCALAR_BYTES * chunk.count
+                scalars = vectors if pick else [vector.part(*own) for vector in vectors]
+                _add_windows(space, chunk, scalars, picks, totals)
 
 
 def add_bits(
@@ -82,40 +82,53 @@ def add_bits(
             for first, chunk in chunks:
                 buckets, words = plan(chunk.count), wires.wires.words(first, chunk.count)
                 spread_bits = buckets.bits - len(masks)
-                with space.scope():
-                    lists = buckets.prepare()
-                    space.device.launch(
-                        "sorting.key_patterns",
-                        32 * len(words),
-                        *(wires.table, 32 * words.start, first, chunk.count),
-                        *(addresses, len(masks), spread_bits, *lists),
-                    )
-                    folds = buckets.run(chunk, *lists)
+                wanted = wires.table, 32 * words.start, first, chunk.count
+                write_keys = partial(
+                    space.device.launch,
+                    "sorting.key_patterns",
+                    32 * len(words),
+                    *(*wanted, addresses, len(masks), spread_bits),
+                )
+                [folds] = run_passes(chunk, buckets, [(buckets, write_keys)])
                 for position, total in enumerate(totals):
                     total.include(folds, [1 + spread_bits + position], [0])
 
 
 def _add_windows(
-    space: Workspace, bases: Bases, scalars: Buffer, picks: Buffer | None, total: PendingSum
+    space: Workspace,
+    bases: Bases,
+    vectors: Sequence[Buffer],
+    picks: Buffer | None,
+    totals: Sequence[PendingSum],
 ) -> None:
-    widths, rounds = _plan_windows(space, bases.group, bases.count)
-    done = 0
-    while done < len(widths):
-        width, first_bit = widths[done], sum(widths[:done])
-        most = min(MOST_ENTRIES // 2 // bases.count, 2 ** (_MOST_BUCKET_BITS + 1) >> width)
-        for windows in range(max(1, min(most, widths[done:].count(width))), 0, -1):
-            buckets = BucketPass(space, bases.group, bases.count, windows, width - 1, rounds)
-            if buckets.working_bytes <= space.free:
-                break
-        with space.scope():
-            lists = buckets.prepare()
-            digits = bases.count, first_bit, width, windows
-            space.device.launch("sorting.key_digits", bases.count, scalars, picks, *digits, *lists)
-            folds = buckets.run(bases, *lists)
-        # Bucket b weighs b + 1: the window's total once, and then b bit by bit.
-        exponents = first_bit + width * np.arange(windows)[:, None] + [0, *range(width - 1)]
-        total.include(folds, np.arange(exponents.size), exponents.ravel())
-        done += windows
+    points = bases.count
+    widths, rounds = _plan_windows(space, bases.group, points)
+
+    def plan(windows: int, width: int) -> BucketPass:
+        return BucketPass(space, bases.group, points, windows, width - 1, rounds)
+
+    alike = Counter(widths)
+    most = min(MOST_ENTRIES // 2 // points, 2 << _MOST_BUCKET_BITS >> widths[0], max(alike.values()))
+    while most > 1 and plan(most, widths[0]).working_bytes > space.free:
+        most -= 1
+    most = max(most, 1)
+
+    passes, weights = [], []
+    for scalars, total in zip(vectors, totals, strict=True):
+        first_bit = 0
+        for width, count in alike.items():
+            for group in np.array_split(np.arange(count), -(-count // most)):
+                digits = scalars, picks, points, first_bit, width, len(group)
+                write_keys = partial(space.device.launch, "sorting.key_digits", points, *digits)
+                passes.append((plan(len(group), width), write_keys))
+                # Bucket b weighs b + 1: the window's total once, and then b bit by bit.
+                exponents = width * np.arange(len(group))[:, None] + [0, *range(width - 1)]
+                weights.append((total, first_bit + exponents.ravel()))
+                first_bit += width * len(group)
+
+    results = run_passes(bases, plan(most, widths[0]), passes)
+    for folds, (total, exponents) in zip(results, weights, strict=True):
+        total.include(folds, np.arange(len(exponents)), exponents)
 
 
 def _chunk_size(space: Workspace, bases: Bases, need: Callable[[int], int]) -> int:
@@ -124,12 +137,12 @@ def _chunk_size(space: Workspace, bases: Bases, need: Callable[[int], int]) -> i
     if not bases.resident:  # Nothing hides the first chunk's copy.
         chunks = max(chunks, min(_FEWEST_STREAMED_CHUNKS, bases.count >> 22))
     while True:
-        points = max(1, -(-bases.count // max(chunks, 1)))
-        # Even chunks differ by one point, and so may their plans.
-        needed = max(need(points), need(max(points - 1, 1))) + bases.buffer_bytes * points
+        points = aligned(max(1, -(-bases.count // max(chunks, 1))), 2)
+        # Chunks differ by a few points, and so may their plans.
+        needed = max(map(need, range(max(points - 3, 1), points + 1))) + bases.buffer_bytes * points
         if needed + 4 * ALIGNMENT <= space.free:
             return points
-        if points == 1:
+        if points == 2:
             raise OutOfMemoryError(f"an MSM needs {needed:,} bytes, and {space.free:,} are free")
         chunks += 1 + chunks // 4
 

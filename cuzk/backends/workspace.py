@@ -27,7 +27,9 @@ class Tuning:
     window_bits: int | None = None
     affine_rounds: int | None = None
     adder_waves: int | None = None
-    batch: int = 256
+    batch: int = 512
+    overlap: int = 1
+    share: int = 3
     scatter_bits: int = 18
 
 

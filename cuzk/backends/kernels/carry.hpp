@@ -24,6 +24,17 @@ struct Chain {
     return sum;
   }
 
+  // a += b, where the mask is all ones and not zero. It is the same along a chain.
+  INLINE void add_if(Limb mask, Limb& a, Limb b) {
+    if (started)
+      asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p addc.cc.u32 %0, %0, %1;}"
+                   : "+r"(a) : "r"(b), "r"(mask));
+    else
+      asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p add.cc.u32 %0, %0, %1;}"
+                   : "+r"(a) : "r"(b), "r"(mask));
+    started = true;
+  }
+
   INLINE Limb subtract(Limb a, Limb b) {
     Limb difference;
     if (started) asm volatile("subc.cc.u32 %0, %1, %2;" : "=r"(difference) : "r"(a), "r"(b));
@@ -77,6 +88,8 @@ struct Chain {
     return Limb(wide);
   }
 #endif
+
+  INLINE void add_if(Limb mask, Limb& a, Limb b) { a = add(a, b & mask); }
 
   INLINE void add_product(Limb& low, Limb& high, Limb a, Limb b) {
     DoubleLimb product = DoubleLimb(a) * b;

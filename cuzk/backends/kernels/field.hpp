@@ -7,16 +7,6 @@
 
 namespace cuzk {
 
-// The scalar prime's is -1 in 32 bits. When ptxas 13 knows that, it moves the sign into the low
-// halves of the products that follow, and then fails to fuse them with the high halves.
-template <class Prime>
-#ifdef __CUDACC__
-__constant__
-#else
-constexpr
-#endif
-    Limb negative_inverse = Limb(Prime::NEGATIVE_INVERSE);
-
 // Always below the modulus.
 template <class Prime>
 struct alignas(16) Field {
@@ -61,14 +51,14 @@ struct alignas(16) Field {
   }
 
   INLINE friend Field operator-(const Field& a, const Field& b) {
-    Field difference, p = modulus();
-    Chain down, up;
+    Field difference;
+    Chain chain;
     UNROLL for (int i = 0; i < LIMBS; i++)
-      difference.limbs[i] = down.subtract(a.limbs[i], b.limbs[i]);
-    Limb borrowed = down.subtract(0, 0);
-    UNROLL for (int i = 0; i < LIMBS; i++) p.limbs[i] &= borrowed;
-    UNROLL for (int i = 0; i < LIMBS; i++)
-      difference.limbs[i] = up.add(difference.limbs[i], p.limbs[i]);
+      difference.limbs[i] = chain.subtract(a.limbs[i], b.limbs[i]);
+    const Limb borrowed = chain.subtract(0, 0);
+    const Field p = modulus();
+    Chain back;
+    UNROLL for (int i = 0; i < LIMBS; i++) back.add_if(borrowed, difference.limbs[i], p.limbs[i]);
     return difference;
   }
 
@@ -122,54 +112,64 @@ struct alignas(16) Field {
     return less;
   }
 
-  // (high, low) += m·limb. The scalar prime starts with the 32-bit limbs 1 and 2^32 - 1, which
-  // need no multiplier.
-  INLINE static void add_multiple(Chain& chain, Limb* pair, Limb m, Limb limb) {
-    if (limb == 1 || limb == ~Limb(0)) {
-      Limb low = limb == 1 ? m : -m, high = limb == 1 ? 0 : m - (m != 0);
-      pair[0] = chain.add(pair[0], low);
-      pair[1] = chain.add(pair[1], high);
-    } else {
-      chain.add_product(pair[0], pair[1], m, limb);
-    }
-  }
-
   // Operand scanning with the reduction interleaved. The GPU adds a whole two-limb product in one
   // instruction only to an aligned pair of registers, so products at even positions go to one
   // accumulator and those at odd positions to another; the total is their sum.
-  // A square takes each cross term once, from the doubled operand.
   template <bool SQUARE>
   INLINE static Field product(const Field a, const Field b) {
-    const Field p = modulus();
+    constexpr bool sparse = LIMB_BITS == 32 && Prime::modulus(0) == 0xffffffff00000001;
     Limb totals[2][2 * LIMBS + 1] = {};
+    Field multiples, x;
     UNROLL for (int i = 0; i < LIMBS; i++) {
       Limb *even = totals[i & 1] + i, *odd = totals[~i & 1] + i;
-      Limb row[LIMBS];
-      UNROLL for (int j = 0; j < LIMBS; j++) {
-        row[j] = a.limbs[j];
-        if (SQUARE && j > i) row[j] <<= 1;
-        if (SQUARE && j > i + 1) row[j] |= a.limbs[j - 1] >> (LIMB_BITS - 1);
-      }
-      const int first = SQUARE ? i : 0;
-      Chain odd_row, even_row, odd_reduction, even_reduction;
-      UNROLL for (int j = 1; j < LIMBS; j += 2)
-        if (j >= first) odd_row.add_product(odd[j], odd[j + 1], row[j], b.limbs[i]);
-      UNROLL for (int j = 0; j < LIMBS; j += 2)
-        if (j >= first) even_row.add_product(even[j], even[j + 1], row[j], b.limbs[i]);
-      if (first <= LIMBS - 2 && i > 0) odd[LIMBS] = even_row.add(odd[LIMBS], 0);
-
-      if (i > 0) even[0] = odd_reduction.add(even[0], odd[0]);
-      const Limb m = even[0] * negative_inverse<Prime>;
-      UNROLL for (int j = 1; j < LIMBS; j += 2) add_multiple(odd_reduction, odd + j, m, p.limbs[j]);
-      UNROLL for (int j = 0; j < LIMBS; j += 2)
-        add_multiple(even_reduction, even + j, m, p.limbs[j]);
-      odd[LIMBS] = even_reduction.add(odd[LIMBS], 0);
+      add_row<SQUARE>(even, odd, a, b.limbs[i], i);
+      Chain chain;
+      if (i > 0) even[0] = chain.add(even[0], odd[0]);
+      if (sparse) clear_by_complement(even, odd, chain, multiples.limbs[i] = even[0]);
+      else clear(even, odd, chain);
     }
-    Field x;
     Chain chain;
     UNROLL for (int j = 0; j < LIMBS; j++)
       x.limbs[j] = chain.add(totals[0][LIMBS + j], totals[1][LIMBS + j]);
-    return x.reduced();
+    return sparse ? x - multiples : x.reduced();
+  }
+
+  // Adds a·factor. A square takes each cross term once, from the doubled operand.
+  template <bool SQUARE>
+  INLINE static void add_row(Limb* even, Limb* odd, Field a, Limb factor, int i) {
+    const int first = SQUARE ? i : 0;
+    UNROLL for (int j = LIMBS - 1; j > 0; j--) {
+      if (SQUARE && j > i) a.limbs[j] <<= 1;
+      if (SQUARE && j > i + 1) a.limbs[j] |= a.limbs[j - 1] >> (LIMB_BITS - 1);
+    }
+    Chain odds, evens;
+    UNROLL for (int j = 1; j < LIMBS; j += 2)
+      if (j >= first) odds.add_product(odd[j], odd[j + 1], a.limbs[j], factor);
+    UNROLL for (int j = 0; j < LIMBS; j += 2)
+      if (j >= first) evens.add_product(even[j], even[j + 1], a.limbs[j], factor);
+    if (first <= LIMBS - 2 && i > 0) odd[LIMBS] = evens.add(odd[LIMBS], 0);
+  }
+
+  // Adds the multiple of p that makes the lowest limb zero. `odds` carries into position 1.
+  INLINE static void clear(Limb* even, Limb* odd, Chain& odds) {
+    const Field p = modulus();
+    const Limb m = even[0] * Limb(Prime::NEGATIVE_INVERSE);
+    Chain evens;
+    UNROLL for (int j = 1; j < LIMBS; j += 2) odds.add_product(odd[j], odd[j + 1], m, p.limbs[j]);
+    UNROLL for (int j = 0; j < LIMBS; j += 2) evens.add_product(even[j], even[j + 1], m, p.limbs[j]);
+    odd[LIMBS] = evens.add(odd[LIMBS], 0);
+  }
+
+  // The scalar prime ends in ffffffff 00000001, so q = radix - p ends in 00000000 ffffffff. With m
+  // the lowest limb, adding m·q clears it and needs no product for those two limbs. That leaves
+  // m·radix for the caller to subtract.
+  INLINE static void clear_by_complement(Limb* even, Limb* odd, Chain& evens, Limb m) {
+    const Field p = modulus();
+    Chain odds;
+    even[1] = evens.add(even[1], m);
+    UNROLL for (int j = 2; j < LIMBS; j += 2) evens.add_product(even[j], even[j + 1], m, ~p.limbs[j]);
+    odd[LIMBS] = evens.add(odd[LIMBS], 0);
+    UNROLL for (int j = 3; j < LIMBS; j += 2) odds.add_product(odd[j], odd[j + 1], m, ~p.limbs[j]);
   }
 
   OUTLINE static Field product_out_of_line(Field a, Field b) { return product<false>(a, b); }

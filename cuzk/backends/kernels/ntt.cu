@@ -72,16 +72,41 @@ struct Pass {
     const u32 power = (2 * offset(tile, i) + shifted) * reverse_bits(row(i), stages);
     return twiddles.any(power, stages + stride_bits + 1);
   }
-
-  // Butterfly i of the stage whose rows are 2^stage apart: its first value and its twiddle's
-  // power. Neighbouring threads share a power, so whole warps skip the products by one.
-  INLINE u32 power(u32 i, u32 stage) const { return row(i) >> (stages - 1 - stage); }
-
-  INLINE u32 first(u32 i, u32 stage) const {
-    const u32 block = row(i) % (1u << (stages - 1 - stage));
-    return (block << (stage + 1) | power(i, stage)) << column_bits | i % (1u << column_bits);
-  }
 };
+
+// The four values that two stages mix: rows 2^stage apart, and twice that. Neighbouring threads
+// share their twiddles' power, so whole warps skip the products by one.
+struct Quartet {
+  u32 power, first, step;
+
+  INLINE Quartet(const Pass& pass, u32 i, u32 stage) {
+    const u32 block_bits = pass.stages - 2 - stage, row = pass.row(i);
+    power = row >> block_bits;
+    first = (row % (1u << block_bits) << (stage + 2) | power) << pass.column_bits |
+            i % (1u << pass.column_bits);
+    step = 1u << (stage + pass.column_bits);
+  }
+
+  INLINE u32 operator[](u32 k) const { return first | k * step; }
+};
+
+INLINE void butterfly(Fr& x, Fr& y) {
+  const Fr difference = x - y;
+  x += y;
+  y = difference;
+}
+
+// With an odd number of stages, the one on neighbouring rows is alone. It has no twiddles.
+INLINE void lone_stage(const Tile& local, const Pass& pass) {
+  if (pass.stages % 2 == 0) return;
+  tile_barrier();
+  FOR_EACH_IN_TILE(i, pass.size() / 2) {
+    const u32 first = i + (pass.row(i) << pass.column_bits), second = first + (1u << pass.column_bits);
+    Fr x = local.get(first), y = local.get(second);
+    butterfly(x, y);
+    local.set(first, x), local.set(second, y);
+  }
+}
 
 // Gentleman-Sande: from natural order towards bit-reversed, by passes of falling stride.
 // Each value is first multiplied by its entry in `factors`, if that is given. It uses
@@ -97,16 +122,26 @@ SHAPED_KERNEL(NTT_THREADS, 3, split_pass, Fr* values, const Fr* factors, const F
       const Fr x = values[pass.address(tile, i)];
       local.set(i, factors ? x * factors[pass.address(tile, i)] : x);
     }
-    for (u32 stage = pass.stages; stage-- > 0;) {
+    for (int stage = pass.stages - 2; stage >= 0; stage -= 2) {
       tile_barrier();
-      FOR_EACH_IN_TILE(i, pass.size() / 2) {
-        const u32 first = pass.first(i, stage), second = first + (1u << (stage + pass.column_bits));
-        const u32 power = pass.power(i, stage);
-        const Fr x = local.get(first), y = local.get(second), difference = x - y;
-        local.set(first, x + y);
-        local.set(second, power ? difference * twiddles.small(power, stage + 1) : difference);
+      FOR_EACH_IN_TILE(i, pass.size() / 4) {
+        const Quartet at(pass, i, stage);
+        Fr x0 = local.get(at[0]), x1 = local.get(at[1]), x2 = local.get(at[2]), x3 = local.get(at[3]);
+        butterfly(x0, x2), butterfly(x1, x3);
+        x3 *= twiddles.small(at.power + (1u << stage), stage + 2);
+        butterfly(x0, x1);
+        local.set(at[0], x0);
+        if (at.power) x2 *= twiddles.small(at.power, stage + 2);
+        butterfly(x2, x3);
+        local.set(at[2], x2);
+        if (at.power) {
+          const Fr twiddle = twiddles.small(at.power, stage + 1);
+          x1 *= twiddle, x3 *= twiddle;
+        }
+        local.set(at[1], x1), local.set(at[3], x3);
       }
     }
+    lone_stage(local, pass);
     tile_barrier();
     FOR_EACH_IN_TILE(i, pass.size()) {
       const Fr x = local.get(i);
@@ -129,16 +164,23 @@ SHAPED_KERNEL(NTT_THREADS, 3, merge_pass, Fr* values, const Fr* coarse, const Fr
       const Fr x = values[pass.address(tile, i)];
       local.set(i, x * pass.link(twiddles, tile, i, 1));
     }
-    for (u32 stage = 0; stage < pass.stages; stage++) {
+    lone_stage(local, pass);
+    for (u32 stage = pass.stages % 2; stage < pass.stages; stage += 2) {
       tile_barrier();
-      FOR_EACH_IN_TILE(i, pass.size() / 2) {
-        const u32 first = pass.first(i, stage), second = first + (1u << (stage + pass.column_bits));
-        const u32 power = pass.power(i, stage);
-        Fr y = local.get(second);
-        if (power) y *= twiddles.small(power, stage + 1);
-        const Fr x = local.get(first);
-        local.set(first, x + y);
-        local.set(second, x - y);
+      FOR_EACH_IN_TILE(i, pass.size() / 4) {
+        const Quartet at(pass, i, stage);
+        Fr x1 = local.get(at[1]), x3 = local.get(at[3]);
+        if (at.power) {
+          const Fr twiddle = twiddles.small(at.power, stage + 1);
+          x1 *= twiddle, x3 *= twiddle;
+        }
+        Fr x2 = local.get(at[2]);
+        butterfly(x2, x3);
+        if (at.power) x2 *= twiddles.small(at.power, stage + 2);
+        x3 *= twiddles.small(at.power + (1u << stage), stage + 2);
+        Fr x0 = local.get(at[0]);
+        butterfly(x0, x1), butterfly(x0, x2), butterfly(x1, x3);
+        local.set(at[0], x0), local.set(at[1], x1), local.set(at[2], x2), local.set(at[3], x3);
       }
     }
     tile_barrier();

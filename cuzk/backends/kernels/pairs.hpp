@@ -23,6 +23,16 @@ struct Striped {
     return value;
   }
 
+  // Asks for the first `parts` of all LANES values beside i, `sharing` threads doing so together.
+  INLINE void prefetch(u32 i, u32 parts, u32 sharing) const {
+#ifdef __CUDACC__
+    const u32 share = parts * sizeof(F) * LANES / sharing;
+    const char* bytes = reinterpret_cast<const char*>(start(i - i % LANES, 0)) + threadIdx.x % sharing * share;
+    if (PREFETCH)
+      UNROLL for (u32 at = 0; at < share; at += 128) asm volatile("prefetch.global.L2 [%0];" ::"l"(bytes + at));
+#endif
+  }
+
   INLINE void set(u32 i, u32 part, const F& value) const {
     Quad* to = start(i, part);
     UNROLL for (u32 k = 0; k < QUADS; k++) to[k * LANES] = reinterpret_cast<const Quad*>(&value)[k];
@@ -40,38 +50,43 @@ struct StripedPoints : Striped<F, 2> {
   INLINE F x(u32 i) const { return this->get(i, 0); }
   INLINE F y(u32 i) const { return this->get(i, 1); }
   INLINE Affine<F> operator[](u32 i) const { return {x(i), y(i)}; }
-  INLINE void prefetch(u32, u32) const {}
+  INLINE void prefetch(u32 i, u32 parts) const { Striped<F, 2>::prefetch(2 * i, parts, LANES / 2); }
+};
+
+// A point of a key. Those at odd indices have y first, which puts every x of G1 within one
+// 64-byte burst of the GPU's memory.
+template <class F>
+struct Base {
+  F parts[2];
+
+  INLINE static u32 x_part(u32 index) { return index % 2 * SWAP; }
+  INLINE void set(u32 index, const Affine<F>& p) { parts[x_part(index)] = p.x, parts[1 - x_part(index)] = p.y; }
 };
 
 template <class F>
 struct ListedPoints {
-  const Affine<F>* bases;
+  const Base<F>* bases;
   const Pair* entries;
 
   INLINE Pair pair(u32 i) const { return entries[i]; }
-  INLINE F x(u32 entry) const { return entry == NOTHING ? F::zero() : bases[entry & ~NEGATED].x; }
+  INLINE F x(u32 entry) const { return coordinate(entry, Base<F>::x_part(entry)); }
 
   INLINE F y(u32 entry) const {
-    F y = entry == NOTHING ? F::zero() : bases[entry & ~NEGATED].y;
+    const F y = coordinate(entry, 1 - Base<F>::x_part(entry));
     return entry & NEGATED ? -y : y;
   }
 
-  // Starts fetching the first `parts` coordinates of sum i's points.
-  INLINE void prefetch(u32 i, u32 parts) const {
-    const Pair next = pair(i);
-    fetch(next.left, parts), fetch(next.right, parts);
+  INLINE F coordinate(u32 entry, u32 part) const {
+    return entry == NOTHING ? F::zero() : bases[entry & ~NEGATED].parts[part];
   }
 
-  INLINE void fetch(u32 entry, u32 parts) const {
-    if (entry == NOTHING) return;
-    const char* bytes = reinterpret_cast<const char*>(bases + (entry & ~NEGATED));
-    UNROLL for (u32 at = 0; at < parts * sizeof(F); at += 32) {
-#ifdef __CUDACC__
-      if (PREFETCH) asm volatile("prefetch.global.L2 [%0];" ::"l"(bytes + at));
-#else
-      __builtin_prefetch(bytes + at);
+  // On the GPU this would fetch whole lines, and the extra traffic costs more than the wait.
+  INLINE void prefetch(u32 i, u32) const {
+#ifndef __CUDACC__
+    for (const u32 entry : {entries[i].left, entries[i].right})
+      for (u32 at = 0; entry != NOTHING && at < sizeof(Base<F>); at += 64)
+        __builtin_prefetch(reinterpret_cast<const char*>(bases + (entry & ~NEGATED)) + at);
 #endif
-    }
   }
 };
 
@@ -99,9 +114,11 @@ INLINE void add_batch(const Source& points, StripedPoints<F> out, u32 first, u32
                       Striped<F, 1> products, u32 slot) {
   constexpr u32 AHEAD = LANES == 1 ? 8 : 1;
   F product = F::one();
+  Pair next = points.pair(first);
   NO_UNROLL for (u32 step = 0; step < steps; step++) {
     const u32 i = first + step * LANES;
-    const Pair pair = points.pair(i);
+    const Pair pair = next;
+    if (step + 1 < steps) next = points.pair(i + LANES);
     const F x1 = points.x(pair.left), x2 = points.x(pair.right);
     if (step + AHEAD < steps) points.prefetch(i + AHEAD * LANES, 1);
     F run = x2 - x1;
@@ -117,10 +134,15 @@ INLINE void add_batch(const Source& points, StripedPoints<F> out, u32 first, u32
   F reciprocal = inverse(product);
   NO_UNROLL for (u32 step = steps; step-- > 0;) {
     const u32 i = first + step * LANES;
-    const Pair pair = points.pair(i);
+    const Pair pair = next;
+    if (step > 0) next = points.pair(i - LANES);
+    const F before = products.get(slot + step * LANES);
     F x1 = points.x(pair.left), y1 = points.y(pair.left);
     F x2 = points.x(pair.right), y2 = points.y(pair.right);
-    if (step >= AHEAD) points.prefetch(i - AHEAD * LANES, 2);
+    if (step >= AHEAD) {
+      points.prefetch(i - AHEAD * LANES, 2);
+      products.prefetch(slot + (step - AHEAD) * LANES, 1, LANES);
+    }
     F run = x2 - x1, rise = y2 - y1;
     bool sloped = on_chord(x1, x2);
     if (!sloped) {
@@ -133,7 +155,7 @@ INLINE void add_batch(const Source& points, StripedPoints<F> out, u32 first, u32
       }
     }
     if (sloped) {
-      const F over_run = reciprocal * products.get(slot + step * LANES);
+      const F over_run = reciprocal * before;
       reciprocal = reciprocal * run;
       const F slope = rise * over_run;
       const F x3 = slope.square() - x1 - x2;

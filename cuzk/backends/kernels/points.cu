@@ -28,7 +28,7 @@ INLINE u32 sums_in_round(const u32* length, u32 rounds, u32 rounds_left) {
 }
 
 SHAPED_KERNEL(128, ADDER_BLOCKS, add_listed_pairs, u64 threads, const u32* length, u64 rounds,
-              u64 rounds_left, Quad* out, Quad* products, u64 batch, const Affine<HotF>* bases,
+              u64 rounds_left, Quad* out, Quad* products, u64 batch, const Base<HotF>* bases,
               const Pair* entries) {
   const u32 sums = sums_in_round(length, rounds, rounds_left);
   FOR_EACH(thread)
@@ -43,9 +43,9 @@ SHAPED_KERNEL(128, ADDER_BLOCKS, add_pairs, u64 threads, const u32* length, u64 
 }
 
 // Bucket b owns the partial sums from starts[b] >> rounds up to the next bucket's. So that no
-// thread walks a crowded bucket alone, each aligned run of 16^level of them that lies within one
+// thread walks a crowded bucket alone, each aligned run of 32^level of them that lies within one
 // bucket is summed beforehand. Level l's sums start at runs + l's offset.
-constexpr u32 RUN_BITS = 4;
+constexpr u32 RUN_BITS = 5;
 
 INLINE u64 level_offset(u64 capacity, u32 level) {
   u64 offset = 0;
@@ -153,20 +153,20 @@ INLINE bool decode(Encoded bytes, Point& point) {
 }
 
 // faults[0] counts bad points, and faults[1] is the index of one of them.
-INLINE void decode_or_report(const Encoded& bytes, Point* out, u32* faults, u32 index) {
+INLINE void decode_or_report(const Encoded& bytes, Base<F>* out, u32 rank, u32* faults, u32 index) {
   Point point;
   if (!decode(bytes, point) && fetch_add(faults, 1) == 0) faults[1] = index;
-  *out = point;
+  out->set(rank, point);
 }
 
-// `in` may be `out`.
-KERNEL(decode_points, const Encoded* in, Point* out, u32* faults, u64 first_index) {
-  FOR_EACH(i) decode_or_report(in[i], out + i, faults, first_index + i);
+// `in` may be `out`, which must start at an even index.
+KERNEL(decode_points, const Encoded* in, Base<F>* out, u32* faults, u64 first_index) {
+  FOR_EACH(i) decode_or_report(in[i], out + i, i, faults, first_index + i);
 }
 
 // A query has a point for each wire of `chosen` and of `others`, in wire order. This decodes
 // those of `chosen`. Items, `in` and `out` all start at `first_wire`, a multiple of 32.
-KERNEL(decode_chosen_points, const Encoded* in, Point* out, u32* faults, const MaskWord* chosen,
+KERNEL(decode_chosen_points, const Encoded* in, Base<F>* out, u32* faults, const MaskWord* chosen,
        const MaskWord* others, u64 first_wire) {
   const u32 chosen_before = chosen[first_wire / 32].before;
   const u32 all_before = chosen_before + others[first_wire / 32].before;
@@ -174,7 +174,7 @@ KERNEL(decode_chosen_points, const Encoded* in, Point* out, u32* faults, const M
     const u32 wire = first_wire + i;
     if (!chosen[wire / 32].has(wire)) continue;
     const u32 rank = chosen[wire / 32].rank(wire), index = rank + others[wire / 32].rank(wire);
-    decode_or_report(in[index - all_before], out + rank - chosen_before, faults, index);
+    decode_or_report(in[index - all_before], out + rank - chosen_before, rank, faults, index);
   }
 }
 

@@ -6,7 +6,7 @@
 namespace cuzk::sorting {
 constexpr char MODULE[] = "sorting";
 
-KERNEL(fill, Quad* out, u64 word) {
+SIDE_KERNEL(fill, Quad* out, u64 word) {
   FOR_EACH(i) out[i] = {{u32(word), u32(word), u32(word), u32(word)}};
 }
 
@@ -20,7 +20,7 @@ INLINE u32 bits_at(const u32* words, u32 position, u32 width) {
 // Booth's signed digits, which need no carry: a window, less 2^width if its top bit is set, plus
 // the bit below it. Digit ±d goes to its window's bucket d - 1. `picks`, if given, says which
 // scalar goes with each point.
-KERNEL(key_digits, const u32* scalars, const u32* picks, u64 points, u64 first_bit, u64 width,
+SIDE_KERNEL(key_digits, const u32* scalars, const u32* picks, u64 points, u64 first_bit, u64 width,
        u64 windows, u32* keys, u32* counts) {
   FOR_EACH(i) {
     const u32* scalar = scalars + 8 * u64(picks ? picks[i] : i);
@@ -76,7 +76,7 @@ KERNEL(pick_wires, const MaskWord* query, u64 first_word, u64 first_point, u64 p
 // rounded up to a multiple of 2^rounds.
 INLINE u32 padded(u32 count, u32 rounds) { return (count + (1u << rounds) - 1) >> rounds << rounds; }
 
-KERNEL(sum_spans, const u32* counts, u64 length, u64 span, u64 rounds, u32* totals) {
+SIDE_KERNEL(sum_spans, const u32* counts, u64 length, u64 span, u64 rounds, u32* totals) {
   FOR_EACH(i) {
     u32 total = 0;
     for (u64 at = i * span; at < smaller((i + 1) * span, length); at++)
@@ -86,7 +86,7 @@ KERNEL(sum_spans, const u32* counts, u64 length, u64 span, u64 rounds, u32* tota
 }
 
 // Replaces the counts by their prefix sums, and copies those to `copy` if it is given.
-KERNEL(scan_spans, u32* counts, u64 length, u64 span, u64 rounds, const u32* bases, u32* copy) {
+SIDE_KERNEL(scan_spans, u32* counts, u64 length, u64 span, u64 rounds, const u32* bases, u32* copy) {
   FOR_EACH(i) {
     u32 total = bases ? bases[i] : 0;
     for (u64 at = i * span; at < smaller((i + 1) * span, length); at++) {
@@ -99,7 +99,7 @@ KERNEL(scan_spans, u32* counts, u64 length, u64 span, u64 rounds, const u32* bas
 }
 
 // Lists each point whose bucket is among `buckets` from `first_bucket`. Items are keys, four each.
-KERNEL(scatter, const Quad* keys, u64 length, u64 points, u64 first_bucket, u64 buckets,
+SIDE_KERNEL(scatter, const Quad* keys, u64 length, u64 points, u64 first_bucket, u64 buckets,
        u32* cursors, u32* entries) {
   FOR_EACH(i) {
     const Quad four = keys[i];
