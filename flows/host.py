@@ -60,6 +60,10 @@ class Host:
         self._watcher.join()
         self.lease.release()
 
+    @property
+    def resident(self) -> bool:
+        return self.lease.offer is not None
+
     def facts(self, statement: Statement) -> JobFacts:
         """Raises if this engine cannot prove the statement."""
         if statement.refusal:

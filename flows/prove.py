@@ -5,6 +5,7 @@ load ─┬─ p00 synthesis ─┬─ p00 NTT+MSM ─┬─ assemble
       └─ p01 … likewise ────────────────┘
 """
 
+import logging
 from functools import partial
 from typing import Any
 
@@ -26,6 +27,8 @@ from tasks.session import Session
 REDO_LIMIT = 2
 """How often, in one run, partitions that fail to verify are proved again."""
 
+log = logging.getLogger("cuzk.prove")
+
 
 @flow(name="prove", persist_result=False)
 def prove(job_id: str) -> State[Any]:
@@ -45,7 +48,7 @@ def prove(job_id: str) -> State[Any]:
         if session.results:
             logger.info("Keeping %d tasks that are already finished", len(session.results))
         if (error := _run_tasks(session)) is not None:
-            if isinstance(error, DeviceLostError) and host.lease.offer is not None:
+            if isinstance(error, DeviceLostError) and host.resident:
                 host.fatal = error
                 return Crashed(message=str(error))
             session.close()  # The checkpoints under way are worth keeping.
@@ -54,6 +57,9 @@ def prove(job_id: str) -> State[Any]:
             except LeaseLostError as lost:
                 raise Abort(str(lost)) from None  # The flow run is its new owner's to end.
     state = host.jobs.ledger.state(job_id)
+    if host.resident:
+        outcome = state.error or f"in {state.timings_ms.get('total', 0) / 1000:.1f} s"
+        log.info("job %s (%s) %s: %s", job_id, state.title, state.status, outcome)
     try:
         publish(host.jobs.database, state)
         host.prune()

@@ -22,6 +22,7 @@ from flows.settings import Settings
 
 START_SECONDS = 300
 PASSWORD = "PREFECT_SERVER_API_AUTH_STRING"
+_CONSOLE_LEVEL = "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"
 _SERVER_DEFAULTS = {
     "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
     "PREFECT_SERVER_UI_API_URL": "/api",
@@ -44,7 +45,7 @@ class PrefectServer:
         self._folder = settings.engine.home / "prefect"
         self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         os.environ.setdefault("PREFECT_HOME", str(self._folder))
-        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+        os.environ.setdefault(_CONSOLE_LEVEL, "WARNING" if resident else "CRITICAL")
         self._resident = resident
         self._process: subprocess.Popen[bytes] | None = None
         self._starting = FileLock(self._folder / "start.lock", thread_local=False)
@@ -139,7 +140,7 @@ class PrefectServer:
             "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(self._folder / "ui"),
             **os.environ,
             "PREFECT_HOME": str(self._folder),
-            "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
+            _CONSOLE_LEVEL: "WARNING",
             "PREFECT__SERVER_EPHEMERAL": "" if self._resident else "1",
         }
         script, descriptor = Path(__file__).with_name("server_process.py"), self._socket.fileno()

@@ -1,0 +1,42 @@
+import pytest
+
+from flows import cli
+from tests.service.homes import Home
+
+
+@pytest.fixture(scope="session")
+def wpost_params(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("params")
+    assert not cli.run(["params", "generate", "wpost-2k", "--backend=cpu", f"--params={folder}"])
+    return folder
+
+
+@pytest.fixture
+def make_home(tmp_path, wpost_params):
+    homes = []
+
+    def make(*arguments, **settings):
+        homes.append(Home(tmp_path / f"home-{len(homes)}", wpost_params, *arguments, **settings))
+        return homes[-1]
+
+    yield make
+    for home in homes:
+        home.close()
+
+
+@pytest.fixture(scope="module")
+def _running_service(tmp_path_factory, wpost_params, prefect_url):
+    home = Home(tmp_path_factory.mktemp("served"), wpost_params, prefect_url, concurrent_jobs=1)
+    try:
+        home.service = home.serve()
+        yield home
+    finally:
+        home.close()
+
+
+@pytest.fixture
+def served(_running_service):
+    """A home with a running `cuzk serve`, which the module's tests share."""
+    yield _running_service
+    for fault in _running_service.folder.glob("faults/*"):
+        fault.unlink()

@@ -1,0 +1,59 @@
+"""The real command line, with faults that a test plants as files in CUZK_HOME/faults.
+
+A file named METHOD-PARTITION holds one word a line. Each call of that engine method takes the first
+line: an error's class to raise, `swap` to return the sum of another partition, or `hold` to block
+for as long as the file exists and the job is not cancelled.
+"""
+
+import os
+import time
+import weakref
+from pathlib import Path
+
+from cuzk import errors
+from cuzk.engine import Job
+from flows.cli import main
+
+FAULTS = Path(os.environ["CUZK_HOME"], "faults")
+cancelled = weakref.WeakSet()
+
+
+def plant(name):
+    real = getattr(Job, name)
+
+    def faulty(job, k, *arguments):
+        time.sleep(float(os.environ.get("FAULTY_PAUSE", 0)) * (k + 1))
+        fault = FAULTS / f"{name}-{k}"
+        word, *rest = (fault.read_text().split() if fault.exists() else None) or [None]
+        if word == "hold":
+            while fault.exists() and job not in cancelled:
+                time.sleep(0.05)
+        elif word:
+            fault.write_text("\n".join(rest))
+            if word != "swap":
+                shorten_back_off()
+                raise getattr(errors, word)(f"planted in {fault.name}")
+            other = (k + 1) % 2
+            return real(job, other, job.synthesize(other, arguments[-1]), arguments[-1])
+        return real(job, k, *arguments)
+
+    setattr(Job, name, faulty)
+
+
+def shorten_back_off():
+    from tasks import stages  # Not before the command has set Prefect up.
+
+    for task in (stages.synthesize, stages.sum_g1, stages.sum_b_g2):
+        task.retry_delay_seconds = 0.1
+
+
+def cancel(job, real=Job.cancel):
+    real(job)
+    cancelled.add(job)
+
+
+if __name__ == "__main__":
+    for method in ("synthesize", "sum_g1", "sum_b_g2"):
+        plant(method)
+    Job.cancel = cancel
+    main()

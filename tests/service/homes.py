@@ -1,0 +1,152 @@
+"""A CUZK_HOME with the means to run commands in it."""
+
+import io
+import json
+import os
+import secrets
+import subprocess
+import sys
+from collections import Counter
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+import httpx
+import numpy as np
+
+from cuzk.filecoin.post.sample import sample_post
+from cuzk.filecoin.registry import proof_type, spec_named
+from cuzk.filecoin.request import write_request
+from flows import cli
+from tests.servers import until
+
+FAULTY = Path(__file__).with_name("faulty.py")
+_seeds = count(1)
+
+
+class Home:
+    def __init__(self, folder, params, prefect_url=None, environment=None, **settings):
+        self.folder, self.prefect_url = folder, prefect_url
+        (folder / "faults").mkdir(parents=True)
+        settings = {
+            "params": str(params),
+            "test_params": True,
+            "backend": "cpu",
+            "listen": "127.0.0.1:0",
+            "ui_port": 0,
+            "work_pool": f"test-{secrets.token_hex(4)}",
+        } | settings
+        lines = [f"{name} = {json.dumps(value)}" for name, value in settings.items()]
+        (folder / "config.toml").write_text("\n".join(lines))
+        self.pool = settings["work_pool"]
+        self.environment = os.environ | {"CUZK_HOME": str(folder)} | (environment or {})
+        self.environment.pop("PREFECT_API_URL", None)
+        if prefect_url:
+            self.environment["PREFECT_API_URL"] = prefect_url
+        self._processes = []
+
+    def close(self):
+        for process in self._processes:
+            process.kill()
+            process.wait()
+            process.stdout.close()
+        print(self.log())
+
+    def log(self):
+        path = self.folder / "log"
+        return path.read_text() if path.exists() else ""
+
+    def sample(self, partitions=1):
+        """A new WindowPoSt request for 2 KiB sectors, two to a partition."""
+        seed, spec = next(_seeds), spec_named("wpost-2k")
+        wide = replace(proof_type(spec.kind, 10), spec=replace(spec, sectors=2 * partitions))
+        path = self.folder / f"sample-{seed}.json"
+        write_request(sample_post(wide, 1000, np.random.default_rng(seed), 1), path)
+        return path
+
+    def plant(self, fault, *words):
+        path = self.folder / "faults" / fault
+        path.write_text("\n".join(words))
+        return path
+
+    def run(self, *arguments, code=0):
+        """Run a command in this process, and return its JSON."""
+        out, err = io.StringIO(), io.StringIO()
+        with redirect_stdout(out), redirect_stderr(err):
+            found = cli.run([*map(str, arguments), "--json", "--home", str(self.folder)])
+        assert found == code, err.getvalue()
+        return json.loads(out.getvalue())
+
+    def start(self, *arguments):
+        with (self.folder / "log").open("a") as log:
+            process = subprocess.Popen(
+                [sys.executable, "-P", FAULTY, *map(str, arguments), "--json"],
+                env=self.environment,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
+        self._processes.append(process)
+        return process
+
+    def serve(self, *arguments, command="serve"):
+        """Returns when it is ready, with what it said then as `.ready`."""
+        process, text = self.start(command, *arguments), ""
+        while not text.endswith("}\n"):
+            line = process.stdout.readline()
+            assert line, self.log()
+            text += line
+        process.ready = json.loads(text)
+        assert process.ready["status"] == "ready", process.ready
+        return process
+
+    def submit(self, path):
+        return self.run("submit", path)["job_id"]
+
+    def attempts(self, job):
+        """Maps (stage, partition) to the statuses of its attempts, in order."""
+        found = {}
+        for task in self.run("history", job)["tasks"]:
+            found.setdefault((task["stage"], task["partition"]), []).append(task["status"])
+        return found
+
+    def await_tasks(self, job, **statuses):
+        """Until the job has so many attempts of each status."""
+
+        def reached():
+            found = Counter(status for each in self.attempts(job).values() for status in each)
+            return all(found[status] == number for status, number in statuses.items())
+
+        until(reached, statuses)
+
+    def await_status(self, job, status):
+        until(lambda: self.run("history", job)["status"] == status, status)
+        return self.run("history", job)
+
+    def await_proof(self, job, path):
+        """Until the job is completed, with a proof that verifies."""
+        until(lambda: self.run("history", job)["status"] not in ("queued", "running"), job)
+        state = self.run("status", job, "-o", self.folder / "proof")
+        assert state["status"] == "completed", state
+        assert self.run("verify", path, "--proof", self.folder / "proof")["valid"]
+        return state
+
+    def api(self, path, **body):
+        url = f"{self.prefect_url}/{path}"
+        response = httpx.post(url, json=body, timeout=60) if body else httpx.get(url, timeout=60)
+        return response.raise_for_status().json()
+
+    def await_flow_run(self, job, state):
+        def reached():
+            flow_run_id = self.run("history", job)["flow_run_id"]
+            flow_run = flow_run_id and self.api(f"flow_runs/{flow_run_id}")
+            return flow_run and flow_run["state_name"] == state and flow_run
+
+        return until(reached, f"a flow run that is {state}")
+
+
+def once_each(partitions):
+    """The attempts of a job in which nothing went wrong."""
+    tasks = [(stage, k) for stage in ("synthesis", "ntt_msm", "b_g2") for k in range(partitions)]
+    return {task: ["completed"] for task in (("load", None), *tasks, ("assemble", None))}
