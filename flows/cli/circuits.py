@@ -23,7 +23,7 @@ def circuit(cli: Invocation, name: options.CircuitName) -> None:
 
     spec = spec_named(name)
     with cli.progress(f"Building {spec.name}"):
-        built = build_circuit(spec, cli.settings.engine.home / "cache")
+        built = build_circuit(spec, cli.settings.engine.cache)
         fingerprints = map(_spell, circuit_fingerprint(built))
     facts = {
         "name": spec.name,
@@ -61,7 +61,7 @@ def synth(cli: Invocation, inputs: options.Inputs) -> None:
     from cuzk.filecoin.circuits import build_circuit, synthesize
     from cuzk.filecoin.statement import load_statement
 
-    threads, cache = cli.settings.engine.threads, cli.settings.engine.home / "cache"
+    threads, cache = cli.settings.engine.threads, cli.settings.engine.cache
     partitions, lines = [], []
     with cli.progress("Synthesising") as advance:
         statement = load_statement(cli.request(inputs), threads)

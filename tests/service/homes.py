@@ -40,8 +40,8 @@ class Home:
         lines = [f"{name} = {json.dumps(value)}" for name, value in settings.items()]
         (folder / "config.toml").write_text("\n".join(lines))
         self.pool = settings["work_pool"]
-        self.environment = os.environ | {"CUZK_HOME": str(folder)} | (environment or {})
-        self.environment.pop("PREFECT_API_URL", None)
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("PREFECT_")}
+        self.environment = inherited | {"CUZK_HOME": str(folder)} | (environment or {})
         if prefect_url:
             self.environment["PREFECT_API_URL"] = prefect_url
         self._processes = []
@@ -133,9 +133,12 @@ class Home:
         return state
 
     def api(self, path, **body):
-        url = f"{self.prefect_url}/{path}"
-        response = httpx.post(url, json=body, timeout=60) if body else httpx.get(url, timeout=60)
-        return response.raise_for_status().json()
+        def answered():
+            method, url = "POST" if body else "GET", f"{self.prefect_url}/{path}"
+            response = httpx.request(method, url, json=body or None, timeout=60)
+            return response.status_code != 503 and response  # Its SQLite is busy.
+
+        return until(answered, path).raise_for_status().json()
 
     def await_flow_run(self, job, state):
         def reached():

@@ -27,6 +27,7 @@ def request_flags(name):
     case = golden_expected(name)
     kind = name.partition("-")[0]
     flags = ["--type", kind, "--miner-id", case["miner_id"]]
+    flags += ["--sector-num", case["sector_number"]] if kind == "porep" else []
     for key in ("randomness", "comm_r_old", "comm_r_new", "comm_d_new"):
         flags += [f"--{key.replace('_', '-')}", case[key]] if key in case else []
     return [*golden_files(name), *flags]

@@ -26,7 +26,8 @@ def test_the_same_prove_after_kill_9_keeps_the_finished_tasks(make_home):
 
     second = home.start("prove", path)
     assert json.loads(second.communicate()[0])["job_id"] == job
-    assert (second.returncode, home.log()) == (0, "")
+    assert second.returncode == 0
+    assert home.log() == "cuzk: resuming f01000 wpost-2k, whose worker died\n"
     home.await_proof(job, path)
     assert home.attempts(job) == once_each(2) | {("ntt_msm", 1): ["crashed", "completed"]}
 

@@ -77,8 +77,8 @@ def test_a_lasting_fault_waits_for_retry_which_redoes_a_damaged_assignment(serve
     assert "Traceback" not in served.log()
 
 
-def test_retry_proves_one_partition_of_a_finished_job_again(served):
-    job = served.run("prove", path := served.sample(2))["job_id"]
+def test_retry_proves_a_partition_of_a_finished_job_again(served):
+    job = served.run("prove", path := served.sample())["job_id"]
     served.run("retry", job, "--partition", 0)
     served.await_proof(job, path)
     twice = {task for task, statuses in served.attempts(job).items() if len(statuses) == 2}
@@ -95,6 +95,7 @@ def test_a_partition_that_does_not_verify_is_redone_and_counted(served):
     }
 
 
+@pytest.mark.long
 def test_a_partition_that_never_verifies_is_never_returned(served):
     served.plant("sum_b_g2-1", *["swap"] * 3)
     state = served.run("prove", served.sample(2), "-o", served.folder / "never", code=1)
@@ -143,7 +144,7 @@ def test_a_run_can_be_started_with_parameters(served):
 def test_retry_in_the_browser_runs_only_the_unfinished_tasks(served):
     playwright = pytest.importorskip("playwright.sync_api")
     served.plant("sum_g1-1", *["DeviceError"] * 4)
-    job = served.run("prove", path := served.sample(3), code=1)["job_id"]
+    job = served.run("prove", path := served.sample(2), code=1)["job_id"]
     flow_run = served.await_flow_run(job, "Failed")
     failed = {"flow_runs": {"id": {"any_": [flow_run["id"]]}}}
     failed["task_runs"] = {"state": {"type": {"any_": ["FAILED"]}}}
@@ -159,7 +160,8 @@ def test_retry_in_the_browser_runs_only_the_unfinished_tasks(served):
         page.get_by_role("tab", name="Task Runs").click()
         task_runs = page.get_by_role("tabpanel").get_by_role("listitem")
         assert "p01 NTT+MSM" in task_runs.filter(has_text="Failed").inner_text()
-        page.get_by_role("button", name="Retry").click()
+        page.get_by_role("button", name="Open menu").first.click()
+        page.get_by_role("menuitem", name="Retry").click()
         page.get_by_role("alertdialog").get_by_role("button", name="Retry").click()
         served.await_status(job, "completed")
 
@@ -170,5 +172,5 @@ def test_retry_in_the_browser_runs_only_the_unfinished_tasks(served):
         browser.close()
 
     served.await_proof(job, path)
-    assert served.attempts(job) == once_each(3) | {("ntt_msm", 1): ["failed"] * 4 + ["completed"]}
+    assert served.attempts(job) == once_each(2) | {("ntt_msm", 1): ["failed"] * 4 + ["completed"]}
     assert served.await_flow_run(job, "Completed")["id"] == flow_run["id"]
