@@ -175,5 +175,6 @@ def _add_attempts(session: Session, run: Run, direct: DirectRun) -> None:
     for task, phases in by_task.items():
         attempt = rows.add_attempt(session, run, task, phases[0].started)
         attempt.status = Status.COMPLETED if direct.error is None else Status.FAILED
+        attempt.cause = None if direct.error is None else type(direct.error).__name__
         attempt.seconds = covered(phases)
         rows.add_phases(session, attempt, phases)

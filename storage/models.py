@@ -84,7 +84,7 @@ class Job(Base):
     kind: Mapped[str]
     circuit: Mapped[str | None]
     miner_id: Mapped[int | None]
-    sector_number: Mapped[int | None]
+    sector_number: Mapped[int | None] = mapped_column(index=True)
     partitions: Mapped[int]
     key_digest: Mapped[str | None]
     test_key: Mapped[bool]

@@ -34,6 +34,8 @@ _JOB_COLUMNS = (
     *("cause", "error"),
 )
 _TASK_COLUMNS = ("partition", "stage", "attempt", "status", "seconds", "error")
+_FORMULA = re.compile(r'^(?=\s*[-=+@])|(?<=[;\n])(?=[ "]*(?:=|[-+@][^;\n]*[(|]))')
+"""Spreadsheets run text that starts like a formula, and some start a new cell at a `;`."""
 _SUMMARIES = (
     "Summarise: percentiles by stage, phase, day or label, the slowest partitions, "
     "failures by cause, or proofs by hour."
@@ -282,7 +284,6 @@ def _write_csv(columns: Sequence[str], rows: Rows) -> None:
 
 
 def _inert(value: Any) -> Any:
-    """Spreadsheets run text that starts like a formula, and some start a new cell at a `;`."""
     if not isinstance(value, str):
         return value
-    return re.sub(r"(^|;)(?=[\s\"]*[-=+@])", r"\1'", wording.printable(value))
+    return _FORMULA.sub("'", "\n".join(map(wording.printable, value.split("\n"))))

@@ -84,12 +84,12 @@ def breakdown(series: Series) -> str:
     critical = [typical(series.critical[name]) for name in names]
     with _figure(0.9 + 0.22 * len(names)) as figure:
         axes, colours = figure.subplots(), [_colour(name) for name in names]
-        bars = axes.barh(list(map(printable, names)), own, color=colours, alpha=0.3)
+        bars = axes.barh(list(map(printable, names)), own, color="white", edgecolor=colours)
         axes.barh(range(len(names)), critical, color=colours)
         axes.bar_label(bars, list(map(duration, own)), padding=3)
         axes.invert_yaxis()
         axes.margins(x=0.08, y=0.02)
-        axes.set_xlabel("seconds a proof: solid on the critical path, pale overlapped")
+        axes.set_xlabel("seconds a proof: filled on the critical path, hollow where overlapped")
         return _svg(figure)
 
 

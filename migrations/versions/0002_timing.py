@@ -95,5 +95,6 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_trials"),
     )
     op.create_index("ix_trials_label", "trials", ["label"])
+    op.create_index("ix_jobs_sector_number", "jobs", ["sector_number"])
     for name, query in _views(op.get_bind().dialect.name == "sqlite").items():
         op.execute(f"CREATE VIEW cuzk_{name} AS {query}")

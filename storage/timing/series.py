@@ -1,13 +1,15 @@
 """The times of many proofs, as arrays."""
 
+import itertools
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import BigInteger, Text, cast, func, select
+from sqlalchemy import BigInteger, Select, Text, cast, func, select
 from sqlalchemy.orm import Session
 
 from storage.database import Database
@@ -39,14 +41,15 @@ class Series:
             {name: values[which] for name, values in self.critical.items()},
         )
 
-    def without(self, names: Sequence[str]) -> "Series":
-        """As if these phases had taken no time."""
+    def without(self, names: Sequence[str] = ()) -> "Series":
+        """As if these phases had taken no time. Those that none of the proofs had go too."""
+        kept = [name for name, values in self.seconds.items() if name not in names and values.any()]
         return Series(
             self.run_ids,
             self.received_at,
             self.total - sum(self.critical.get(name, 0.0) for name in names),
-            {name: values for name, values in self.seconds.items() if name not in names},
-            {name: values for name, values in self.critical.items() if name not in names},
+            {name: self.seconds[name] for name in kept},
+            {name: self.critical[name] for name in kept},
         )
 
 
@@ -54,54 +57,45 @@ def read_series(
     database: Database, selection: Selection, level: Level | None = Level.PHASE
 ) -> dict[str, Series]:
     """By circuit. With no level, only the proofs' whole times are read."""
-    chosen = (WHOLE_PROOF, *selection.conditions())
-    runs = select(Job.circuit, Run.id, Run.received_at, Run.total_ms).join_from(Run, Job)
+    chosen = select(Run.id).join_from(Run, Job).where(WHOLE_PROOF, *selection.conditions())
+    runs = chosen.add_columns(Job.circuit, Run.received_at, Run.total_ms).order_by(Run.id)
 
     def query(session: Session) -> dict[str, Series]:
-        found = session.connection().execute(runs.where(*chosen)).all()
+        found = session.connection().execute(runs).all()
         if not found:
             return {}
-        circuits, ids, received_at, total_ms = map(np.array, zip(*found, strict=True))
-        seconds, critical = _read_totals(session, level, ids) if level else ({}, {})
+        ids, circuits, received_at, total_ms = map(np.array, zip(*found, strict=True))
+        seconds, critical = _read_totals(session, level, chosen, ids) if level else ({}, {})
         everything = Series(ids, received_at, total_ms / 1000, seconds, critical)
         order = np.lexsort((ids, received_at))
-        by_circuit = {
-            str(name): everything[order[circuits[order] == name]] for name in np.unique(circuits)
-        }
         return {
-            name: series.without(
-                [key for key, values in series.seconds.items() if not values.any()]
-            )
-            for name, series in by_circuit.items()
+            str(name): everything[order[circuits[order] == name]].without()
+            for name in np.unique(circuits)
         }
 
     return database.read(query)
 
 
 def _read_totals(
-    session: Session, level: Level, ids: NDArray[np.int64]
+    session: Session, level: Level, chosen: Select[int], ids: NDArray[np.int64]
 ) -> tuple[dict[str, Seconds], dict[str, Seconds]]:
-    """Each name's column comes as one string: a Python row for each value takes thrice as long."""
-    seconds, critical = (
-        cast(column * 1e6, BigInteger) for column in (TotalRow.seconds, TotalRow.critical_seconds)
+    """Each column comes as one string, which is far quicker than a row for each value."""
+    times = (cast(x * 1e6, BigInteger) for x in (TotalRow.seconds, TotalRow.critical_seconds))
+    columns = (cast(column, Text) for column in (TotalRow.name, TotalRow.run_id, *times))
+    query = select(*(func.aggregate_strings(column, "\n") for column in columns)).where(
+        TotalRow.level == level, TotalRow.run_id.in_(chosen)
     )
-    first, last = int(ids.min()), int(ids.max())
-    columns = (
-        func.aggregate_strings(cast(x, Text), " ") for x in (TotalRow.run_id, seconds, critical)
-    )
-    query = (
-        select(TotalRow.name, *columns)
-        .where(TotalRow.level == level, TotalRow.run_id.between(first, last))
-        .group_by(TotalRow.name)
-    )
-    found: tuple[dict[str, Seconds], dict[str, Seconds]] = ({}, {})
-    for name, *texts in session.connection().execute(query):
-        run_ids, *measures = (np.fromstring(text, np.int64, sep=" ") for text in texts)
-        for by_name, microseconds in zip(found, measures, strict=True):
-            dense = np.zeros(last - first + 1)
-            dense[run_ids - first] = microseconds / 1e6
-            by_name[name] = dense[ids - first]
-    return found
+    names, *numbers = session.connection().execute(query).one()
+    if names is None:
+        return {}, {}
+    rows: dict[str, int] = defaultdict(itertools.count().__next__)
+    row = np.fromiter(map(rows.__getitem__, names.split("\n")), np.int64)
+    run_ids, *microseconds = (np.fromstring(text, np.int64, sep="\n") for text in numbers)
+    known = np.isin(run_ids, ids)  # On PostgreSQL, more may have completed meanwhile.
+    table = np.zeros((2, len(rows), len(ids)))
+    table[:, row[known], np.searchsorted(ids, run_ids[known])] = np.array(microseconds)[:, known]
+    seconds, critical = (dict(zip(rows, measure, strict=True)) for measure in table / 1e6)
+    return seconds, critical
 
 
 def read_provenance(database: Database, run_ids: NDArray[np.int64]) -> list[dict[str, Any]]:

@@ -23,14 +23,14 @@ class Timeline:
         return totals(self.phases, self.start, self.end)[Level.PHASE]
 
     def lanes(self) -> dict[str, list[Phase]]:
-        """Devices, then the host, then waits. Within a lane no phases overlap."""
+        """Devices, then the host, then waits. The host has as many lanes as it had things going."""
         places: dict[tuple[int, str], list[list[Phase]]] = {}
         for phase in self.phases:
             place = (0, f"device {phase.device}") if phase.device else (1, "host")
             lanes = places.setdefault((2, "waiting") if phase.name == QUEUE else place, [])
             for lane in lanes:
-                # A batch's equal shares meet, give or take the clock's rounding.
-                if lane[-1].started + lane[-1].seconds <= phase.started + 1e-5:
+                # A device does one thing at a time, whatever its clock's rounding suggests.
+                if phase.device or lane[-1].started + lane[-1].seconds <= phase.started:
                     lane.append(phase)
                     break
             else:
