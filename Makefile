@@ -6,7 +6,7 @@ RUN := .venv/bin/python -m
 BUILD := $(RUN) pip install -q --disable-pip-version-check --no-deps --no-build-isolation -e .
 NATIVE_SOURCES := $(shell find cuzk -name '*.cpp' -o -name '*.hpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-long test-gpu lint native conformance fuzz
+.PHONY: demo test test-long test-gpu test-sanitized lint native conformance fuzz
 .DEFAULT_GOAL := native
 .NOTPARALLEL:
 
@@ -23,6 +23,16 @@ test-long: .venv/.has-dev .venv/.built
 test-gpu: .venv/.has-dev .venv/.built
 	@.venv/bin/python .ci/install.py gpu
 	$(RUN) pytest -m gpu --require-gpu
+
+# The native code's tests under AddressSanitizer and UndefinedBehaviorSanitizer, with GCC.
+# Python is not built with them, so their runtime is preloaded. The usual build is put back after.
+NATIVE_TESTS ?= tests/backends tests/circuit tests/filecoin tests/fuzz tests/keys tests/engine
+SANITIZERS = $(foreach library,libasan.so libstdc++.so,$(shell $(CXX) -print-file-name=$(library)))
+test-sanitized: .venv/.has-dev
+	@rm -f .venv/.built
+	$(BUILD) -C build-dir=build/sanitized -C cmake.define.CUZK_SANITIZE=ON -C install.strip=false
+	LD_PRELOAD="$(SANITIZERS)" ASAN_OPTIONS=detect_leaks=0 $(RUN) pytest --capture=sys $(NATIVE_TESTS); \
+		status=$$?; $(BUILD) && touch .venv/.built && exit $$status
 
 lint: .venv/.has-dev
 	$(RUN) ruff check .

@@ -10,6 +10,8 @@
 using namespace cuzk::circuit;
 
 NB_MODULE(_native, m) {
+  // Circuits are memoised for the life of the process, so some outlive the interpreter.
+  nanobind::set_leak_warnings(false);
   const nb::call_guard<nb::gil_scoped_release> unlocked;
   // An output that had to be converted would be a copy.
   const auto out = [](const char* name) { return nb::arg(name).noconvert(); };

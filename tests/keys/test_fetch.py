@@ -159,9 +159,9 @@ def fetch_in_a_process(entries, together):
 
 def test_two_fetchers_download_each_file_once(gateway, official, target, key_bytes):
     gateway.script[:] = ["", "cut"]
-    forking = multiprocessing.get_context("fork")
-    arguments = (official, forking.Barrier(2))
-    fetchers = [forking.Process(target=fetch_in_a_process, args=arguments) for _ in range(2)]
+    processes = multiprocessing.get_context("spawn")
+    arguments = (official, processes.Barrier(2))
+    fetchers = [processes.Process(target=fetch_in_a_process, args=arguments) for _ in range(2)]
     for fetcher in fetchers:
         fetcher.start()
     for fetcher in fetchers:

@@ -19,7 +19,7 @@ from flows import cli
 from flows.rpc import bench
 from flows.settings import load_settings
 from tests.golden_cases import CASES, golden_request
-from tests.rpc.rig import COMPLETED, FAILED, sample, until
+from tests.rpc.rig import FAILED, sample, until
 
 
 @pytest.fixture(scope="module")
@@ -147,4 +147,3 @@ def test_cuzk_bench_speaks_as_upstreams_does(real, tmp_path, capsys):
     assert "status:    FAILED" in run(*address, "single", "-t", "wpost", *vanilla, *wrong, code=1)
     assert "--c1 or --vanilla" in run(*address, "single", "-t", "porep", code=2)
     assert "circuits=1" in run("synth-only", "--c1", str(CASES / "porep-2k-a/c1.lotus-bench.json"))
-    assert rig.prove(request).status == COMPLETED

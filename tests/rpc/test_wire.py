@@ -12,8 +12,11 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from cuzk.engine import Priority
+from cuzk.engine.status import DeviceStatus, EngineStatus, KeyStatus
 from cuzk.filecoin.registry import Kind
 from flows.rpc import schema
+from flows.rpc.metrics import Load, Metrics
+from flows.rpc.wire import status_of
 from tests.golden_cases import golden_request
 from tests.rpc.rig import COMPLETED, FAILED, sample, stamps
 
@@ -172,3 +175,16 @@ def test_defect_12_reflection_and_health_are_offered(rig):
     for name in ("", "cuzk.v1.ProvingEngine"):
         question = health_pb2.HealthCheckRequest(service=name)
         assert stub.Check(question).status == next(stub.Watch(question)).status == 1
+
+
+def test_status_has_a_row_for_each_gpu_and_key():
+    busy = DeviceStatus(0, "a card", 80, 30, "porep-32g 0123abcd", "porep")
+    idle = DeviceStatus(1, "another", 24, 23, None, None)
+    engine = EngineStatus((busy, idle), (KeyStatus("porep-32g", 40, 4, 2),), 4, 50)
+    status = status_of(engine, on_gpus=True)
+    assert [decode(row.SerializeToString()) for row in (*status.gpus, *status.loaded_srs)] == [
+        {2: b"a card", 3: 80, 4: 30, 5: b"0123abcd", 6: b"porep-c2"},
+        {1: 1, 2: b"another", 3: 24, 4: 23},
+        {1: b"porep-32g", 3: 44, 4: 2},
+    ]
+    assert 'cuzk_vram_free_bytes{gpu="1"} 23' in Metrics().text(Load(status, {}, 0))
