@@ -44,7 +44,7 @@ def prove(job_id: str) -> State[Any]:
         job = session.run.job
         logger.info("Job %s: %d partitions of %s", job_id, job.partitions, job.circuit)
         if job.test_key:
-            logger.warning("The key is a test key: the network will not accept this proof")
+            logger.info("The key is a test key: the network will not accept this proof")
         if session.results:
             logger.info("Keeping %d tasks that are already finished", len(session.results))
         if (error := _run_tasks(session)) is not None:

@@ -13,7 +13,7 @@ from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 
 from cuzk.errors import CuzkError, InputError
-from flows.orchestration.server import PrefectServer
+from flows.orchestration.server import RECORDING_SECONDS, PrefectServer
 
 FLUSH_SECONDS = 15.0
 
@@ -44,4 +44,4 @@ def flush(client: SyncPrefectClient, latest: UUID | None) -> None:
         if states == earlier and not {"Pending", "Running"} & set(states.values()):
             return
         earlier = states
-        time.sleep(0.3)
+        time.sleep(RECORDING_SECONDS + 0.2)

@@ -1,0 +1,58 @@
+"""What can be checked of docker/ without a Docker engine."""
+
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+import yaml
+
+from flows.settings.schema import RULES
+
+
+ROOT = Path(__file__).parent.parent.parent
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+DOCKERFILE = (ROOT / "docker/Dockerfile").read_text()
+COMPOSE = (ROOT / "docker/compose.yaml").read_text()
+UNIT = (ROOT / "docker/cuzk.service").read_text()
+
+
+def test_the_image_is_built_from_every_package_and_from_extras_that_exist():
+    copied = {
+        name for line in re.findall(r"^COPY (\w.*) \S+$", DOCKERFILE, re.M) for name in line.split()
+    }
+    assert all((ROOT / name).exists() for name in copied)
+    assert copied >= set(PROJECT["tool"]["scikit-build"]["wheel"]["packages"])
+    extras = re.findall(r'(?:"\.\[|ARG CUDA=)(\w+)', DOCKERFILE)
+    assert len(extras) == 2
+    assert set(extras) <= set(PROJECT["project"]["optional-dependencies"])
+
+
+def test_every_variable_is_a_real_setting():
+    from prefect.settings import Settings
+    from prefect.settings.legacy import _get_valid_setting_names
+
+    text = DOCKERFILE + COMPOSE + UNIT
+    assert {name.lower() for name in re.findall(r"\bCUZK_(\w+)", text)} <= set(RULES)
+    unknown = set(re.findall(r"\bPREFECT_\w+", text)) - _get_valid_setting_names(Settings)
+    assert unknown == {"PREFECT_PASSWORD"}
+
+
+def test_compose_publishes_on_loopback_and_has_no_default_secret():
+    for service in yaml.safe_load(COMPOSE)["services"].values():
+        assert all(port.startswith("${FLEET_ADDRESS:-127.0.0.1}:") for port in service["ports"])
+        if "build" in service:
+            assert f"FROM runtime AS {service['build']['target']}\n" in DOCKERFILE
+    assert set(re.findall(r"\$\{\w+_(?:PASSWORD|SECRET)(.*?)\}", COMPOSE)) == {":?"}
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
+def test_systemd_accepts_the_unit(tmp_path):
+    unit = tmp_path / "cuzk.service"
+    unit.write_text(UNIT.replace("/opt/cuzk/bin/cuzk", sys.executable))
+    result = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "cuzk.service" not in result.stderr
