@@ -3,8 +3,9 @@
 import itertools
 from contextlib import closing
 from dataclasses import asdict, replace
+from enum import StrEnum, auto
 from statistics import median
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -27,6 +28,10 @@ _LARGEST_UNASKED_KEY = 8 << 20
 """The sector size up to which a missing test key is made. Beyond it, keys fill disks."""
 
 
+class Part(StrEnum):
+    SYNTHESIS = auto()
+
+
 @command(options.KEYS, options.ENGINE)
 def bench(
     cli: Invocation,
@@ -35,7 +40,7 @@ def bench(
     label: Annotated[str, typer.Option(help="The name under which to record them.")] = "bench",
     direct: options.Direct = False,
     in_flight: Annotated[int, typer.Option(min=1, max=256, help="Proofs going at once.")] = 1,
-    only: Annotated[Literal["synthesis"] | None, typer.Option(help="Time this alone.")] = None,
+    only: Annotated[Part | None, typer.Option(help="Time this alone.")] = None,
     size: Annotated[
         int | None, typer.Option(metavar="BITS", help="For msm and ntt: 2^BITS terms. Default: 16.")
     ] = None,

@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
+from enum import StrEnum, auto
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Rows = list[dict[str, Any]]
-Summary = Literal["stage", "phase", "day", "label", "partition", "cause", "hour"]
 
 _JOB_COLUMNS = (
     *("job_id", "received", "kind", "circuit", "miner_id", "sector_number", "status", "label"),
@@ -40,6 +40,16 @@ _SUMMARIES = (
     "Summarise: percentiles by stage, phase, day or label, the slowest partitions, "
     "failures by cause, or proofs by hour."
 )
+
+
+class Summary(StrEnum):
+    STAGE = auto()
+    PHASE = auto()
+    DAY = auto()
+    LABEL = auto()
+    PARTITION = auto()
+    CAUSE = auto()
+    HOUR = auto()
 
 
 @command(options.FILTERS)
@@ -134,19 +144,19 @@ def _summarise(
     from storage.models import Level
     from storage.timing import summaries as s
 
-    if by == "partition":
+    if by == Summary.PARTITION:
         return s.SLOWEST, s.slowest_partitions(database, selection, limit or 20)
-    if by == "cause":
+    if by == Summary.CAUSE:
         return s.FAILURES, s.failures_by_cause(database, selection)[:limit]
     latest = slice(-limit if limit else None, None)
-    if by == "hour":
+    if by == Summary.HOUR:
         return s.THROUGHPUT, s.proofs_by_hour(database, selection)[latest]
-    columns = ("circuit", by, *s.PERCENTILES)
-    if by == "day":
+    columns = ("circuit", by.value, *s.PERCENTILES)
+    if by == Summary.DAY:
         return columns, s.percentiles_by_day(database, selection)[latest]
-    if by == "label":
+    if by == Summary.LABEL:
         return columns, s.percentiles_by_label(database, selection)[:limit]
-    return columns, s.percentiles_by_part(database, selection, Level(by))[:limit]
+    return columns, s.percentiles_by_part(database, selection, Level(by.value))[:limit]
 
 
 @command(tuple(flag for flag in options.FILTERS if flag.name not in ("label", "status")))
