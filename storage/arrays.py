@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from zarr.abc.store import Store
 from zarr.codecs import BytesCodec, Crc32cCodec
 from zarr.core.sync import sync
+from zarr.errors import ContainsGroupError
 from zarr.storage import LocalStore, ObjectStore
 
 from cuzk.circuit.system import Assignment
@@ -48,7 +49,10 @@ class ArrayStore:
             self._store = LocalStore(self._folder)
         self.name = str(self._folder or url)
         with self._reaching():
-            root = zarr.open_group(self._store, mode="a", attributes={"cuzk_store": VERSION})
+            try:
+                root = zarr.open_group(self._store, mode="a", attributes={"cuzk_store": VERSION})
+            except ContainsGroupError:  # Another thread or process made it at the same moment.
+                root = zarr.open_group(self._store, mode="r+")
         if (found := root.attrs.get("cuzk_store", VERSION)) != VERSION:
             raise InputError(
                 f"the store at {self.name} is from a newer cuzk: its version is {found}, and this "

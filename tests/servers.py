@@ -16,7 +16,7 @@ import pytest
 from flows.settings import load_settings
 
 
-def until(condition, what, seconds=240):
+def until(condition, what="a condition", seconds=240):
     """The condition's first true value. The limit is only there to end a test that hangs."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):

@@ -26,14 +26,6 @@ def sample(kind, seed=0):
     return make_sample(spec_named(f"{kind}-2k"), seed, 1)
 
 
-def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
-    return value
-
-
 def stamp(statement, k):
     return hashlib.shake_128(repr(statement.public_inputs(k)).encode()).digest(192)
 
@@ -59,7 +51,8 @@ class StandInJob:
         engine, kind = self._engine, self._statement.spec.kind
         engine.started.append((kind, self._priority))
         with trace.phase("synthesis", k):
-            until(lambda: kind not in engine.held or self._cancelled)
+            while kind in engine.held and not self._cancelled:
+                time.sleep(0.01)
             time.sleep(engine.seconds)
         if self._cancelled:
             raise CancelledError("the job was cancelled")

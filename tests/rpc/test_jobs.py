@@ -19,7 +19,8 @@ from flows.rpc import broker, recorder
 from flows.rpc.client import Client, submission
 from flows.rpc.schema import pb
 from tests.golden_cases import golden_request
-from tests.rpc.rig import CANCELLED, COMPLETED, FAILED, TIMEOUT, sample, stamps, until
+from tests.rpc.rig import CANCELLED, COMPLETED, FAILED, TIMEOUT, sample, stamps
+from tests.servers import until
 
 BOTH_PATHS = pytest.mark.parametrize("kind", [Kind.POREP, Kind.WPOST])
 

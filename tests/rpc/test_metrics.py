@@ -10,7 +10,8 @@ from cuzk.filecoin.registry import Kind
 from flows.rpc.metrics import Load, Metrics
 from flows.rpc.schema import pb
 from storage.records import DirectRun, JobFacts
-from tests.rpc.rig import sample, until
+from tests.rpc.rig import sample
+from tests.servers import until
 
 DOCKER = Path(__file__).parents[2] / "docker"
 

@@ -19,7 +19,8 @@ from flows import cli
 from flows.rpc import bench
 from flows.settings import load_settings
 from tests.golden_cases import CASES, golden_request
-from tests.rpc.rig import FAILED, sample, until
+from tests.rpc.rig import FAILED, sample
+from tests.servers import until
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -110,3 +111,11 @@ def test_a_newer_store_is_refused_untouched(tmp_path):
     with pytest.raises(InputError, match="newer cuzk"):
         ArrayStore(tmp_path)
     assert marker.read_text() == newer
+
+
+def test_several_may_make_a_new_store_at_once(tmp_path):
+    with ThreadPoolExecutor(8) as pool:
+        for round_ in range(10):
+            stores = list(pool.map(ArrayStore, [tmp_path / str(round_)] * 8))
+    reference, _ = stores[0].put_request("job", b"input")
+    assert stores[-1].request(reference) == b"input"

@@ -1,0 +1,53 @@
+"""gRPC in a real `cuzk serve`. tests/rpc has the rest."""
+
+import shutil
+import signal
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import grpc
+import pytest
+
+from cuzk.filecoin.request import read_request
+from flows.rpc.client import Client, submission
+from tests.servers import until
+
+
+def test_defect_11_started_as_upstream_is_it_drains_on_sigterm(
+    make_home, prefect_url, wpost_params
+):
+    home = make_home(prefect_url)
+    upstream = home.folder / "cuzk.toml"
+    upstream.write_text(f'[srs]\nparam_cache = "{wpost_params}"\n[gpus]\ngpu_threads = 32\n')
+    home.environment |= {
+        "CUZK_TEST_PARAMS": "1",
+        "CUZK_BACKEND": "cpu",
+        "CUZK_WORK_POOL": home.pool,
+    }
+    path = home.sample()
+    submit = submission(read_request([path]))
+    with TemporaryDirectory() as folder, Client(f"unix://{folder}/cuzk.sock") as client:
+        service = home.serve(upstream, "--listen", f"unix://{folder}/cuzk.sock", command="--config")
+        assert "gpus.gpu_threads" in home.log()
+        hold = home.plant("synthesize-0", "hold")
+        job = client.stub("SubmitProof")(submit).job_id
+        service.send_signal(signal.SIGTERM)
+        until(lambda: "draining" in home.log())
+        with pytest.raises(grpc.RpcError, match="shutting down"):
+            until(lambda: not client.stub("SubmitProof")(submit))
+        hold.unlink()
+        assert service.wait(240) == 0
+        assert not list(Path(folder).iterdir())
+    assert home.await_proof(job, path)["direct"]
+
+
+@pytest.mark.long
+def test_a_snap_request_becomes_a_flow_run(make_home, prefect_url, tmp_path):
+    home, path = make_home(prefect_url, params=str(tmp_path / "keys")), tmp_path / "snap.json"
+    home.run("params", "generate", "snap-2k")
+    home.run("sample", "snap-2k", "-o", path)
+    with Client(home.serve().ready["grpc"]) as client:
+        result = client.Prove(submit=submission(read_request([path]))).result
+    assert home.await_proof(result.job_id, path)["proof"] == result.proof.hex()
+    home.await_flow_run(result.job_id, "Completed")
+    shutil.rmtree(tmp_path / "keys")
