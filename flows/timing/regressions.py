@@ -6,21 +6,22 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from sqlalchemy import select
 
 from flows.timing import wording
 from flows.timing.comparison import Comparison, Verdict, compare, provenance_differences
 from flows.timing.statistics import ALPHA, difference
 from storage.database import Database
-from storage.models import Run
-from storage.timing.selection import WHOLE_PROOF, Selection
-from storage.timing.series import Seconds, Series, read_series
+from storage.timing.selection import Selection
+from storage.timing.series import Seconds, Series, nth_latest, read_series, split_by_track
 
 CIRCUMSTANCES = ("queue", "key_load", "pin_abc")
 """A backlog or a cold start is no regression, so these are left out."""
 FEWEST = 5
 """Proofs on each side of a change."""
 HISTORY_SECONDS = 30 * 86400
+HISTORY_PROOFS = 5000
+"""The check runs inside the prover, so its work is bounded."""
+_LONGEST_PROOF_SECONDS = 3600
 _WATCH_ALPHA = 0.001
 """A check runs thousands of times a year."""
 _NEIGHBOURS = 100
@@ -31,14 +32,14 @@ class Track:
     """Proofs that should take equally long."""
 
     circuit: str
-    host: str | None
+    host: str
     direct: bool
     series: Series
 
     @property
     def title(self) -> str:
         path = "direct" if self.direct else "through the flow"
-        return wording.printable(f"{self.circuit} on {self.host or 'an unknown host'}, {path}")
+        return wording.printable(f"{self.circuit} on {self.host}, {path}")
 
 
 @dataclass(frozen=True)
@@ -67,30 +68,27 @@ class Regression:
 
 
 def read_tracks(database: Database, selection: Selection) -> Iterator[Track]:
-    query = select(Run.id, Run.host, Run.direct).where(
-        WHOLE_PROOF, Run.received_at >= (selection.since or 0)
-    )
-    everything = read_series(database, selection)
-    lanes: dict[tuple[str | None, bool], list[int]] = {}
-    for run_id, host, direct in database.read(lambda session: session.execute(query).all()):
-        lanes.setdefault((host, direct), []).append(run_id)
-    for circuit, series in everything.items():
-        for (host, direct), run_ids in lanes.items():
-            if len(own := series[np.isin(series.run_ids, run_ids)]):
-                yield Track(circuit, host, direct, own.without(CIRCUMSTANCES))
+    for track in split_by_track(database, selection):
+        for circuit, series in read_series(database, track).items():
+            yield Track(circuit, str(track.host), bool(track.direct), series.without(CIRCUMSTANCES))
 
 
 def recent_regressions(
     database: Database, now: float, window: float, threshold: float
 ) -> list[Regression]:
-    """Compare the proofs of the last `window` seconds, or the last few, with the month before."""
+    """Compare the proofs of the last `window` seconds, or the last few, with those before."""
     found: list[Regression] = []
-    for track in read_tracks(database, Selection(since=now - window - HISTORY_SECONDS)):
-        series = track.series
-        recent = int((series.received_at + series.total >= now - window).sum())
-        first = len(series) - max(recent, FEWEST)
-        if recent and first >= FEWEST:
-            found += _regression(database, track, (0, first, len(series)), threshold, _WATCH_ALPHA)
+    start = now - window
+    for active in split_by_track(database, Selection(since=start - _LONGEST_PROOF_SECONDS)):
+        earlier = replace(active, since=start - HISTORY_SECONDS, until=start)
+        since = nth_latest(database, earlier, HISTORY_PROOFS) or earlier.since
+        for track in read_tracks(database, replace(active, since=since)):
+            series = track.series
+            recent = int((series.received_at + series.total >= start).sum())
+            first = len(series) - max(recent, FEWEST)
+            if recent and first >= FEWEST:
+                edges = 0, first, len(series)
+                found += _regression(database, track, edges, threshold, _WATCH_ALPHA)
     return found
 
 

@@ -6,7 +6,6 @@ from prefect import flow, get_run_logger
 from prefect.events import emit_event
 
 from flows.host import current_host
-from flows.timing.regressions import recent_regressions
 
 EVENT = "cuzk.timing.regression"
 
@@ -14,6 +13,8 @@ EVENT = "cuzk.timing.regression"
 @flow(name="check-regressions", persist_result=False)
 def check_regressions() -> None:
     """Compare recent proofs with their history. A slowdown raises an event and a warning."""
+    from flows.timing.regressions import recent_regressions  # Proving needs no SciPy.
+
     host, logger = current_host.get(), get_run_logger()
     window, percent = host.settings.regression_window, host.settings.regression_threshold
     found = recent_regressions(host.jobs.database, time.time(), window, percent / 100)

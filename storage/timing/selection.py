@@ -23,6 +23,7 @@ class Selection:
     label: str | None = None
     status: str | None = None
     host: str | None = None
+    direct: bool | None = None
 
     def conditions(self) -> list[ColumnElement[bool]]:
         """For a query that joins runs to their jobs."""

@@ -4,7 +4,7 @@ import itertools
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -96,6 +96,33 @@ def _read_totals(
     table[:, row[known], np.searchsorted(ids, run_ids[known])] = np.array(microseconds)[:, known]
     seconds, critical = (dict(zip(rows, measure, strict=True)) for measure in table / 1e6)
     return seconds, critical
+
+
+def split_by_track(database: Database, selection: Selection) -> list[Selection]:
+    """One for each circuit, host and path among the selection's proofs."""
+    query = (
+        select(Job.circuit, Run.host, Run.direct)
+        .join_from(Run, Job)
+        .where(WHOLE_PROOF, Run.host.is_not(None), *selection.conditions())
+        .distinct()
+    )
+    return [
+        replace(selection, circuit=circuit, host=host, direct=direct)
+        for circuit, host, direct in sorted(database.read(lambda s: s.execute(query).all()))
+    ]
+
+
+def nth_latest(database: Database, selection: Selection, n: int) -> float | None:
+    """When that proof was received, if there are so many."""
+    query = (
+        select(Run.received_at)
+        .join_from(Run, Job)
+        .where(WHOLE_PROOF, *selection.conditions())
+        .order_by(Run.received_at.desc())
+        .offset(n - 1)
+        .limit(1)
+    )
+    return database.read(lambda session: session.scalar(query))
 
 
 def read_provenance(database: Database, run_ids: NDArray[np.int64]) -> list[dict[str, Any]]:

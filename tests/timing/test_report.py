@@ -103,6 +103,17 @@ def test_steps_up_are_marked_where_they_begin(ledger, stretches, marks):
     assert [regression.first for regression in found] == pytest.approx(marks, abs=1)
 
 
+def test_the_watch_forgets_the_distant_past(ledger, monkeypatch):
+    rng = seeded(2)
+    record(ledger, rng, 20, partitions=2)
+    record(ledger, rng, 6, START + 7200, partitions=2, slow={"ntt": 3})
+    record(ledger, rng, 6, START + 86400, partitions=2, slow={"ntt": 3})
+    [found] = recent_regressions(ledger, START + 87000, 3600, 0.1)
+    assert found.comparison.runs == (26, 6)
+    monkeypatch.setattr("flows.timing.regressions.HISTORY_PROOFS", 6)
+    assert recent_regressions(ledger, START + 87000, 3600, 0.1) == []
+
+
 def test_only_like_is_watched_against_like(ledger):
     rng, later, small = seeded(1), START + 86400, {"partitions": 2}
     record(ledger, rng, 12, **small)
