@@ -6,7 +6,7 @@ RUN := .venv/bin/python -m
 BUILD := $(RUN) pip install -q --disable-pip-version-check --no-deps --no-build-isolation -e .
 NATIVE_SOURCES := $(shell find cuzk -name '*.cpp' -o -name '*.hpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-long test-gpu test-sanitized lint native conformance fuzz
+.PHONY: demo test test-long test-gpu test-sanitized lint native conformance fuzz bench-gpu
 .DEFAULT_GOAL := native
 .NOTPARALLEL:
 
@@ -39,6 +39,11 @@ lint: .venv/.has-dev
 	$(RUN) ruff format --check .
 	$(RUN) mypy
 	.venv/bin/lint-imports
+
+# `make bench-gpu ROWS="msm porep"`; benchmarks/__main__.py has the names.
+bench-gpu: .venv/.built
+	@.venv/bin/python .ci/install.py gpu
+	$(RUN) benchmarks $(ROWS)
 
 # `make fuzz TARGETS=c1 FUZZ_SECONDS=3600`; tests/fuzz/targets.py has the names.
 FUZZ_SECONDS ?= 60

@@ -78,7 +78,13 @@ class Halving:
         full = device.resident_threads(f"{self.group.name}.add_pairs") * (tuning.adder_waves or 1)
         threads = min(full, aligned(sums // _FEWEST_SUMS_A_THREAD + 1, device.lanes))
         batch = min(tuning.batch, -(-sums // threads))
-        if leave_room and threads == full and device.lanes > 1 and self.group is G1 and tuning.overlap:
+        if (
+            leave_room
+            and threads == full
+            and device.lanes > 1
+            and self.group is G1
+            and tuning.overlap
+        ):
             return threads * tuning.share // 4, batch * 4 // tuning.share
         return threads, batch
 
@@ -142,7 +148,10 @@ class BucketPass:
     ) -> Download:
         space, halving, size = self.space, self.halving, self.group.point_bytes
         with space.scope():
-            partials, points = space.take(size * halving.partials), bases.memory.part(0, size * self.points)
+            partials, points = (
+                space.take(size * halving.partials),
+                bases.memory.part(0, size * self.points),
+            )
             halving.run(points, entries, starts.part(4 * self.buckets), partials, once_listed)
             return space.device.download(self._fold(self._sum_buckets(starts, partials)))
 

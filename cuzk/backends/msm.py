@@ -108,7 +108,9 @@ def _add_windows(
         return BucketPass(space, bases.group, points, windows, width - 1, rounds)
 
     alike = Counter(widths)
-    most = min(MOST_ENTRIES // 2 // points, 2 << _MOST_BUCKET_BITS >> widths[0], max(alike.values()))
+    most = min(
+        MOST_ENTRIES // 2 // points, 2 << _MOST_BUCKET_BITS >> widths[0], max(alike.values())
+    )
     while most > 1 and plan(most, widths[0]).working_bytes > space.free:
         most -= 1
     most = max(most, 1)

@@ -1,0 +1,71 @@
+"""Runs rows of the benchmark, and adds their figures to figures.json. A failure spoils one row."""
+
+import argparse
+import json
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from benchmarks.latency import winning_during
+from benchmarks.proofs import cold, on_the_cpu, primitive, synthesis, warm
+from benchmarks.rig import Figures, Rig
+from benchmarks.service import service
+
+# Rows that share a key are neighbours.
+ROWS: dict[str, Callable[[Rig], Figures]] = {
+    "msm": partial(primitive, name="msm"),
+    "ntt": partial(primitive, name="ntt"),
+    "synthesis": synthesis,
+    "cpu": on_the_cpu,
+    "winning": partial(warm, kind="winning"),
+    "winning-16g": partial(warm, kind="winning", cap=16),
+    "winning-cold": partial(cold, kind="winning"),
+    "porep-cold": partial(cold, kind="porep"),
+    "porep": partial(warm, kind="porep", in_flight=3),
+    "porep-service": service,
+    "porep-16g": partial(warm, kind="porep", in_flight=2, cap=16),
+    "porep-10g": partial(warm, kind="porep", cap=10),
+    "winning-during-porep": partial(winning_during, kind="porep"),
+    "wpost": partial(warm, kind="wpost"),
+    "wpost-16g": partial(warm, kind="wpost", cap=16),
+    "winning-during-wpost": partial(winning_during, kind="wpost"),
+    "snap-cold": partial(cold, kind="snap"),
+    "snap": partial(warm, kind="snap"),
+    "snap-16g": partial(warm, kind="snap", cap=16),
+    "porep-64g-cold": partial(cold, kind="porep", size="64g"),
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"by default all: {', '.join(ROWS)}")
+    parser.add_argument("--home", type=Path, default=Path("build/bench/home"), help="keys go here")
+    parser.add_argument("--output", type=Path, default=Path("build/bench"))
+    parser.add_argument("--size", default="32g", help="2k tries the rows out in a few minutes")
+    parser.add_argument("--count", type=int, default=3, help="timed runs of a row")
+    arguments = parser.parse_args()
+    if unknown := [row for row in arguments.rows if row not in ROWS]:
+        parser.error(f"no row is named {unknown[0]}; the rows are {', '.join(ROWS)}")
+
+    rig = Rig(arguments.home.resolve(), arguments.output.resolve(), arguments.size, arguments.count)
+    rig.output.mkdir(parents=True, exist_ok=True)
+    path, failures = rig.output / "figures.json", 0
+    for row in arguments.rows or ROWS:
+        started = time.perf_counter()
+        try:
+            figures = ROWS[row](rig)
+        except Exception as error:
+            traceback.print_exc()
+            figures, failures = {"error": str(error)}, failures + 1
+        figures |= {"sector_size": rig.size, "row_seconds": round(time.perf_counter() - started)}
+        print(row, json.dumps(figures), flush=True)
+        earlier = json.loads(path.read_text()) if path.exists() else {}
+        path.write_text(json.dumps(earlier | {row: figures}, indent=1))
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

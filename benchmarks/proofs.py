@@ -1,0 +1,81 @@
+"""Rows that time proofs, or their parts, through `cuzk bench` and `cuzk prove`."""
+
+import json
+import resource
+import shutil
+import time
+from collections.abc import Iterable
+from contextlib import closing
+from statistics import median
+
+from benchmarks.meters import Meter, card_of
+from benchmarks.rig import Figures, Rig
+from cuzk.filecoin.request import read_request
+from cuzk.filecoin.statement import load_statement
+from flows.jobs import Jobs
+from flows.settings import load_settings
+from storage.timing.timeline import Timeline, read_timeline
+
+
+def primitive(rig: Rig, name: str) -> Figures:
+    bits = 27 if rig.size in ("32g", "64g") else 14
+    return dict(rig.run("bench", name, "--size", bits, "--count", rig.count))
+
+
+def synthesis(rig: Rig) -> Figures:
+    found = rig.run("bench", f"porep-{rig.size}", "--only", "synthesis", "--count", 1)
+    return {name: found[name] for name in ("median_cpu_seconds", "median_seconds")}
+
+
+def warm(rig: Rig, kind: str, in_flight: int = 1, cap: int | None = None) -> Figures:
+    """From file to verified proof on the direct path, perhaps on `cap` GiB of the card."""
+    circuit, count = rig.with_key(kind), rig.count * min(in_flight, 2 if cap is None else 1)
+    with card_of(cap), Meter() as meter:
+        found = rig.run("bench", circuit, "--direct", "--count", count, "--in-flight", in_flight)
+    figures = {name: found[name] for name in ("seconds", "median_seconds", "sustained_seconds")}
+    return figures | meter.peaks() | {"phases": phase_medians(timelines(rig, found["jobs"]))}
+
+
+def cold(rig: Rig, kind: str, size: str | None = None) -> Figures:
+    """One `cuzk prove` through the flow, from nothing. Keeps what `make conformance` needs."""
+    circuit = rig.with_key(kind, size)
+    stem = rig.output / circuit
+    with rig.samples(circuit, 1) as [sample]:
+        with Meter() as meter:
+            started = time.perf_counter()
+            job = rig.run("prove", sample, "--test-params", "-o", stem.with_suffix(".proof"))
+            seconds = time.perf_counter() - started
+        public = load_statement(read_request([sample])).public_data()
+    stem.with_suffix(".json").write_text(json.dumps(public))
+    shutil.copy(rig.key_path(circuit).with_suffix(".vk"), stem.with_suffix(".vk"))
+    figures = {"command_seconds": seconds, "timings_ms": job["timings_ms"]}
+    return figures | meter.peaks() | {"phases": phase_medians(timelines(rig, [job]))}
+
+
+def on_the_cpu(rig: Rig) -> Figures:
+    """CPU time of a whole command, loading the key included."""
+    with rig.samples(rig.with_key("porep", "2k"), rig.count) as samples:
+        seconds = []
+        for sample in samples:
+            before = _cpu_seconds()
+            rig.run("prove", sample, "--test-params", "--direct", "--backend", "cpu")
+            seconds.append(_cpu_seconds() - before)
+    return {"cpu_seconds": seconds, "median_cpu_seconds": median(seconds)}
+
+
+def timelines(rig: Rig, reported: Iterable[Figures]) -> list[Timeline]:
+    with closing(Jobs(load_settings({"home": str(rig.home)}))) as jobs:
+        return [read_timeline(jobs.database, jobs.ledger.state(job["job_id"])) for job in reported]
+
+
+def phase_medians(runs: list[Timeline]) -> dict[str, float]:
+    def total(run: Timeline, name: str) -> float:
+        return sum(phase.seconds for phase in run.phases if phase.name == name)
+
+    names = dict.fromkeys(phase.name for run in runs for phase in run.phases)
+    return {name: round(median(total(run, name) for run in runs), 4) for name in names}
+
+
+def _cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
