@@ -5,6 +5,7 @@ neighbours in affine form, at 6 products a sum where XYZZ form takes 10. What is
 is added in XYZZ form, and the buckets are folded into one sum for each bit of their index.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -12,14 +13,14 @@ from functools import partial
 from typing import NamedTuple
 
 from cuzk.backends.device import Buffer, Download
-from cuzk.backends.points import G1, Bases, Group
+from cuzk.backends.points import Bases, Group
 from cuzk.backends.workspace import ALIGNMENT, Workspace, aligned
 
 NOTHING = 0xFFFFFFFF
 MOST_ENTRIES = 2**28
 _RUN_BITS = 5  # As in points.cu.
 _SCAN_SPAN = 32
-_FEWEST_SUMS_A_THREAD = 4
+_FEWEST_SUMS_A_THREAD, _MOST_SUMS_A_THREAD = 4, 512
 
 
 @dataclass(frozen=True)
@@ -54,45 +55,35 @@ class Halving:
         """Sums each 2^rounds entries into `out`, in striped form. `length` holds their number,
         and the rest of the list is NOTHING.
 
-        `once_listed` is called after the one round that reads the list. The later rounds leave
-        room for what it starts beside them.
+        `once_listed` is called after the one round that reads the list.
         """
         space, name = self.space, self.group.name
         with space.scope():
-            products, *halves = map(space.take, self._scratch_sizes())
+            halves = [space.take(size) for size in self._scratch_sizes()]
             kernel = f"{name}.add_listed_pairs"
             source: tuple[Buffer, ...] = bases, entries.part(0, self.list_bytes)
             for done, left in enumerate(reversed(range(self.rounds))):
-                sums = halves[done % 2] if left else out
-                threads, batch = self._shape(left, bool(done and once_listed))
+                sums, threads = halves[done % 2] if left else out, self._threads(left)
                 shape = threads, length, self.rounds, left
-                space.device.launch(kernel, threads, *shape, sums, products, batch, *source)
+                space.device.launch(kernel, threads, *shape, sums, *source)
                 kernel, source = f"{name}.add_pairs", (sums,)
                 if once_listed and not done:
                     once_listed()
 
-    def _shape(self, rounds_left: int, leave_room: bool = False) -> tuple[int, int]:
-        """Threads, and the most sums that share an inversion."""
-        device, tuning = self.space.device, self.space.tuning
-        sums = self.partials << rounds_left
-        full = device.resident_threads(f"{self.group.name}.add_pairs") * (tuning.adder_waves or 1)
-        threads = min(full, aligned(sums // _FEWEST_SUMS_A_THREAD + 1, device.lanes))
-        batch = min(tuning.batch, -(-sums // threads))
-        if (
-            leave_room
-            and threads == full
-            and device.lanes > 1
-            and self.group is G1
-            and tuning.overlap
-        ):
-            return threads * tuning.share // 4, batch * 4 // tuning.share
-        return threads, batch
+    def _threads(self, rounds_left: int) -> int:
+        """A thread's sums share an inversion, so fewer threads invert less. But they come in
+        waves that fill the device, and with few waves more of it idles during the last."""
+        device, sums = self.space.device, self.partials << rounds_left
+        wave = device.resident_threads(f"{self.group.name}.add_pairs")
+        balanced = round(math.sqrt(sums / wave / self.space.tuning.balance))
+        waves = self.space.tuning.adder_waves or max(
+            1, balanced, sums // wave // _MOST_SUMS_A_THREAD
+        )
+        return min(wave * waves, aligned(sums // _FEWEST_SUMS_A_THREAD + 1, device.lanes))
 
     def _scratch_sizes(self) -> list[int]:
-        size = self.group.point_bytes
-        products = max(threads * batch for threads, batch in map(self._shape, range(self.rounds)))
-        halves = [size * self.partials << left for left in range(self.rounds - 1, 0, -1)]
-        return [products * size // 2, *halves[:2]]
+        size = self.group.point_bytes * self.partials
+        return [size << left for left in range(self.rounds - 1, 0, -1)][:2]
 
 
 @dataclass(frozen=True)

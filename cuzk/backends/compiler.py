@@ -28,14 +28,12 @@ def source_hash() -> str:
     return digest.hexdigest()
 
 
-def compile_module(
-    module: str, architecture: int, cache_dir: Path | None = None, defines: tuple[str, ...] = ()
-) -> bytes:
+def compile_module(module: str, architecture: int, cache_dir: Path | None = None) -> bytes:
     """Machine code for `sm_<architecture>`. Needs CuPy and NVRTC, but no card or driver."""
     from cupy_backends.cuda.libs import nvrtc
 
     file, *options = MODULES[module]
-    options += [f"--gpu-architecture=sm_{architecture}", "--std=c++17", *defines]
+    options += [f"--gpu-architecture=sm_{architecture}", "--std=c++17"]
     recipe = repr((source_hash(), file, options, nvrtc.getVersion()))
     path = cache_dir and cache_dir / f"{hashlib.sha256(recipe.encode()).hexdigest()}.cubin"
     if path and (cached := _read_sealed(path)):

@@ -126,16 +126,16 @@ class CudaDevice:
             *(ctypes.addressof(self._values) + 8 * i for i in range(_MOST_ARGUMENTS))
         )
 
-    def start(self, defines: tuple[str, ...] = ()) -> None:
+    def start(self) -> None:
         def compiled(module: str) -> bytes:
-            return compile_module(module, self._architecture, self._cache_dir, defines)
+            return compile_module(module, self._architecture, self._cache_dir)
 
         with ThreadPoolExecutor() as pool, _explained(f"starting {self.name}"):
             codes = pool.map(compiled, MODULES)
             runtime.setDevice(self.ordinal)
             runtime.free(0)  # Binds the context to this thread.
             self._queue, self._copies, self._side, self._idle = (
-                cupy.cuda.Stream(non_blocking=True) for _ in range(4)
+                cupy.cuda.Stream(non_blocking=True, priority=priority) for priority in (0, 0, -1, 0)
             )
             self._clock = self._read_clock()
             self._staging = deque(

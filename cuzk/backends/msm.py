@@ -18,7 +18,7 @@ from cuzk.backends.limits import AFFINE_ROUNDS, MOST_PATTERN_BITS, WINDOW_BITS
 from cuzk.backends.ntt import SCALAR_BYTES
 from cuzk.backends.points import Bases, Group, PendingSum
 from cuzk.backends.wires import DeviceWires
-from cuzk.backends.workspace import ALIGNMENT, Tuning, Workspace, aligned
+from cuzk.backends.workspace import ALIGNMENT, Tuning, Workspace
 from cuzk.errors import OutOfMemoryError
 
 _SCALAR_BITS = 256  # One more than a scalar has, for the top digit's sign.
@@ -139,12 +139,12 @@ def _chunk_size(space: Workspace, bases: Bases, need: Callable[[int], int]) -> i
     if not bases.resident:  # Nothing hides the first chunk's copy.
         chunks = max(chunks, min(_FEWEST_STREAMED_CHUNKS, bases.count >> 22))
     while True:
-        points = aligned(max(1, -(-bases.count // max(chunks, 1))), 2)
-        # Chunks differ by a few points, and so may their plans.
-        needed = max(map(need, range(max(points - 3, 1), points + 1))) + bases.buffer_bytes * points
+        points = max(1, -(-bases.count // max(chunks, 1)))
+        # Even chunks differ by one point, and so may their plans.
+        needed = max(need(points), need(max(points - 1, 1))) + bases.buffer_bytes * points
         if needed + 4 * ALIGNMENT <= space.free:
             return points
-        if points == 2:
+        if points == 1:
             raise OutOfMemoryError(f"an MSM needs {needed:,} bytes, and {space.free:,} are free")
         chunks += 1 + chunks // 4
 

@@ -38,7 +38,7 @@ class Multiples:
         """
         space, size = self._space, self._group.point_bytes
         most = _MOST_AT_ONCE
-        while most > 2 and self._need(min(most, count)) > space.free:
+        while most > 1 and self._need(min(most, count)) > space.free:
             most //= 2
         for first in range(0, count, most):
             points = min(most, count - first)

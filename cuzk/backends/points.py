@@ -55,13 +55,12 @@ class Bases:
         return 0 if self.resident else 2 * self.group.point_bytes
 
     def chunks(self, space: Workspace, most: int) -> Generator[tuple[int, "Bases"], None, None]:
-        """Pieces on the device, each with its first index. That index and `most` are even.
+        """Even pieces on the device, each with its first index.
 
         While the device works on one piece from the host, the next is copied in.
         """
         pieces, size, device = -(-self.count // most), self.group.point_bytes, space.device
-        pairs = -(-self.count // 2)
-        bounds = [2 * (pairs * index // pieces) for index in range(pieces)] + [self.count]
+        bounds = [self.count * index // pieces for index in range(pieces)] + [self.count]
         parts = [self.memory.part(size * low, size * (end - low)) for low, end in pairwise(bounds)]
         if self.resident or not parts:
             for first, part in zip(bounds, parts, strict=False):

@@ -27,10 +27,9 @@ class Tuning:
     window_bits: int | None = None
     affine_rounds: int | None = None
     adder_waves: int | None = None
-    batch: int = 512
+    balance: int = 32
     overlap: int = 1
-    share: int = 3
-    scatter_bits: int = 18
+    scatter_bits: int = 17
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@
 // Kernels trust their arguments: the Python wrapper of each family sizes the buffers.
 #pragma once
 #include "platform.hpp"
-#include "tuning.hpp"
 
 #ifdef __CUDACC__
 

@@ -111,7 +111,7 @@ INLINE void lone_stage(const Tile& local, const Pass& pass) {
 // Gentleman-Sande: from natural order towards bit-reversed, by passes of falling stride.
 // Each value is first multiplied by its entry in `factors`, if that is given. It uses
 // the inverse roots, and with `shifted` it undoes merge_pass, but for a factor.
-SHAPED_KERNEL(NTT_THREADS, 3, split_pass, Fr* values, const Fr* factors, const Fr* coarse,
+SHAPED_KERNEL(256, 3, split_pass, Fr* values, const Fr* factors, const Fr* coarse,
               const Fr* fine, u64 shifted, u64 stages, u64 stride_bits, u64 column_bits) {
   TILE_MEMORY(memory, 2 * Tile::CAPACITY);
   const Tile local{memory};
@@ -153,7 +153,7 @@ SHAPED_KERNEL(NTT_THREADS, 3, split_pass, Fr* values, const Fr* factors, const F
 
 // Cooley-Tukey: from bit-reversed order towards natural, by passes of rising stride. It evaluates
 // at the odd powers of the root of twice the order, the coset on which X^n = -1.
-SHAPED_KERNEL(NTT_THREADS, 3, merge_pass, Fr* values, const Fr* coarse, const Fr* fine, u64 stages,
+SHAPED_KERNEL(256, 3, merge_pass, Fr* values, const Fr* coarse, const Fr* fine, u64 stages,
               u64 stride_bits, u64 column_bits) {
   TILE_MEMORY(memory, 2 * Tile::CAPACITY);
   const Tile local{memory};

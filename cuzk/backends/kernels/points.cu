@@ -6,17 +6,18 @@
 namespace cuzk::g1 {
 constexpr char MODULE[] = "g1";
 using F = Fp1;
-using HotF = HOT_G1;  // for the one loop that is worth inlining
-constexpr u32 ADDER_BLOCKS = G1_BLOCKS;
+using HotF = Fp;  // for the one loop that is worth inlining
 INLINE F curve_b_over_4() { return F::one(); }
 #else
 namespace cuzk::g2 {
 constexpr char MODULE[] = "g2";
 using F = Fp2;
 using HotF = Fp2;
-constexpr u32 ADDER_BLOCKS = 2;
 INLINE F curve_b_over_4() { return {Fp::one(), Fp::one()}; }
 #endif
+
+// 128 registers a thread in G1, and 255 in G2.
+#define POINT_KERNEL(name, ...) SHAPED_KERNEL(128, 4 / GROUP, name, __VA_ARGS__)
 
 using Point = Affine<F>;
 using Sum = Xyzz<F>;
@@ -27,19 +28,16 @@ INLINE u32 sums_in_round(const u32* length, u32 rounds, u32 rounds_left) {
   return ((*length >> rounds) + LANES - 1) / LANES * LANES << rounds_left;
 }
 
-SHAPED_KERNEL(128, ADDER_BLOCKS, add_listed_pairs, u64 threads, const u32* length, u64 rounds,
-              u64 rounds_left, Quad* out, Quad* products, u64 batch, const Base<HotF>* bases,
-              const Pair* entries) {
+POINT_KERNEL(add_listed_pairs, u64 threads, const u32* length, u64 rounds, u64 rounds_left,
+             Quad* out, const Affine<HotF>* bases, const Pair* entries) {
   const u32 sums = sums_in_round(length, rounds, rounds_left);
-  FOR_EACH(thread)
-    add_share<HotF>(ListedPoints<HotF>{bases, entries}, {{out}}, sums, thread, threads, products, batch);
+  FOR_EACH(i) add_share<HotF>(ListedPoints<HotF>{bases, entries}, {out}, sums, i, threads);
 }
 
-SHAPED_KERNEL(128, ADDER_BLOCKS, add_pairs, u64 threads, const u32* length, u64 rounds,
-              u64 rounds_left, Quad* out, Quad* products, u64 batch, Quad* in) {
+POINT_KERNEL(add_pairs, u64 threads, const u32* length, u64 rounds, u64 rounds_left, Quad* out,
+             Quad* in) {
   const u32 sums = sums_in_round(length, rounds, rounds_left);
-  FOR_EACH(thread)
-    add_share<HotF>(StripedPoints<HotF>{{in}}, {{out}}, sums, thread, threads, products, batch);
+  FOR_EACH(i) add_share<HotF>(StripedPoints<HotF>{in}, {out}, sums, i, threads);
 }
 
 // Bucket b owns the partial sums from starts[b] >> rounds up to the next bucket's. So that no
@@ -61,15 +59,15 @@ INLINE Sum sum_range(Quad* partials, const Sum* runs, u64 capacity, u32 levels, 
     for (u32 next = 1 << RUN_BITS; level < levels && at % next == 0 && end - at >= next;
          next <<= RUN_BITS)
       level++;
-    if (level == 0) sum += StripedPoints<F>{{partials}}[at];
+    if (level == 0) sum += StripedPoints<F>{partials}[at];
     else sum += runs[level_offset(capacity, level) + (at >> (RUN_BITS * level))];
     at += 1 << (RUN_BITS * level);
   }
   return sum;
 }
 
-SHAPED_KERNEL(128, SUM_BLOCKS, sum_runs, const u32* starts, u64 buckets, u64 rounds, Quad* partials,
-              u64 capacity, u64 level, Sum* runs) {
+POINT_KERNEL(sum_runs, const u32* starts, u64 buckets, u64 rounds, Quad* partials,
+             u64 capacity, u64 level, Sum* runs) {
   FOR_EACH(run) {
     const u32 first = run << (RUN_BITS * level), end = (run + 1) << (RUN_BITS * level);
     u32 low = 0, high = buckets + 1;  // finds the first bucket that starts after `first`
@@ -84,8 +82,8 @@ SHAPED_KERNEL(128, SUM_BLOCKS, sum_runs, const u32* starts, u64 buckets, u64 rou
   }
 }
 
-SHAPED_KERNEL(128, SUM_BLOCKS, sum_buckets, const u32* starts, u64 rounds, Quad* partials,
-              u64 capacity, u64 levels, const Sum* runs, Sum* buckets) {
+POINT_KERNEL(sum_buckets, const u32* starts, u64 rounds, Quad* partials,
+             u64 capacity, u64 levels, const Sum* runs, Sum* buckets) {
   FOR_EACH(bucket)
     buckets[bucket] = sum_range(partials, runs, capacity, levels, starts[bucket] >> rounds,
                                 starts[bucket + 1] >> rounds);
@@ -95,7 +93,7 @@ SHAPED_KERNEL(128, SUM_BLOCKS, sum_buckets, const u32* starts, u64 rounds, Quad*
 // 2^(half_bits + 1) each, start at 0 and at each higher power of two. Adding each upper half to
 // its lower half leaves one more stretch. In the end, bucket 0 holds the total, and bucket 2^j
 // the sum of those whose index has bit j.
-SHAPED_KERNEL(128, SUM_BLOCKS, fold_buckets, Sum* buckets, u64 bits, u64 half_bits) {
+POINT_KERNEL(fold_buckets, Sum* buckets, u64 bits, u64 half_bits) {
   const u32 stretches = bits - half_bits, half = 1u << half_bits;
   FOR_EACH(i) {
     const u32 stretch = u32(i >> half_bits) % stretches, window = u32(i >> half_bits) / stretches;
@@ -153,20 +151,20 @@ INLINE bool decode(Encoded bytes, Point& point) {
 }
 
 // faults[0] counts bad points, and faults[1] is the index of one of them.
-INLINE void decode_or_report(const Encoded& bytes, Base<F>* out, u32 rank, u32* faults, u32 index) {
+INLINE void decode_or_report(const Encoded& bytes, Point* out, u32* faults, u32 index) {
   Point point;
   if (!decode(bytes, point) && fetch_add(faults, 1) == 0) faults[1] = index;
-  out->set(rank, point);
+  *out = point;
 }
 
-// `in` may be `out`, which must start at an even index.
-KERNEL(decode_points, const Encoded* in, Base<F>* out, u32* faults, u64 first_index) {
-  FOR_EACH(i) decode_or_report(in[i], out + i, i, faults, first_index + i);
+// `in` may be `out`.
+KERNEL(decode_points, const Encoded* in, Point* out, u32* faults, u64 first_index) {
+  FOR_EACH(i) decode_or_report(in[i], out + i, faults, first_index + i);
 }
 
 // A query has a point for each wire of `chosen` and of `others`, in wire order. This decodes
 // those of `chosen`. Items, `in` and `out` all start at `first_wire`, a multiple of 32.
-KERNEL(decode_chosen_points, const Encoded* in, Base<F>* out, u32* faults, const MaskWord* chosen,
+KERNEL(decode_chosen_points, const Encoded* in, Point* out, u32* faults, const MaskWord* chosen,
        const MaskWord* others, u64 first_wire) {
   const u32 chosen_before = chosen[first_wire / 32].before;
   const u32 all_before = chosen_before + others[first_wire / 32].before;
@@ -174,12 +172,12 @@ KERNEL(decode_chosen_points, const Encoded* in, Base<F>* out, u32* faults, const
     const u32 wire = first_wire + i;
     if (!chosen[wire / 32].has(wire)) continue;
     const u32 rank = chosen[wire / 32].rank(wire), index = rank + others[wire / 32].rank(wire);
-    decode_or_report(in[index - all_before], out + rank - chosen_before, rank, faults, index);
+    decode_or_report(in[index - all_before], out + rank - chosen_before, faults, index);
   }
 }
 
 KERNEL(encode_partials, Quad* partials, Encoded* out) {
-  FOR_EACH(i) out[i] = encode(StripedPoints<F>{{partials}}[i]);
+  FOR_EACH(i) out[i] = encode(StripedPoints<F>{partials}[i]);
 }
 
 #ifndef __CUDACC__
