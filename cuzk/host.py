@@ -9,42 +9,60 @@ import psutil
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+_MEMORY_LIMITS = ("memory.max", "memory.high", "memory.limit_in_bytes")
+_UNRECLAIMABLE = (("anon", "shmem"), ("total_rss", "total_shmem"))
+"""Lines of memory.stat, in versions 2 and 1."""
 
 
 def usable_threads() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quotas = [
-        math.ceil(int(quota) / int(period))
-        for quota, period in map(str.split, _limits("", "cpu.max"))
-        if quota != "max"
-    ]
-    return max(1, min([cores or 1, *quotas]))
+    threads = cores or 1
+    for group in _groups("cpu"):
+        match _words(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
+            case [quota, period] if quota.isdigit():
+                threads = min(threads, math.ceil(int(quota) / int(period)))
+    return max(1, threads)
 
 
 def total_memory() -> int:
-    limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
-    return min([psutil.virtual_memory().total, *(int(text) for text in limits if text != "max")])
+    return min([int(psutil.virtual_memory().total), *(limit for _, limit in _memory_limits())])
 
 
 def available_memory() -> int:
     """What this process can still take. Page cache counts as free."""
-    within_limit = total_memory() - psutil.Process().memory_info().rss
-    return max(0, min(int(psutil.virtual_memory().available), int(within_limit)))
+    own = psutil.Process().memory_info().rss
+    left = [limit - max(own, _held(group)) for group, limit in _memory_limits()]
+    return max(0, min([int(psutil.virtual_memory().available), *left]))
 
 
-def _limits(controller: str, file: str) -> Iterator[str]:
-    """The file's text in this process's group and each above it. Version 2 has no controller."""
-    for line in (_read(_MEMBERSHIP) or "").splitlines():
+def _memory_limits() -> Iterator[tuple[Path, int]]:
+    for group in _groups("memory"):
+        for word in filter(str.isdigit, _words(group, *_MEMORY_LIMITS)):
+            yield group, int(word)
+
+
+def _held(group: Path) -> int:
+    """What all of the group's processes hold and cannot give back."""
+    words = _words(group, "memory.stat")
+    lines = dict(zip(words[::2], words[1::2], strict=False))
+    return max(sum(int(lines.get(name, 0)) for name in names) for names in _UNRECLAIMABLE)
+
+
+def _groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's group and of each above it. Version 2 names no controller."""
+    for line in _read(_MEMBERSHIP).splitlines():
         _, controllers, name = line.split(":", 2)
-        if controller in controllers.split(","):
-            group = Path(name.lstrip("/"))
-            for folder in (group, *group.parents):
-                if text := _read(_CGROUPS / controller / folder / file):
-                    yield text
+        if not controllers or controller in controllers.split(","):
+            root, group = _CGROUPS / (controllers and controller), Path(name.lstrip("/"))
+            yield from (root / folder for folder in (group, *group.parents))
 
 
-def _read(path: Path) -> str | None:
+def _words(group: Path, *files: str) -> list[str]:
+    return [word for file in files for word in _read(group / file).split()]
+
+
+def _read(path: Path) -> str:
     try:
-        return path.read_text().strip()
+        return path.read_text()
     except OSError:
-        return None
+        return ""

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from cuzk.circuit import _native
-from cuzk.circuit.synthesis import thread_count
 from cuzk.circuit.system import Assignment, Circuit, Placement, Words
 from cuzk.field import R, Scalars, from_scalars, to_scalars
+from cuzk.host import usable_threads
 
 _XUV = to_scalars(
     int.from_bytes(hashlib.sha256(seed).digest(), "big")
@@ -38,7 +38,7 @@ def witness_fingerprint(
     total = np.empty((1, 4), np.uint64)
     index = _native.FieldIndex(circuit.field_mask)
     _native.Fingerprinter(_XUV, circuit.inputs).witness(
-        index, assignment.bits, assignment.elements, thread_count(threads), out=total
+        index, assignment.bits, assignment.elements, threads or usable_threads(), out=total
     )
     return from_scalars(total)[0]
 
@@ -61,7 +61,11 @@ def first_unsatisfied_row(
     failures = []
     for placement in circuit.placements:
         row = _native.first_unsatisfied(
-            index, *_arrays(placement), assignment.bits, assignment.elements, thread_count(threads)
+            index,
+            *_arrays(placement),
+            assignment.bits,
+            assignment.elements,
+            threads or usable_threads(),
         )
         if row is not None:
             start = int(placement.first_row[placement.first_row <= row].max())

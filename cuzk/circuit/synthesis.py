@@ -1,6 +1,5 @@
 """Computes every wire of a circuit from its public inputs and its given wires."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from cuzk.circuit import _native
 from cuzk.circuit.blueprint import Blueprint
 from cuzk.circuit.system import Assignment, Words
 from cuzk.field import Scalars, to_scalars
+from cuzk.host import usable_threads
 
 Witness = Mapping[str, NDArray[Any]]
 """The values of the given wires by name, each array in the order that the circuit takes them.
@@ -24,14 +24,6 @@ def low_bits(numbers: NDArray[np.int64], count: int) -> NDArray[np.bool_]:
     octets = numbers.astype("<u8").reshape(-1, 1).view(np.uint8)
     bits = np.unpackbits(octets, axis=1, count=count, bitorder="little")
     return bits.view(np.bool_).reshape(*numbers.shape, count)
-
-
-def thread_count(threads: int | None) -> int:
-    if threads:
-        return threads
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 class Synthesizer:
@@ -72,7 +64,7 @@ class Synthesizer:
         bits = np.zeros(len(self.circuit.field_mask), np.uint32)
         count = self._native.elements
         elements = np.empty((count, 4), np.uint64) if into is None else into[:count]
-        self._native.run(given, given_bits, bits, elements, thread_count(threads), portable)
+        self._native.run(given, given_bits, bits, elements, threads or usable_threads(), portable)
         return Assignment(bits, elements)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from cuzk.errors import OutOfMemoryError
 from cuzk.field import Scalars
 
 Place = tuple[int, ...]
@@ -39,8 +40,8 @@ class AssignmentMemory:
             finally:
                 self._waiting.remove(place)
                 self._changed.notify_all()
-            self._lent += size
             memory = self._reuse(count)
+            self._lent += size
         # Views of `loan` keep it alive, where views of `memory` would bypass it.
         loan = np.frombuffer(memory.data, np.uint64)
         weakref.finalize(loan, self._give_back, memory).atexit = False
@@ -50,9 +51,13 @@ class AssignmentMemory:
         for index, spare in enumerate(self._spare):
             if len(spare) == count:
                 return self._spare.pop(index)
-        while self._spare and self._lent + sum(each.nbytes for each in self._spare) > self.budget:
+        room = self.budget - self._lent - 32 * count
+        while self._spare and sum(each.nbytes for each in self._spare) > room:
             del self._spare[0]
-        return np.empty((count, 4), np.uint64)
+        try:
+            return np.empty((count, 4), np.uint64)
+        except MemoryError:
+            raise OutOfMemoryError(f"the host has no room for {32 * count:,} bytes") from None
 
     def _give_back(self, memory: Scalars) -> None:
         with self._changed:

@@ -1,6 +1,7 @@
 """Finding the devices that the settings ask for."""
 
 import logging
+from dataclasses import dataclass
 
 from cuzk.backends.cpu import CpuDevice
 from cuzk.backends.device import Device
@@ -10,31 +11,37 @@ from cuzk.errors import InputError, ResourceError
 log = logging.getLogger(__name__)
 
 
-def open_devices(settings: EngineSettings) -> list[Device]:
+@dataclass(frozen=True)
+class LogicalDevice:
+    device: Device
+    card: int | None = None
+    """The CUDA ordinal, which two logical devices may share. None for the CPU."""
+    helper: bool = False
+    """The CPU beside cards, which has work only when B_G2 is placed on it."""
+
+
+def open_devices(settings: EngineSettings) -> list[LogicalDevice]:
+    """The CPU alone, or the cards and then their helper."""
     host = CpuDevice(settings.threads)
     if settings.backend == "cpu":
-        return [host]
+        return [LogicalDevice(host)]
     cards, why_none = count_cards()
     if not cards:
         if settings.backend == "cuda":
             raise ResourceError(f"the CUDA backend cannot run: {why_none}")
         log.warning("Proving on the CPU, with %d threads: %s.", host.threads, why_none)
-        return [host]
+        return [LogicalDevice(host)]
 
     from cuzk.backends.cuda import CudaDevice
 
     ordinals = settings.devices or range(cards)
     if missing := [ordinal for ordinal in ordinals if not 0 <= ordinal < cards]:
         raise InputError(f"there is no card {missing[0]}: this host has cards 0 to {cards - 1}")
-    return [
-        CudaDevice(
-            ordinal,
-            f"cuda:{ordinal}" + "'" * ordinals[:position].count(ordinal),
-            host,
-            settings.cache,
-        )
-        for position, ordinal in enumerate(ordinals)
-    ]
+    devices = []
+    for position, ordinal in enumerate(ordinals):
+        name = f"cuda:{ordinal}" + "'" * ordinals[:position].count(ordinal)
+        devices.append(LogicalDevice(CudaDevice(ordinal, name, host, settings.cache), ordinal))
+    return [*devices, LogicalDevice(CpuDevice(settings.threads), helper=True)]
 
 
 def count_cards() -> tuple[int, str]:

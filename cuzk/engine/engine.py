@@ -1,14 +1,15 @@
 """The resident prover."""
 
+import atexit
 import threading
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import wait
+from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
 from cuzk.backends.compiler import source_hash
-from cuzk.backends.cpu import CpuDevice
 from cuzk.backends.ntt import MOST_BITS
 from cuzk.backends.workspace import Workspace
 from cuzk.engine import microbench
@@ -21,6 +22,7 @@ from cuzk.engine.priority import Priority
 from cuzk.engine.queue import Step, Ticket, WorkQueue
 from cuzk.engine.residency import gibibytes
 from cuzk.engine.settings import FIXED_SETTINGS, PLACEMENT_SETTINGS, EngineSettings
+from cuzk.engine.shares import assignment_budget, check_reservations, divide
 from cuzk.engine.status import DeviceStatus, EngineStatus, KeyStatus
 from cuzk.engine.worker import Worker
 from cuzk.errors import CancelledError, InputError, ResourceError
@@ -30,14 +32,13 @@ from cuzk.filecoin.registry import CircuitSpec, Kind
 from cuzk.groth16.keyfile import list_lengths, open_key
 from cuzk.groth16.qap import qap_of
 from cuzk.groth16.setup import Progress, Trapdoor, setup_bytes, write_key
-from cuzk.host import available_memory, total_memory
+from cuzk.host import total_memory
 from cuzk.keys.store import KeyStore
 
 T = TypeVar("T")
 
-_CONTEXT_BYTES = 1 << 30
-"""The most of a card's used memory that is taken to be this process's CUDA context."""
-_CARD_MARGIN = 128 << 20
+_MULTIPLES_ON_A_CARD, _MULTIPLES_ON_A_CPU = 6 << 30, 256 << 20
+"""Working memory for making a key's points, beyond which more gains nothing."""
 _SECTORS_IN_SYNTHESIS = 2
 
 
@@ -49,7 +50,7 @@ class Engine:
         self.keys = KeyStore(self.settings.home, self.settings.params, self.settings.test_params)
         self._queue = WorkQueue(self.settings)
         self._sealing_turn = threading.Semaphore(_SECTORS_IN_SYNTHESIS)
-        self._memory = AssignmentMemory(self._working_budget())
+        self._memory = AssignmentMemory(assignment_budget(self.settings))
         self._host_keys = HostKeys(0, pinned=False)
         self._workers: list[Worker] = []
         self._matched: dict[tuple[CircuitSpec, Path], Key] = {}
@@ -67,10 +68,11 @@ class Engine:
         with self._starting:
             if self._started:
                 return
+            self._queue.require_open()
             if not self._workers:
                 devices = open_devices(self.settings)
-                if devices[0].lanes > 1:  # It has work only when B_G2 is placed on the CPU.
-                    devices.append(CpuDevice(self.settings.threads))
+                check_reservations(self.settings, devices)
+                atexit.register(self.close)
                 self._workers = [Worker(device, self._queue) for device in devices]
             self._on_each(self._workers, Worker.prepare)
             self._divide_memory()
@@ -81,6 +83,7 @@ class Engine:
         for worker in self._workers:
             worker.join()
         self._host_keys.evict()
+        atexit.unregister(self.close)
 
     def reconfigure(self, settings: EngineSettings) -> None:
         """Changes an idle engine's settings. Keys are evicted only if their places change."""
@@ -90,8 +93,9 @@ class Engine:
         ]:
             raise InputError(f"a running engine cannot change {', '.join(fixed)}")
         self.start()
+        check_reservations(settings, [worker.logical for worker in self._workers])
         self.settings = self._queue.settings = settings
-        self._memory.budget = self._working_budget()
+        self._memory.budget = assignment_budget(settings)
         for worker in self._workers:
             worker.device.use_threads(settings.threads)
         if any(getattr(old, name) != getattr(settings, name) for name in PLACEMENT_SETTINGS):
@@ -106,17 +110,12 @@ class Engine:
         if statement.refusal:
             raise InputError(statement.refusal)
         spec = statement.spec
+        self._queue.require_open()
         key = self._usable_key(spec)
         label = label or f"{spec.name} {statement.digest[:12]}"
         ticket = Ticket(key, priority or Priority.of(spec.kind), label, statement.partitions)
-        return Job(
-            statement,
-            ticket,
-            self._queue,
-            self._memory,
-            self._sealing_turn,
-            lambda: self.evict(spec),
-        )
+        distrust = partial(self._distrust, spec)
+        return Job(statement, ticket, self._queue, self._memory, self._sealing_turn, distrust)
 
     def preload(self, spec: CircuitSpec) -> bool:
         """Loads a key on each device that would use it. True if it was loaded already."""
@@ -134,10 +133,9 @@ class Engine:
         on_devices: Counter[str] = Counter()
         on_host: Counter[str] = Counter()
         devices, tickets = [], self._queue.tickets()
-        for position, worker in enumerate(each for each in self._workers if each.steps):
-            for residency in worker.residencies:
-                for loaded in list(residency.keys.values()):
-                    on_devices[loaded.key.spec.name] += loaded.size
+        for position, worker in enumerate(each for each in self._workers if each.share.steps):
+            for spec, size in worker.loaded_bytes():
+                on_devices[spec.name] += size
             (free, total), ticket = worker.device.memory(), worker.current
             tickets |= {ticket} if ticket else set()
             job, kind = (ticket.label, ticket.key.spec.kind.value) if ticket else (None, None)
@@ -159,14 +157,12 @@ class Engine:
         """Writes a test key, whose trapdoor is forgotten unless it is given."""
         path = self.keys.generation_target(spec)
         self._require_backend(spec)
-        qap, secret = (
-            qap_of(build_circuit(spec, self.settings.cache)),
-            trapdoor or Trapdoor.random(),
-        )
+        qap = qap_of(build_circuit(spec, self.settings.cache))
+        secret = trapdoor or Trapdoor.random()
         least = setup_bytes(qap)
         self._with_scratch(
             least,
-            least + ((6 << 30) if self._workers[0].device.lanes > 1 else 256 << 20),
+            least + (_MULTIPLES_ON_A_CARD if self._has_cards else _MULTIPLES_ON_A_CPU),
             lambda worker, space: write_key(space, worker.ntt, qap, secret, path, progress),
         )
         return path
@@ -190,12 +186,12 @@ class Engine:
 
     def _with_scratch(self, least: int, most: int, action: Callable[[Worker, Workspace], T]) -> T:
         def run(worker: Worker) -> T:
-            return action(worker, worker.scratch(least, most))
+            with worker.scratch(least, most) as space:
+                return action(worker, space)
 
         self.start()
-        roomiest = max(
-            self._workers, key=lambda worker: worker.residencies[0].capacity * bool(worker.steps)
-        )
+        provers = [worker for worker in self._workers if not worker.logical.helper]
+        roomiest = max(provers, key=lambda worker: worker.share.capacity - worker.share.reserve)
         return self._on_each([roomiest], run)[0]
 
     def _on_each(self, workers: list[Worker], action: Callable[[Worker], T]) -> list[T]:
@@ -213,9 +209,10 @@ class Engine:
             key = self._matched[spec, found.path] = Key(spec, found, file, qap_of(circuit))
 
         for step in Step:
-            refusals = [worker.refusal(key) for worker in self._workers if step in worker.steps]
+            refusals = [each.refusal(key) for each in self._workers if step in each.share.steps]
             if all(refusals):
-                raise ResourceError(f"{spec.name} cannot be proved here: {refusals[0]}")
+                reasons = "; ".join(map(str, refusals))
+                raise ResourceError(f"{spec.name} cannot be proved here: {reasons}")
         budget = self.settings.working_memory_budget or total_memory()
         if key.qap.assignment_bytes > budget:
             raise ResourceError(
@@ -228,35 +225,22 @@ class Engine:
     def _require_backend(self, spec: CircuitSpec) -> None:
         self.start()
         large = spec.sector_size >= 32 << 30 and spec.kind is not Kind.WINNING
-        if large and self.settings.backend == "auto" and self._workers[0].device.lanes == 1:
+        if large and self.settings.backend == "auto" and not self._has_cards:
             raise ResourceError(
                 f"{spec.name} needs a GPU, and none was found. On a CPU it takes hours and about "
                 "70 GiB of memory; pass --backend cpu to do that anyway"
             )
 
-    def _working_budget(self) -> int:
-        return self.settings.working_memory_budget or min(9 << 30, total_memory() // 8)
+    @property
+    def _has_cards(self) -> bool:
+        return any(worker.logical.card is not None for worker in self._workers)
+
+    def _distrust(self, spec: CircuitSpec) -> None:
+        self._host_keys.distrust(spec)
+        self.evict(spec)
 
     def _divide_memory(self) -> None:
-        settings, workers = self.settings, self._workers
-        spare = max(0, available_memory() - self._memory.budget - (1 << 30))
-        for_keys = spare if settings.pinned_budget is None else min(settings.pinned_budget, spare)
-        self._host_keys = HostKeys(for_keys, pinned=settings.pinning == "once")
-        cards = [worker for worker in workers if worker.device.lanes > 1]
-        if unknown := [n for n in settings.reserved_devices if not 0 <= n < max(len(cards), 1)]:
-            raise InputError(f"reserved_devices names device {unknown[0]}, which is not in use")
-        sharing = Counter(worker.device.name.rstrip("'") for worker in cards)
-        for position, worker in enumerate(workers):
-            kinds = settings.reserved_devices.get(position, tuple(Kind))
-            if worker in cards:
-                free, total = worker.device.memory()
-                allowed = (settings.vram or total) - min(total - free, _CONTEXT_BYTES)
-                free = min(free // sharing[worker.device.name.rstrip("'")], allowed)
-                steps = [s for s in Step if s is not Step.G2_WIRES or settings.b_g2 == "device"]
-                worker.assign(steps, kinds, free - _CARD_MARGIN, self._host_keys)
-            elif cards:
-                worker.assign([Step.G2_WIRES] * (settings.b_g2 == "cpu"), kinds, for_keys, None)
-            elif settings.vram:  # The CPU then acts as a small card would.
-                worker.assign(list(Step), kinds, settings.vram, self._host_keys)
-            else:
-                worker.assign(list(Step), kinds, min(spare, for_keys + self._memory.budget), None)
+        for_keys, shares = divide(self.settings, [worker.logical for worker in self._workers])
+        self._host_keys = HostKeys(for_keys, pinned=self.settings.pinning == "once")
+        for worker, share in zip(self._workers, shares, strict=True):
+            worker.assign(share, self._host_keys)

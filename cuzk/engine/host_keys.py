@@ -73,6 +73,13 @@ class HostKeys:
             self._drop([held for held in self._keys.values() if spec in (None, held.spec)])
             return before - self._used()
 
+    def distrust(self, spec: CircuitSpec) -> None:
+        """The next load reads the file again, even if a device still uses this copy."""
+        with self._lock:
+            for held in self._keys.values():
+                if held.spec == spec:
+                    held.filled.clear()
+
     def _used(self) -> int:
         return sum(held.size for held in self._keys.values())
 

@@ -2,17 +2,19 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial, wraps
+from typing import ParamSpec, TypeVar
 
 from cuzk.circuit.system import Assignment
 from cuzk.engine.assignments import AssignmentMemory
 from cuzk.engine.priority import Priority
 from cuzk.engine.queue import Step, Ticket, Work, WorkQueue
 from cuzk.engine.worker import is_urgent
-from cuzk.errors import DeviceLostError, InvalidProofError
+from cuzk.errors import DeviceLostError, InputError, InvalidProofError
 from cuzk.filecoin.checked import Statement
 from cuzk.filecoin.circuits import synthesize
 from cuzk.groth16 import prove as groth16
@@ -21,9 +23,30 @@ from cuzk.keys.store import FoundKey
 from cuzk.trace import Trace
 
 log = logging.getLogger(__name__)
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _LARGEST_CHECKPOINT = 512 << 20
 _MOST_PARTITIONS_IN_FLIGHT = 32
+
+
+def _letting_go(method: Callable[P, T]) -> Callable[P, T]:
+    """Empties the frames of its errors. An error that someone keeps would otherwise keep an
+    assignment's share of the budget, and later jobs would wait for it for ever."""
+
+    @wraps(method)
+    def call(*arguments: P.args, **named: P.kwargs) -> T:
+        try:
+            return method(*arguments, **named)
+        except BaseException as error:
+            del arguments, named
+            cause: BaseException | None = error
+            while cause:
+                traceback.clear_frames(cause.__traceback__)
+                cause = cause.__context__
+            raise
+
+    return call
 
 
 class Job:
@@ -43,8 +66,12 @@ class Job:
         sealing = ticket.priority <= Priority.NORMAL
         self._turn: AbstractContextManager[object] = sealing_turn if sealing else nullcontext()
         self._rejected: set[int] = set()
-        self.redone = 0
+        self._redone: list[int] = []
+
+    @property
+    def redone(self) -> int:
         """How many partitions `prove` did again because their proofs did not verify."""
+        return len(self._redone)
 
     @property
     def key(self) -> FoundKey:
@@ -58,7 +85,10 @@ class Job:
     def cancel(self) -> None:
         self._queue.cancel(self._ticket)
 
+    @_letting_go
     def synthesize(self, k: int, trace: Trace) -> Assignment:
+        if not 0 <= k < self.statement.partitions:
+            raise InputError(f"{self._ticket.label} has no partition {k}")
         ticket, settings, room = self._ticket, self._queue.settings, None
         still_wanted = partial(self._queue.require_open, ticket)
         if not is_urgent(ticket.key):
@@ -68,29 +98,32 @@ class Job:
             with trace.phase("synthesis", k):
                 return synthesize(self.statement, k, settings.threads, settings.cache, into=room)
 
+    @_letting_go
     def sum_g1(self, k: int, assignment: Assignment, trace: Trace) -> bytes:
         """The quotient and every sum in G1."""
         sums = self._sum(k, assignment, trace, Step.QUOTIENT, Step.G1_WIRES)
-        return groth16.encode_g1_sums(sums)
+        with self._noting_rejection(k):
+            return groth16.encode_g1_sums(sums)
 
+    @_letting_go
     def sum_b_g2(self, k: int, assignment: Assignment, trace: Trace) -> bytes:
-        return groth16.encode_g2_sum(self._sum(k, assignment, trace, Step.G2_WIRES))
+        sums = self._sum(k, assignment, trace, Step.G2_WIRES)
+        with self._noting_rejection(k):
+            return groth16.encode_g2_sum(sums)
 
     def assemble(self, k: int, g1_sums: bytes, g2_sum: bytes, trace: Trace) -> bytes:
         """Blinds the sums, and verifies the proof against the statement's public data."""
         vk = self._ticket.key.file.vk
-        with trace.phase("assembly", k):
-            proof = groth16.assemble(vk, g1_sums, g2_sum)
-        with trace.phase("verify", k):
-            if verify_proof(vk, proof, self.statement.public_inputs(k)):
-                return proof
-        if k in self._rejected:  # Twice is no passing fault: the loaded key may be damaged.
-            self._distrust_key()
-        self._rejected.add(k)
-        raise InvalidProofError(
-            f"the proof of partition {k} did not verify. The input is good, so the prover, "
-            "its key or the hardware is at fault"
-        )
+        with self._noting_rejection(k):
+            with trace.phase("assembly", k):
+                proof = groth16.assemble(vk, g1_sums, g2_sum)
+            with trace.phase("verify", k):
+                if not verify_proof(vk, proof, self.statement.public_inputs(k)):
+                    raise InvalidProofError(
+                        f"the proof of partition {k} did not verify. The input is good, so the "
+                        "prover, its key or the hardware is at fault"
+                    )
+        return proof
 
     def prove(self, trace: Trace, partitions: Sequence[int] | None = None) -> bytes:
         """The partitions' verified proofs, by default all, concatenated."""
@@ -107,19 +140,30 @@ class Job:
                 raise
         return b"".join(proof.result() for proof in proofs)
 
+    @_letting_go
     def _prove_partition(self, k: int, trace: Trace) -> bytes:
         def attempt() -> bytes:
             sums = self._sum(k, self.synthesize(k, trace), trace, *Step)
-            return self.assemble(
-                k, groth16.encode_g1_sums(sums), groth16.encode_g2_sum(sums), trace
-            )
+            with self._noting_rejection(k):
+                encoded = groth16.encode_g1_sums(sums), groth16.encode_g2_sum(sums)
+            return self.assemble(k, *encoded, trace)
 
         try:
             return attempt()
         except InvalidProofError as error:
-            log.warning("%s: %s. Proving it again.", self._ticket.label, error)
-            self.redone += 1
+            log.warning("%s: %s. Proving it again.", self._ticket.label, str(error))
+            self._redone.append(k)
         return attempt()
+
+    @contextmanager
+    def _noting_rejection(self, k: int) -> Iterator[None]:
+        try:
+            yield
+        except InvalidProofError:
+            if k in self._rejected:  # Twice is no passing fault: the loaded key may be damaged.
+                self._distrust_key()
+            self._rejected.add(k)
+            raise
 
     def _sum(self, k: int, assignment: Assignment, trace: Trace, *steps: Step) -> groth16.Sums:
         self._ticket.key.qap.check(assignment)
@@ -137,6 +181,5 @@ class Job:
             raise
         finally:
             self._queue.withdraw(works)
-            del assignment  # A traceback would hold its share of the budget.
         self._queue.require_open(self._ticket)
         return sums

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 from cuzk.backends.limits import MOST_PATTERN_BITS
 from cuzk.backends.workspace import Span
 from cuzk.circuit.system import Assignment
+from cuzk.engine.outcomes import fail
 from cuzk.engine.plan import Key
 from cuzk.engine.priority import Priority
 from cuzk.engine.settings import EngineSettings
@@ -52,7 +53,7 @@ class Ticket:
 
 
 class Queued(NamedTuple):
-    """Work that is on a device's own queue."""
+    """What a piece of work put on a device's own queue."""
 
     sums: Sums
     spans: list[Span]
@@ -124,23 +125,25 @@ class WorkQueue:
     def cancel(self, ticket: Ticket) -> None:
         with self._changed:
             ticket.cancelled = True
-            for work in self._remove([work for work in self._works if work.ticket is ticket]):
-                work.outcome.set_exception(CancelledError(f"{ticket.label} was cancelled"))
+            self._fail(lambda each: each is ticket, CancelledError(f"{ticket.label} was cancelled"))
+
+    def refuse(self, key: Key, reason: CuzkError) -> None:
+        """Fails the work that waits for this key."""
+        with self._changed:
+            self._fail(lambda ticket: ticket.key is key, reason)
 
     def withdraw(self, works: list[Work]) -> None:
-        """Drops those that still wait, and lets go of the assignment, which holds host memory."""
+        """Drops those that still wait."""
         with self._changed:
             self._remove([work for work in works if work in self._works])
-        works.clear()
 
     def close(self, reason: CuzkError) -> None:
         """Fails everything that waits, and everything to come."""
         with self._changed:
-            self._closed = self._closed or reason
+            self._closed = self._closed or type(reason)(*reason.args)
             waiting: list[Work | Command] = [*self._works, *self._commands]
             self._works, self._commands = [], []
-            for each in waiting:
-                each.outcome.set_exception(type(reason)(*reason.args))
+            fail([each.outcome for each in waiting], reason)
             self._changed.notify_all()
 
     def take(self, taker: Taker) -> Command | list[Work] | None:
@@ -161,6 +164,10 @@ class WorkQueue:
         with self._changed:
             works = [work for work in self._works if wanted(work.ticket)]
             return self._remove(self._choose(taker, works)[0])
+
+    def _fail(self, chosen: Callable[[Ticket], bool], reason: CuzkError) -> None:
+        works = self._remove([work for work in self._works if chosen(work.ticket)])
+        fail([work.outcome for work in works], reason)
 
     def _remove(self, works: list[Work]) -> list[Work]:
         for work in works:

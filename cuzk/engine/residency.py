@@ -5,9 +5,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from cuzk.backends.device import Buffer, Device
+from cuzk.backends.device import Buffer
 from cuzk.backends.points import Bases
 from cuzk.backends.workspace import Tuning, Workspace
+from cuzk.engine.devices import LogicalDevice
 from cuzk.engine.host_keys import HostKey, HostKeys
 from cuzk.engine.plan import Key, Needs
 from cuzk.errors import OutOfMemoryError, ResourceError
@@ -16,6 +17,8 @@ from cuzk.groth16.key import DeviceKey
 from cuzk.groth16.qap import Qap, group_of
 from cuzk.groth16.verify import decode_key
 from cuzk.trace import Phase, Trace
+
+_POLL_SECONDS = 0.05
 
 
 def gibibytes(size: int) -> str:
@@ -38,14 +41,14 @@ class Residency:
 
     def __init__(
         self,
-        device: Device,
-        capacity: int,
+        logical: LogicalDevice,
         sections: Collection[str],
         host: HostKeys | None,
+        capacity: int,
         between_slices: Callable[[], None],
     ) -> None:
         """Without `host`, a key must fit whole."""
-        self.device = device
+        self.device, self._on_card = logical.device, logical.card is not None
         self.capacity = self._full_capacity = capacity
         self._sections, self._may_stream = sections, host is not None
         self._host = host or HostKeys(0, pinned=False)
@@ -54,7 +57,7 @@ class Residency:
         self._space: Workspace | None = None
 
     def needs(self, qap: Qap) -> Needs:
-        return Needs(qap, self._sections, on_card=self.device.lanes > 1)
+        return Needs(qap, self._sections, on_card=self._on_card)
 
     def refusal(self, key: Key) -> str | None:
         """Why the key could not be used even with every other one evicted."""
@@ -66,7 +69,7 @@ class Residency:
         if least > self._full_capacity:
             return (
                 f"it needs at least {gibibytes(least)} on {self.device.name}, "
-                f"where it may use {gibibytes(max(self._full_capacity, 0))}"
+                f"where it may use {gibibytes(self._full_capacity)}"
             )
         if streamed > self._host.budget:
             return (
@@ -76,11 +79,12 @@ class Residency:
         return None
 
     def shrink(self, key: Key) -> None:
-        """After running out of memory: evicts everything, and plans with what is free now."""
+        """After running out of memory: evicts everything, and plans with less than is free now."""
+        needs, before = self.needs(key.qap), self.capacity
         self.evict()
-        needs = self.needs(key.qap)
         free = min(self._full_capacity, self.device.memory()[0])
-        self.capacity = max(free * 15 // 16, min(free, needs.tables + needs.least_arena))
+        less = free * 15 // 16 if free < before else before * 7 // 8
+        self.capacity = max(less, min(free, needs.tables + needs.least_arena))
 
     def batch_limit(self, key: Key) -> int:
         loaded = self.keys.get(key.digest)
@@ -113,12 +117,16 @@ class Residency:
             self._evict(next(iter(self.keys)))
         return self._resize(min(most, self._room()))
 
+    def free_arena(self) -> None:
+        if self._space is not None:
+            self._resize(0)
+
     def evict(self, spec: CircuitSpec | None = None) -> int:
         """Frees that circuit's keys, or all of them. Returns the bytes freed."""
         chosen = [name for name, held in self.keys.items() if spec in (None, held.key.spec)]
         freed = sum(map(self._evict, chosen))
         if not self.keys:
-            self._resize(0)
+            self.free_arena()
             self.capacity = self._full_capacity
         return freed
 
@@ -149,6 +157,8 @@ class Residency:
             needs.good_arena, *(loaded.arena_floor for loaded in self.keys.values())
         ):
             self._evict(next(iter(self.keys)))
+            if not self.keys:  # What made it shrink may have passed.
+                self.capacity = self._full_capacity
         resident = needs.resident(self._room())
         size = needs.tables + sum(resident.values())
         full = max([needs.full_arena, *(each.needs.full_arena for each in self.keys.values())])
@@ -159,8 +169,12 @@ class Residency:
 
         on_host = self._host.acquire(key)
         try:
-            with on_host.loading:
+            while not on_host.loading.acquire(timeout=_POLL_SECONDS):  # Another device's turn.
+                self._between_slices()
+            try:
                 on_device = self._read(space, key, needs, resident, on_host, trace)
+            finally:
+                on_host.loading.release()
         except BaseException:
             self._host.release(on_host)
             raise
@@ -193,7 +207,7 @@ class Residency:
         try:
             on_device.read(space, key.file, missing)
         except BaseException:
-            self.device.mark().wait()
+            self.device.mark().wait()  # Copies may still be on their way into its memory.
             on_device.release()
             raise
         on_host.filled.update(streamed)

@@ -46,6 +46,9 @@ class EngineSettings:
     max_batch_wait_ms: int = 0
     """How long a sector may wait for others to join its batch."""
 
+    stall_timeout: float = 300.0
+    """Seconds without progress after which a busy device is taken to hang."""
+
     pinning: Literal["once", "none"] = "once"
     arena_reuse: bool = True
     b_g2: Literal["device", "cpu"] = "device"

@@ -3,21 +3,31 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Collection
+import traceback
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
 from cuzk.backends import selftest
-from cuzk.backends.device import Device
 from cuzk.backends.ntt import TWIDDLE_BYTES, Transforms
 from cuzk.backends.workspace import Tuning, Workspace
+from cuzk.engine.devices import LogicalDevice
 from cuzk.engine.host_keys import HostKeys
+from cuzk.engine.outcomes import Outcomes, deliver
 from cuzk.engine.plan import Key
 from cuzk.engine.queue import Command, Queued, Step, Ticket, Work, WorkQueue
 from cuzk.engine.residency import Residency
-from cuzk.errors import CancelledError, DeviceError, DeviceLostError, OutOfMemoryError
+from cuzk.engine.shares import Share
+from cuzk.errors import (
+    CancelledError,
+    CuzkError,
+    DeviceError,
+    DeviceLostError,
+    KeyFileError,
+    OutOfMemoryError,
+)
 from cuzk.filecoin.registry import CircuitSpec, Kind
 from cuzk.groth16.prove import sum_quotient, sum_wires
 from cuzk.groth16.qap import Qap
@@ -26,8 +36,9 @@ from cuzk.trace import Phase, Trace
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_RESERVE_BYTES = 768 << 20
 _ATTEMPTS_WHEN_OUT_OF_MEMORY = 3
+_CPU_PATIENCE = 20
+"""A CPU's stall_timeout is so many times longer, since its slices can take minutes."""
 
 
 def is_urgent(key: Key) -> bool:
@@ -36,17 +47,18 @@ def is_urgent(key: Key) -> bool:
 
 
 class Worker:
-    """It queues a batch's kernels and goes straight on; the callers wait for the results."""
+    """It queues a batch's kernels and goes straight on; the results follow through `Outcomes`."""
 
-    def __init__(self, device: Device, queue: WorkQueue) -> None:
-        self.device, self._queue = device, queue
-        self.steps: Collection[Step] = ()
-        self._kinds: Collection[str] = ()
+    def __init__(self, logical: LogicalDevice, queue: WorkQueue) -> None:
+        self.logical, self.device, self._queue = logical, logical.device, queue
         self._running: list[list[Work]] = []
         self._last: Ticket | None = None
-        self._refusals: dict[Qap, str | None] = {}
-        self.residencies: tuple[Residency, ...] = ()
-        self._thread = threading.Thread(target=self._serve, name=device.name, daemon=True)
+        self.assign(Share(), None)
+        patience = _CPU_PATIENCE if logical.card is None else 1
+        self._outcomes = Outcomes(
+            self.device.name, lambda: patience * queue.settings.stall_timeout, queue.close
+        )
+        self._thread = threading.Thread(target=self._serve, name=self.device.name, daemon=True)
         self._thread.start()
 
     def call(self, action: Callable[["Worker"], T]) -> Future[T]:
@@ -54,44 +66,45 @@ class Worker:
         return self._queue.command(self, partial(action, self))
 
     def join(self) -> None:
-        self._thread.join()
+        if self._outcomes.join():
+            self._thread.join()
 
     def prepare(self) -> None:
         """Compiles the kernels and tests them."""
         device = self.device
         device.start()
+        self._outcomes.note_progress()
         space = Workspace(device, device.allocate(selftest.WORKING_BYTES))
         self.ntt = Transforms(space, device.allocate(TWIDDLE_BYTES))
         selftest.check_kernels(space, self.ntt)
 
-    def assign(
-        self, steps: Collection[Step], kinds: Collection[str], capacity: int, host: HostKeys | None
-    ) -> None:
-        """Sets what this device does, and how many bytes it may use for that."""
-        self.steps, self._kinds = steps, kinds
-        sections = [section for step in self.steps for section in step.value]
-        reserve = min(_RESERVE_BYTES, capacity // 12) if Kind.WINNING in self._kinds else 0
-        if list(self._kinds) == [Kind.WINNING]:
-            reserve = capacity
-        self._refusals = {}
-        self.residencies = (
-            Residency(self.device, capacity - reserve, sections, host, self._give_way),
-            Residency(self.device, reserve, sections, host, self._stop_if_unwanted),
-        )
+    def assign(self, share: Share, host: HostKeys | None) -> None:
+        sections = [section for step in share.steps for section in step.value]
+        residency = partial(Residency, self.logical, sections, host if share.streams else None)
+        self.share = share
+        self._main = residency(share.capacity - share.reserve, self._give_way)
+        self._reserve = residency(share.reserve, self._stop_if_unwanted)
+        self._homes: dict[Qap, tuple[Residency, str | None]] = {}
 
-    def residency(self, key: Key) -> Residency:
-        return self.residencies[is_urgent(key)]
+    def loaded_bytes(self) -> list[tuple[CircuitSpec, int]]:
+        keys = [*self._main.keys.values(), *self._reserve.keys.values()]
+        return [(loaded.key.spec, loaded.size) for loaded in keys]
 
     def preload(self, key: Key) -> None:
-        self.residency(key).open(key, Trace())
+        self._residency(key).open(key, Trace())
 
     def evict(self, spec: CircuitSpec | None = None) -> int:
-        return sum(residency.evict(spec) for residency in self.residencies)
+        return self._main.evict(spec) + self._reserve.evict(spec)
 
-    def scratch(self, least: int, most: int) -> Workspace:
-        space = self.residencies[0].scratch(least, most)
+    @contextmanager
+    def scratch(self, least: int, most: int) -> Iterator[Workspace]:
+        """Working memory for something other than a proof."""
+        space = self._main.scratch(least, most)
         space.tuning = self._tuning()
-        return space
+        try:
+            yield space
+        finally:
+            self._main.free_arena()
 
     @property
     def current(self) -> Ticket | None:
@@ -99,66 +112,108 @@ class Worker:
 
     def refusal(self, key: Key) -> str | None:
         """Why this device can never work with the key."""
-        if not self.steps or key.spec.kind not in self._kinds:
-            return f"{self.device.name} is reserved for {', '.join(self._kinds)}"
-        if key.qap not in self._refusals:
-            self._refusals[key.qap] = self.residency(key).refusal(key)
-        return self._refusals[key.qap]
+        if not self.share.steps:
+            return f"{self.device.name} has no share of the work"
+        if key.spec.kind not in self.share.kinds:
+            return f"{self.device.name} is reserved for {', '.join(self.share.kinds)}"
+        return self._home(key)[1]
 
     def takes(self, key: Key, step: Step) -> bool:
-        return step in self.steps and self.refusal(key) is None
+        return step in self.share.steps and self.refusal(key) is None
 
     def has_loaded(self, key: Key) -> bool:
-        return key.digest in self.residency(key).keys
+        return key.digest in self._residency(key).keys
 
     def batch_limit(self, key: Key) -> int:
-        return self.residency(key).batch_limit(key)
+        return self._residency(key).batch_limit(key)
+
+    def _residency(self, key: Key) -> Residency:
+        return self._home(key)[0]
+
+    def _home(self, key: Key) -> tuple[Residency, str | None]:
+        """Where the key goes, and why not if it cannot. An urgent key that is too large for the
+        reserve takes its turn among the others."""
+        if key.qap not in self._homes:
+            reserved = is_urgent(key) and not (self._main.capacity and self._reserve.refusal(key))
+            home = self._reserve if reserved else self._main
+            self._homes[key.qap] = home, home.refusal(key)
+        return self._homes[key.qap]
 
     def _serve(self) -> None:
-        while item := self._queue.take(self):
-            if isinstance(item, Command):
-                self._obey(item)
-            else:
-                self._run(item)
-            del item  # It would keep assignments alive while this thread waits.
-        with suppress(DeviceError):
-            self.evict()
+        try:
+            while item := self._queue.take(self):
+                if isinstance(item, Command):
+                    self._obey(item)
+                else:
+                    self._run(item)
+                del item  # It would keep assignments alive while this thread waits.
+            self._obey(Command(self, self.evict))
+        except BaseException as error:  # Callers must not wait for a thread that has ended.
+            self._queue.close(DeviceLostError(f"{self.device.name}'s thread failed: {error!r}"))
+            raise
+        finally:
+            self._outcomes.finish()
 
     def _obey(self, command: Command) -> None:
+        self._outcomes.owe([command.outcome])
         try:
-            command.outcome.set_result(command.action())
+            deliver(command.outcome, command.action())
         except BaseException as error:
-            self._fail([command.outcome], error)
+            self._outcomes.fail([command.outcome], error)
 
     def _run(self, batch: list[Work]) -> None:
+        self._outcomes.owe(work.outcome for work in batch)
         self._note_waits(batch)
         self._running.append(batch)
         try:
-            for work, queued in zip(batch, self._queue_kernels(batch), strict=True):
-                work.outcome.set_result(queued)
-        except BaseException as error:
-            self._fail([work.outcome for work in batch], error)
+            self._persevere(batch)
         finally:
             self._running.pop()
             self._last = batch[0].ticket
             for work in batch:
                 work.ticket.served_at = time.time()
 
-    def _queue_kernels(self, batch: list[Work]) -> list[Queued]:
-        """Where memory that was free at the start has been taken, plans again with less."""
-        residency = self.residency(batch[0].ticket.key)
-        for _ in range(_ATTEMPTS_WHEN_OUT_OF_MEMORY - 1):
-            try:
-                return self._attempt(residency, batch)
-            except OutOfMemoryError as error:
-                log.warning("%s; trying again in smaller chunks.", error)
-            residency.shrink(batch[0].ticket.key)
-            if len(batch) > 1:
-                return [self._queue_kernels([work])[0] for work in batch]
-        return self._attempt(residency, batch)
+    def _persevere(self, batch: list[Work], attempts: int = _ATTEMPTS_WHEN_OUT_OF_MEMORY) -> None:
+        """Where memory that was free at the start has been taken, plans again with less. A batch
+        that fails is taken apart, so that one bad member fails alone."""
+        if (error := self._try(batch)) is None:
+            return
+        key, shared = batch[0].ticket.key, CancelledError | DeviceLostError | KeyFileError
+        out_of_memory = isinstance(error, OutOfMemoryError)
+        if out_of_memory and attempts > 1:
+            log.warning("%s; trying again in smaller chunks.", error)
+            with suppress(DeviceError):  # The next attempt meets it too.
+                self._residency(key).shrink(key)
+            for work in batch:
+                self._persevere([work], attempts - 1)
+        elif len(batch) > 1 and not isinstance(error, shared):
+            for work in batch:
+                self._persevere([work], attempts)
+        else:
+            if out_of_memory:
+                with suppress(DeviceError):
+                    self._residency(key).evict()  # The next job starts from the whole capacity.
+            if isinstance(error, KeyFileError):  # Each would read the whole file again.
+                self._queue.refuse(key, error)
+            self._outcomes.fail([work.outcome for work in batch], error)
 
-    def _attempt(self, residency: Residency, batch: list[Work]) -> list[Queued]:
+    def _try(self, batch: list[Work]) -> CuzkError | None:
+        """Queues the batch's kernels. An error comes without its frames, which hold memory."""
+        try:
+            results = zip(batch, self._queue_kernels(batch), strict=True)
+            self._outcomes.deliver_after(self.device.mark(), {w.outcome: r for w, r in results})
+        except CuzkError as error:
+            return type(error)(*error.args)
+        except MemoryError:
+            return OutOfMemoryError("the host is out of memory")
+        except Exception as error:
+            log.debug("%s failed:\n%s", self.device.name, traceback.format_exc())
+            return DeviceError(f"{self.device.name} failed with an unexpected {error!r}")
+        return None
+
+    def _queue_kernels(self, batch: list[Work]) -> list[Queued]:
         lead, settings = batch[0], self._queue.settings
+        residency = self._residency(lead.ticket.key)
         key = residency.open(lead.ticket.key, lead.trace)
         space = residency.workspace(self._tuning(), fresh=not settings.arena_reuse)
         if lead.step is Step.QUOTIENT:
@@ -172,14 +227,18 @@ class Worker:
         return Tuning(settings.window_bits, settings.affine_rounds, settings.adder_waves)
 
     def _stop_if_unwanted(self) -> None:
+        self._outcomes.note_progress()
         self._queue.require_open()
         if self._running and all(work.ticket.cancelled for work in self._running[-1]):
             raise CancelledError(f"{self._running[-1][0].ticket.label} was cancelled")
 
     def _give_way(self) -> None:
         self._stop_if_unwanted()
-        while batch := self._queue.take_now(self, lambda ticket: is_urgent(ticket.key)):
+        while batch := self._queue.take_now(self, self._interrupts):
             self._run(batch)
+
+    def _interrupts(self, ticket: Ticket) -> bool:
+        return is_urgent(ticket.key) and self._residency(ticket.key) is self._reserve
 
     def _note_waits(self, batch: list[Work]) -> None:
         """Records time spent behind other jobs, once for each job."""
@@ -191,9 +250,3 @@ class Worker:
                     ahead.label if ahead and (self.current or ahead.served_at > since) else None
                 )
                 work.trace.add(Phase("queue", since, now - since, work.partition, behind=behind))
-
-    def _fail(self, outcomes: list[Future[T]], error: BaseException) -> None:
-        if isinstance(error, DeviceLostError):
-            self._queue.close(error)
-        for outcome in outcomes:
-            outcome.set_exception(error)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cuzk.engine import engine as engine_module
+from cuzk.engine import shares
 from cuzk.filecoin.registry import spec_named
 from cuzk.groth16.keyfile import read_verifying_key
 from cuzk.groth16.prove import blind
@@ -68,8 +68,8 @@ def test_the_porep_key_is_the_reference_s_and_proves(open_engine, tmp_path):
     ids=str,
 )
 def test_fixed_blinding_gives_the_reference_s_proof(open_engine, monkeypatch, case, settings):
-    monkeypatch.setattr(engine_module, "_CONTEXT_BYTES", 0)
-    monkeypatch.setattr(engine_module, "_CARD_MARGIN", 0)
+    monkeypatch.setattr(shares, "_CONTEXT_BYTES", 0)
+    monkeypatch.setattr(shares, "_CARD_MARGIN", 0)
     engine = open_engine(**settings)
     assert fixed_proof(engine, case) == (GOLDEN / f"cases/{case}/proof-fixed-rs.bin").read_bytes()
     assert bool(engine.status().pinned_bytes) == ("vram" in settings)

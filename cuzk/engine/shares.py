@@ -1,0 +1,74 @@
+"""How work and memory are divided among an engine's devices."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cuzk.engine.devices import LogicalDevice
+from cuzk.engine.queue import Step
+from cuzk.engine.settings import EngineSettings
+from cuzk.errors import InputError
+from cuzk.filecoin.registry import Kind
+from cuzk.host import available_memory, total_memory
+
+_CONTEXT_BYTES = 1 << 30
+"""The most of a card's used memory that is taken to be this process's CUDA context."""
+_CARD_MARGIN = 128 << 20
+_HOST_MARGIN = 1 << 30
+_MOST_FOR_ASSIGNMENTS = 9 << 30
+_MOST_FOR_WINNING = 768 << 20
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one device does, and the bytes that it may use for that."""
+
+    steps: tuple[Step, ...] = ()
+    kinds: tuple[str, ...] = ()
+    capacity: int = 0
+    streams: bool = False
+    """Whether it may leave in host memory what does not fit."""
+
+    @property
+    def reserve(self) -> int:
+        """The part of the capacity that is kept for WinningPoSt."""
+        if Kind.WINNING not in self.kinds:
+            return 0
+        if set(self.kinds) == {Kind.WINNING}:
+            return self.capacity
+        return min(_MOST_FOR_WINNING, self.capacity // 12)
+
+
+def assignment_budget(settings: EngineSettings) -> int:
+    return settings.working_memory_budget or min(_MOST_FOR_ASSIGNMENTS, total_memory() // 8)
+
+
+def check_reservations(settings: EngineSettings, devices: Sequence[LogicalDevice]) -> None:
+    count = sum(not each.helper for each in devices)
+    if unknown := [place for place in settings.reserved_devices if not 0 <= place < count]:
+        raise InputError(f"reserved_devices names device {unknown[0]}, which is not in use")
+
+
+def divide(settings: EngineSettings, devices: Sequence[LogicalDevice]) -> tuple[int, list[Share]]:
+    """The host memory for streamed keys, and each device's share, going by what is free now."""
+    for_assignments, margin = assignment_budget(settings), min(_HOST_MARGIN, total_memory() // 16)
+    spare = max(0, available_memory() - for_assignments - margin)
+    for_keys = spare if settings.pinned_budget is None else min(settings.pinned_budget, spare)
+    helped = (Step.G2_WIRES,) if settings.b_g2 == "cpu" else ()
+    on_each_card = Counter(each.card for each in devices)
+
+    def share(position: int, logical: LogicalDevice) -> Share:
+        kinds = tuple(settings.reserved_devices.get(position, Kind))
+        if logical.helper:
+            return Share(helped, kinds, for_keys)
+        if logical.card is not None:
+            free, total = logical.device.memory()
+            allowed = (settings.vram or total) - min(total - free, _CONTEXT_BYTES)
+            capacity = min(free // on_each_card[logical.card], allowed) - _CARD_MARGIN
+            steps = tuple(step for step in Step if step not in helped)
+            return Share(steps, kinds, max(capacity, 0), streams=True)
+        if settings.vram:  # The CPU then acts as a small card would.
+            return Share(tuple(Step), kinds, min(settings.vram, spare), streams=True)
+        return Share(tuple(Step), kinds, min(spare, for_keys + for_assignments))
+
+    return for_keys, [share(position, each) for position, each in enumerate(devices)]
