@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from cuzk.errors import InputError
+from cuzk.errors import CuzkError, InputError
 from flows.settings import Settings
 from storage import leases
 from storage.database import Database
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from storage.arrays import ArrayStore
 
 POLL_SECONDS = 0.1
+RESTART_SECONDS = 120.0
+"""How long a job waits for a service that has stopped to come back."""
 
 
 def job_facts(statement: "Statement", key: "FoundKey") -> JobFacts:
@@ -111,6 +113,22 @@ class Jobs:
                 return state
             watch(state)
             self.pause(min(left, POLL_SECONDS))
+
+    def follow(
+        self, job_id: str, watch: Callable[[JobState], None] = lambda state: None
+    ) -> JobState:
+        """Wait for as long as some other process is there to finish the job."""
+        attended = time.monotonic()
+        while not (state := self.wait(job_id, 2, watch)).finished:
+            self.recover()
+            if state.status == Status.RUNNING or self.services():
+                attended = time.monotonic()
+            elif time.monotonic() - attended > RESTART_SECONDS:
+                raise CuzkError(
+                    f"no service is running. Job {state.job_id} keeps its finished tasks, and "
+                    "goes on with the next `cuzk serve`, or `cuzk prove` of the same input"
+                )
+        return state
 
     def pause(self, seconds: float) -> None:
         with self._changed:

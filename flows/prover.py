@@ -30,9 +30,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Progress = Callable[[int, int], None]
 
-RESTART_SECONDS = 120.0
-"""How long a job waits for a service that has stopped to come back."""
-
 log = logging.getLogger("cuzk.prover")
 
 
@@ -120,7 +117,7 @@ class Prover:
         options: dict[str, Any] = {"label": label, "received_at": received_at, "fresh": fresh}
         self.jobs.recover()
         if self.service():
-            return self._await_service(self._queue(request, statement, options), watch)
+            return self.jobs.follow(self._queue(request, statement, options).job_id, watch)
         return self._prove_here(request, statement, trace, options, watch)
 
     def submit(self, request: Request, label: str | None = None, fresh: bool = False) -> JobState:
@@ -194,18 +191,6 @@ class Prover:
         key = KeyStore(engine.home, params, test_params).find_verifying_key(statement.spec)
         return self.jobs.submit(request, job_facts(statement, key), **options)
 
-    def _await_service(self, state: JobState, watch: Callable[[JobState], None]) -> JobState:
-        seen = time.monotonic()
-        while not (state := self.jobs.wait(state.job_id, 2, watch)).finished:
-            if self.service():
-                seen = time.monotonic()
-            elif time.monotonic() - seen > RESTART_SECONDS:
-                raise CuzkError(
-                    f"the service has stopped. Job {state.job_id} keeps its finished tasks, and "
-                    "resumes when the service starts or this command is run again"
-                )
-        return state
-
     def _prove_here(
         self,
         request: Request,
@@ -233,7 +218,7 @@ class Prover:
     ) -> None:
         alone = self._alone(host, server)
         with ThreadPoolExecutor(1, "flow") as pool:
-            running = pool.submit(alone.run, job)
+            running = pool.submit(alone.run, job.job_id)
             try:
                 while not wait([running], 0.25).done:
                     watch(job)

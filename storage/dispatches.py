@@ -1,6 +1,7 @@
 """The ledger's side of keeping Prefect's flow runs in step with it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from uuid import UUID
 
 from sqlalchemy import or_, update
 
@@ -40,6 +41,7 @@ def move_dispatch(database: Database, dispatch: Dispatch, to: float | None) -> b
     return database.write(lambda session: session.connection().execute(change).rowcount) == 1
 
 
-def bind_flow_run(database: Database, job: JobState, flow_run_id: Any) -> None:
-    change = update(Run).where(Run.id == job.run_id).values(flow_run_id=str(flow_run_id))
+def bind_flow_run(database: Database, job: JobState, flow_run_id: UUID) -> None:
+    still_queued = update(Run).where(Run.id == job.run_id, Run.started_at.is_(None))
+    change = still_queued.values(flow_run_id=str(flow_run_id))
     database.write(lambda session: session.connection().execute(change))

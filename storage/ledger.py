@@ -105,10 +105,12 @@ class Ledger:
         return self.database.write(change)
 
     def cancel(self, job_id: str) -> JobState:
-        """A running job stays running until its worker has stopped it."""
+        """A running job goes on until its worker has stopped it. A failed one is given up."""
 
         def change(session: Session) -> JobState:
-            _, run = rows.lock_job(session, job_id)
+            job, run = rows.lock_job(session, job_id)
+            if run.status == Status.FAILED and job.circuit is not None:
+                run = rows.queue_run(session, job, run)
             if run.status == Status.RUNNING:
                 run.cancelling = True
             elif run.status == Status.QUEUED:

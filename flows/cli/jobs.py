@@ -64,14 +64,14 @@ def status(
     check_writable(output)
     with open_jobs(cli) as jobs:
         if job is not None:
-            state = jobs.wait(job, None if wait else 0)
+            state = jobs.follow(job) if wait else jobs.ledger.state(job)
             if state.proof is not None or wait:
                 report(cli, state, output)
             else:
                 _show(cli, jobs, state)
             return
         while (unfinished := jobs.ledger.unfinished()) and wait:
-            jobs.wait(unfinished[0].job_id)
+            jobs.follow(unfinished[0].job_id)
         services = jobs.services()
     lines = [
         f"Service on {service['host']}, process {service['pid']}: "

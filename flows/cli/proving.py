@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -68,7 +69,7 @@ def prove(
     from flows.prover import Prover
 
     check_writable(output)
-    request = cli.request(inputs)
+    started, request = time.time(), cli.request(inputs)
     with Prover(cli.settings) as prover:
         if not direct and (service := prover.service()):
             ignored = [flag.name for flag in options.ENGINE if flag.name in cli.flags]
@@ -76,6 +77,8 @@ def prove(
             cli.note(f"Proving on the service at {service['ui']}{aside}")
         with cli.progress("Proving") as advance:
             job = prover.prove(request, direct=direct, label=label, fresh=fresh, progress=advance)
+        if job.proof and job.finished_at and job.finished_at < started:
+            cli.note("This input is already proved, so this is its stored proof; see --fresh.")
         report(cli, job, output)
 
 

@@ -11,7 +11,7 @@ from flows.orchestration.dispatch import Dispatcher
 from flows.orchestration.server import START_SECONDS, PrefectServer
 from flows.orchestration.worker import run_here
 from flows.prove import prove
-from storage.records import JobState
+from storage.models import Status
 
 
 class Alone:
@@ -25,7 +25,10 @@ class Alone:
             self._deployment = register_proving(client, host.settings)
         favour_the_device()
 
-    def run(self, job: JobState) -> None:
+    def run(self, job_id: str) -> None:
+        job = self._host.jobs.ledger.state(job_id)
+        if job.status != Status.QUEUED:  # Taken or cancelled while the server started.
+            return
         try:
             with connect(self._server) as client:
                 flow_run = Dispatcher(client, self._host, self._deployment).adopt(job)

@@ -10,8 +10,11 @@ from uuid import UUID
 from prefect import Flow
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
+from prefect.client.schemas.filters import FlowRunFilter, WorkPoolFilter, WorkQueueFilter
+from prefect.client.schemas.objects import StateType
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound, PrefectHTTPStatusError
+from prefect.states import Crashed
 
 from flows import chores
 from flows.prove import prove
@@ -51,6 +54,7 @@ def register_proving(client: SyncPrefectClient, settings: Settings) -> UUID:
 
 def register_chores(client: SyncPrefectClient, settings: Settings) -> None:
     pool = settings.work_pool
+    _clear_chores(client, pool)
     _deploy(client, pool, chores.prune, Lane.CHORES, settings.prune_schedule)
     _deploy(client, pool, check_regressions, Lane.CHORES, settings.regression_schedule)
     _deploy(client, pool, chores.submit_files, Lane.CHORES)
@@ -60,6 +64,26 @@ def register_chores(client: SyncPrefectClient, settings: Settings) -> None:
         with suppress(ObjectNotFound):
             stale = client.read_deployment_by_name(f"{chores.sweep_inbox.name}/{pool}")
             client.delete_deployment(stale.id)
+
+
+def _clear_chores(client: SyncPrefectClient, pool: str) -> None:
+    """Of what the last service was cut short in, and what fell due while there was none."""
+    unfinished = {"state": {"type": {"any_": ["SCHEDULED", "PENDING", "RUNNING"]}}}
+    kept = 0
+    while runs := client.read_flow_runs(
+        flow_run_filter=FlowRunFilter.model_validate(unfinished),
+        work_pool_filter=WorkPoolFilter.model_validate({"name": {"any_": [pool]}}),
+        work_queue_filter=WorkQueueFilter.model_validate({"name": {"any_": [Lane.CHORES]}}),
+        offset=kept,
+    ):
+        for run in runs:
+            with suppress(ObjectNotFound):
+                if run.state_type != StateType.SCHEDULED:
+                    client.set_flow_run_state(run.id, Crashed(message="Its worker died."), True)
+                elif run.auto_scheduled:
+                    client.delete_flow_run(run.id)
+                else:
+                    kept += 1
 
 
 def _deploy(

@@ -63,6 +63,16 @@ def test_a_lost_device_ends_the_service_and_the_next_resumes_then_drains(make_ho
 
 
 @pytest.mark.long
+def test_commands_that_start_together_prove_each_input_once(make_home):
+    home = make_home()
+    path = home.sample()
+    commands = [home.start("prove", each) for each in (path, path, home.sample())]
+    first, twin, other = (json.loads(command.communicate()[0]) for command in commands)
+    assert first["proof"] == twin["proof"] != other["proof"]
+    assert home.attempts(first["job_id"]) == home.attempts(other["job_id"]) == once_each(1)
+
+
+@pytest.mark.long
 def test_a_hung_task_ends_the_service(make_home, prefect_url):
     home = make_home(prefect_url, hang_timeout=5)
     job = home.submit(home.sample())
@@ -124,5 +134,7 @@ def test_twenty_kills_at_random_moments_lose_nothing_and_repeat_nothing(make_hom
         for task, statuses in home.attempts(job).items():
             assert set(statuses[:-1]) <= {"crashed"}, (job, task, statuses)
             crashed += statuses.count("crashed")
+    stale = {"state": {"type": {"any_": ["RUNNING", "PENDING"]}}}
+    until(lambda: not home.api("flow_runs/count", flow_runs=stale), "every flow run to end")
     print(f"{len(jobs)} jobs, {crashed} attempts cut short")
     assert crashed >= 20

@@ -12,7 +12,6 @@ import yaml
 
 from flows.settings.schema import RULES
 
-
 ROOT = Path(__file__).parent.parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 DOCKERFILE = (ROOT / "docker/Dockerfile").read_text()

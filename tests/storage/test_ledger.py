@@ -208,3 +208,6 @@ def test_pruning_takes_the_oldest_finished_jobs_and_nothing_else(ledger, tmp_pat
     assert job_tasks(ledger.database, jobs["old"])
     with pytest.raises(InputError, match="no longer stored"):
         ledger.retry(jobs["old"], 0)
+    ledger.cancel(jobs["failed"])
+    prune(ledger.database, store, -1, 0)
+    assert kept() == ["running"]
