@@ -6,6 +6,7 @@ for as long as the file exists and the job is not cancelled.
 """
 
 import os
+import signal
 import time
 import weakref
 from pathlib import Path
@@ -56,4 +57,5 @@ if __name__ == "__main__":
     for method in ("synthesize", "sum_g1", "sum_b_g2"):
         plant(method)
     Job.cancel = cancel
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     main()

@@ -25,6 +25,12 @@ FAULTY = Path(__file__).with_name("faulty.py")
 _seeds = count(1)
 
 
+class Process(subprocess.Popen):
+    def wait(self, timeout=None):
+        """A process that hangs fails its test."""
+        return super().wait(timeout or 240)
+
+
 class Home:
     def __init__(self, folder, params, prefect_url=None, environment=None, **settings):
         self.folder, self.prefect_url = folder, prefect_url
@@ -80,7 +86,7 @@ class Home:
 
     def start(self, *arguments):
         with (self.folder / "log").open("a") as log:
-            process = subprocess.Popen(
+            process = Process(
                 [sys.executable, "-P", FAULTY, *map(str, arguments), "--json"],
                 env=self.environment,
                 stdout=subprocess.PIPE,
