@@ -92,7 +92,7 @@ class Broker:
     async def find(self, name: str) -> Ticket:
         """By the job's id, or by a request_id that only one recent job came with."""
         if name in self._tickets:
-            return self._tickets[name]
+            return await self._latest(self._tickets[name])
         named = [ticket for ticket in self._tickets.values() if name in ticket.request_ids]
         if len(named) > 1:
             raise InputError(
@@ -100,13 +100,11 @@ class Broker:
                 "use the job_id that SubmitProof returned"
             )
         if named:
-            return named[0]
-        state = await self._read(partial(self._host.jobs.ledger.find, name), LEDGER_SECONDS)
+            return await self._latest(named[0])
+        state = await self._look_up(name, LEDGER_SECONDS)
         if state is None:
             raise UnknownJobError(f"there is no job {name!r:.100}")
-        if name not in self._tickets:
-            self._adopt(state)
-        return self._tickets[name]
+        return self._tickets.get(name) or self._adopt(state)
 
     async def wait(self, ticket: Ticket, timeout: float | None = None) -> JobState:
         ticket.waiters += 1
@@ -210,12 +208,12 @@ class Broker:
             if not work.afresh and (stored := await self._stored_proof(ticket.job_id)):
                 return self._finish(ticket, stored)
             ticket.work = work
-            ticket.accepted.set()
+            self._accept(ticket)
             await lane.run(work.prove)
         elif work.error is None and (queued := await lane.run(work.enqueue)):
             # A job that was queued some other way is not ours to abandon.
             ticket.detached |= queued.received_at != work.received_at
-            return self._finish(ticket, queued) if queued.finished else ticket.accepted.set()
+            return self._finish(ticket, queued) if queued.finished else self._accept(ticket)
         run = work.run(self._provenance)
         state = run.state(work.facts)
         self._metrics.count_direct(state, run.phases)
@@ -224,8 +222,7 @@ class Broker:
 
     async def _stored_proof(self, job_id: str) -> JobState | None:
         with suppress(UnavailableError):
-            look_up = partial(self._host.jobs.ledger.find, job_id)
-            stored = await self._read(look_up, POST_LOOKUP_SECONDS)
+            stored = await self._look_up(job_id, POST_LOOKUP_SECONDS)
             return stored if stored and stored.status == Status.COMPLETED else None
         return None
 
@@ -234,7 +231,18 @@ class Broker:
         self._metrics.count_run(state)
         self._finish(ticket, state)
 
-    def _adopt(self, state: JobState) -> None:
+    async def _latest(self, ticket: Ticket) -> Ticket:
+        """A job that ended badly may since have been retried or replayed."""
+        if ticket.outcome.done() and not ticket.serves_repeats:
+            with suppress(UnavailableError):
+                state = await self._look_up(ticket.job_id, LEDGER_SECONDS)
+                if self._tickets.get(ticket.job_id) is not ticket:
+                    return self._tickets.get(ticket.job_id, ticket)
+                if state and state.received_at > ticket.outcome.result().received_at:
+                    return self._adopt(state)
+        return ticket
+
+    def _adopt(self, state: JobState) -> Ticket:
         """Take up a job from before a restart, or from another source."""
         ticket = self._register(Ticket(state.job_id, Kind(state.kind), detached=True))
         ticket.accepted.set()
@@ -242,6 +250,7 @@ class Broker:
             ticket.outcome.set_result(state)
         else:
             self._spawn(self._follow(ticket))
+        return ticket
 
     def _register(self, ticket: Ticket) -> Ticket:
         self._tickets.pop(ticket.job_id, None)
@@ -249,14 +258,16 @@ class Broker:
         for job_id in finished[: max(0, len(finished) + 1 - KEPT_RESULTS)]:
             del self._tickets[job_id]
         self._tickets[ticket.job_id] = ticket
-        self._mind(ticket)
         return ticket
+
+    def _accept(self, ticket: Ticket) -> None:
+        ticket.accepted.set()
+        self._mind(ticket)
 
     def _finish(self, ticket: Ticket, state: JobState) -> None:
         ticket.work = None
         ticket.outcome.set_result(state)
-        ticket.accepted.set()
-        self._mind(ticket)
+        self._accept(ticket)
         if state.status == Status.FAILED:
             log.error("Job %s (%s) failed: %.2000s", state.job_id, state.title, state.error)
         else:
@@ -278,12 +289,19 @@ class Broker:
             log.warning("Nobody waits for job %s any more (abandon_after)", ticket.job_id)
             self._spawn(self.cancel(ticket))
 
+    async def _look_up(self, job_id: str, timeout: float) -> JobState | None:
+        if not job_id.isalnum():  # PostgreSQL would take a NUL in it for an error.
+            return None
+        return await self._read(partial(self._host.jobs.ledger.find, job_id), timeout)
+
     async def _read(self, query: Callable[[], T], timeout: float | None) -> T:
         answer: Awaitable[T] = asyncio.wrap_future(self._readers.submit(query))
         try:
             return await asyncio.wait_for(answer, timeout)
         except Exception as error:
-            raise UnavailableError(f"the ledger does not answer: {error or 'timed out'}") from None
+            raise UnavailableError(
+                f"the ledger does not answer: {str(error) or 'timed out'}"
+            ) from None
 
     def _spawn(self, coroutine: Coroutine[Any, Any, Any]) -> None:
         task = asyncio.create_task(coroutine)

@@ -259,6 +259,14 @@ def test_a_failed_job_runs_again_when_asked_again(rig, kind):
     assert (status.total_proofs_completed, status.total_proofs_failed) == (1, 1)
 
 
+def test_a_job_that_the_operator_retries_can_be_awaited_again(rig):
+    rig.engine.faults[Kind.SNAP].append(DeviceError("the card hiccuped"))
+    job_id = rig.prove(sample(Kind.SNAP)).job_id
+    assert rig.result(job_id).status == FAILED
+    rig.jobs.ledger.retry(job_id)
+    assert rig.result(job_id).proof == stamps(sample(Kind.SNAP))
+
+
 def test_a_lost_device_ends_the_process(rig):
     rig.engine.faults[Kind.WINNING].append(lost := DeviceLostError("the context is gone"))
     assert rig.prove(sample(Kind.WINNING)).status == FAILED
