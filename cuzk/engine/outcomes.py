@@ -10,7 +10,7 @@ from typing import Any
 from cuzk.backends.device import Mark
 from cuzk.errors import CuzkError, DeviceLostError
 
-_LOOKS_A_TIMEOUT = 10
+_LOOK_SECONDS = 1.0
 
 
 def deliver(outcome: Future[Any], value: object) -> None:
@@ -98,8 +98,8 @@ class Outcomes:
 
     def _watch(self) -> None:
         # Counting looks, unlike reading a clock, forgives the time that the process was stopped.
-        while self._idle_looks <= _LOOKS_A_TIMEOUT:
-            if self._ended.wait(self._timeout() / _LOOKS_A_TIMEOUT):
+        while self._idle_looks * _LOOK_SECONDS <= self._timeout():
+            if self._ended.wait(_LOOK_SECONDS):
                 return
             self._idle_looks += bool(self._owed)
         self._hung = True

@@ -37,8 +37,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _ATTEMPTS_WHEN_OUT_OF_MEMORY = 3
-_CPU_PATIENCE = 20
-"""A CPU's stall_timeout is so many times longer, since its slices can take minutes."""
+_LONG_PATIENCE = 20
+"""Times stall_timeout, where a silence can take minutes: a CPU's slices, compiling, or syncing."""
 
 
 def is_urgent(key: Key) -> bool:
@@ -54,10 +54,8 @@ class Worker:
         self._running: list[list[Work]] = []
         self._last: Ticket | None = None
         self.assign(Share(), None)
-        patience = _CPU_PATIENCE if logical.card is None else 1
-        self._outcomes = Outcomes(
-            self.device.name, lambda: patience * queue.settings.stall_timeout, queue.close
-        )
+        self._obeying = False
+        self._outcomes = Outcomes(self.device.name, self._stall_timeout, queue.close)
         self._thread = threading.Thread(target=self._serve, name=self.device.name, daemon=True)
         self._thread.start()
 
@@ -73,7 +71,6 @@ class Worker:
         """Compiles the kernels and tests them."""
         device = self.device
         device.start()
-        self._outcomes.note_progress()
         space = Workspace(device, device.allocate(selftest.WORKING_BYTES))
         self.ntt = Transforms(space, device.allocate(TWIDDLE_BYTES))
         selftest.check_kernels(space, self.ntt)
@@ -156,10 +153,17 @@ class Worker:
 
     def _obey(self, command: Command) -> None:
         self._outcomes.owe([command.outcome])
+        self._obeying = True
         try:
             deliver(command.outcome, command.action())
         except BaseException as error:
             self._outcomes.fail([command.outcome], error)
+        self._outcomes.note_progress()
+        self._obeying = False
+
+    def _stall_timeout(self) -> float:
+        slow = self._obeying or self.logical.card is None
+        return self._queue.settings.stall_timeout * (_LONG_PATIENCE if slow else 1)
 
     def _run(self, batch: list[Work]) -> None:
         self._outcomes.owe(work.outcome for work in batch)

@@ -1,0 +1,126 @@
+"""Tiny circuits, and the means to watch and to hold up an engine's devices."""
+
+import threading
+import time
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from cuzk.engine import worker as worker_module
+from cuzk.engine.plan import Needs
+from cuzk.engine.queue import Step
+from cuzk.filecoin.circuits import build_circuit
+from cuzk.filecoin.post.sample import sample_post
+from cuzk.filecoin.registry import Kind, make_spec, possible_types
+from cuzk.filecoin.statement import load_statement
+from cuzk.groth16.keyfile import read_verifying_key
+from cuzk.groth16.points import PROOF_BYTES
+from cuzk.groth16.qap import qap_of
+from cuzk.groth16.verify import verify_proof
+from cuzk.trace import Trace
+
+MiB = 1 << 20
+TINY = make_spec(Kind.WPOST, 2 << 10, challenges=1, sectors=1)
+OTHER = make_spec(Kind.WPOST, 16 << 10, challenges=1, sectors=1)
+WINNING = make_spec(Kind.WINNING, 2 << 10, sectors=2)
+PATIENCE = 300
+_seeds = count()
+
+
+def sample(spec=TINY, partitions=1):
+    wide = replace(spec, sectors=spec.sectors * partitions)
+    random = np.random.default_rng(next(_seeds))
+    request = sample_post(possible_types(spec.kind, None, wide)[0], 1000, random, 1)
+    return load_statement(request, 1, spec)
+
+
+def needs(spec, on_card=False):
+    return Needs(qap_of(build_circuit(spec)), [s for step in Step for s in step.value], on_card)
+
+
+def verifies(job, proof):
+    vk, statement = read_verifying_key(job.key.path), job.statement
+    return len(proof) == PROOF_BYTES * statement.partitions and all(
+        verify_proof(vk, proof[PROOF_BYTES * k :][:PROOF_BYTES], statement.public_inputs(k))
+        for k in range(statement.partitions)
+    )
+
+
+def proves(engine, spec=TINY, partitions=1):
+    job = engine.job(sample(spec, partitions))
+    return verifies(job, job.prove(Trace())) and not job.redone
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def in_background(function, *arguments):
+    outcome = Future()
+
+    def run():
+        try:
+            outcome.set_result(function(*arguments))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome
+
+
+class Proving:
+    """A job that is being proved in the background."""
+
+    def __init__(self, engine, spec=TINY, partitions=1, priority=None, label=None):
+        self.job, self.trace = engine.job(sample(spec, partitions), priority, label), Trace()
+        self._proof = in_background(self.job.prove, self.trace)
+
+    def queued(self, partitions=None):
+        """Waits until so many partitions, by default all, have reached the queue."""
+        wanted = partitions or self.job.statement.partitions
+        wait_for(lambda: self.job._ticket.submitted[Step.QUOTIENT] >= wanted)
+        return self
+
+    def succeeds(self):
+        return verifies(self.job, self._proof.result(PATIENCE))
+
+    def error(self):
+        return self._proof.exception(PATIENCE)
+
+    def phases(self, name):
+        return [phase for phase in self.trace.phases if phase.name == name]
+
+
+@contextmanager
+def held(engine):
+    """The devices take no work within."""
+    engine.start()
+    released = threading.Event()
+    for worker in engine._workers:
+        worker.call(lambda _: released.wait(PATIENCE))
+    try:
+        yield
+    finally:
+        released.set()
+
+
+def watch_batches(monkeypatch):
+    """A list that gets each batch that a device begins, as (step, [labels])."""
+    batches, real = [], worker_module.Worker._queue_kernels
+
+    def watched(worker, batch):
+        batches.append((batch[0].step, [work.ticket.label for work in batch]))
+        return real(worker, batch)
+
+    monkeypatch.setattr(worker_module.Worker, "_queue_kernels", watched)
+    return batches
+
+
+def labels(batches, step):
+    return [names for each, names in batches if each is step]
