@@ -1,1 +1,50 @@
-"""A Groth16 prover for Filecoin."""
+"""A Groth16 prover for Filecoin. What is exported here is the whole public API."""
+
+from typing import TYPE_CHECKING, Any
+
+from cuzk.errors import (
+    CancelledError,
+    CuzkError,
+    DeviceError,
+    DeviceLostError,
+    InputError,
+    InvalidProofError,
+    KeyFileError,
+    OutOfMemoryError,
+    ResourceError,
+)
+
+if TYPE_CHECKING:
+    from cuzk.api import Proof, Prover, Request, read_request, sample, verify, write_request
+
+__all__ = [
+    "CancelledError",
+    "CuzkError",
+    "DeviceError",
+    "DeviceLostError",
+    "InputError",
+    "InvalidProofError",
+    "KeyFileError",
+    "OutOfMemoryError",
+    "Proof",
+    "Prover",
+    "Request",
+    "ResourceError",
+    "read_request",
+    "sample",
+    "verify",
+    "write_request",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Every command imports this package, and most need no prover."""
+    if name in __all__:
+        from cuzk import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -20,7 +20,7 @@ from flows.orchestration.server import PrefectServer
 from flows.settings import Settings
 from storage.models import Status
 from storage.records import DirectRun, JobState, Task
-from storage.timings import stage_of
+from storage.stages import stage_of
 
 if TYPE_CHECKING:
     from cuzk.engine import Engine

@@ -8,13 +8,14 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from cuzk.errors import CancelledError, InputError
+from cuzk.timings import covered
 from cuzk.trace import Phase
 from storage import rows
 from storage.database import Database
 from storage.models import UNFINISHED, Attempt, Job, PartialResult, Proof, Run, Stage, Status
 from storage.records import DirectRun, JobFacts, JobState, Task
+from storage.stages import stage_of
 from storage.timing.totals import record_totals
-from storage.timings import covered, stage_of
 
 
 class UnknownJobError(InputError):

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from cuzk import errors
+from cuzk.timings import timings_ms
 from cuzk.trace import Phase
 from storage.models import UNFINISHED, Stage, Status
-from storage.timings import timings_ms
 
 
 def explain(error: BaseException) -> str:

@@ -8,10 +8,10 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, delete, func, insert, select, update
 from sqlalchemy.orm import Session
 
+from cuzk.timings import HEADLINES
 from cuzk.trace import Phase
 from storage.models import Attempt, Job, PartialResult, PhaseRow, Proof, Run, Status
 from storage.records import JobState, Task, explain, status_after
-from storage.timings import HEADLINES
 
 _PHASE_FIELDS = [field.name for field in fields(Phase)]
 

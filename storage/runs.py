@@ -8,13 +8,13 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from cuzk.errors import CancelledError
+from cuzk.timings import timings_ms
 from cuzk.trace import Phase
 from storage import rows
 from storage.database import Database
 from storage.models import Attempt, Job, PartialResult, Proof, Run, Stage, Status
 from storage.records import JobState, Task
 from storage.timing.totals import record_totals
-from storage.timings import timings_ms
 
 T = TypeVar("T")
 

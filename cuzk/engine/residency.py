@@ -61,15 +61,18 @@ class Residency:
 
     def refusal(self, key: Key) -> str | None:
         """Why the key could not be used even with every other one evicted."""
+        return self._refusal(key, self._full_capacity)
+
+    def _refusal(self, key: Key, capacity: int) -> str | None:
         needs = self.needs(key.qap)
-        streamed = needs.streamed_bytes(self._full_capacity)
+        streamed = needs.streamed_bytes(capacity)
         least = needs.tables + needs.least_arena
         if streamed and not self._may_stream:
             least = needs.tables + needs.good_arena + sum(needs.parts.values())
-        if least > self._full_capacity:
+        if least > capacity:
             return (
                 f"it needs at least {gibibytes(least)} on {self.device.name}, "
-                f"where it may use {gibibytes(self._full_capacity)}"
+                f"where it may use {gibibytes(capacity)}"
             )
         if streamed > self._host.budget:
             return (
@@ -80,11 +83,11 @@ class Residency:
 
     def shrink(self, key: Key) -> None:
         """After running out of memory: evicts everything, and plans with less than is free now."""
-        needs, before = self.needs(key.qap), self.capacity
+        before = self.capacity
         self.evict()
         free = min(self._full_capacity, self.device.memory()[0])
         less = free * 15 // 16 if free < before else before * 7 // 8
-        self.capacity = max(less, min(free, needs.tables + needs.least_arena))
+        self.capacity = free if self._refusal(key, less) else less
 
     def batch_limit(self, key: Key) -> int:
         loaded = self.keys.get(key.digest)
@@ -159,6 +162,8 @@ class Residency:
             self._evict(next(iter(self.keys)))
             if not self.keys:  # What made it shrink may have passed.
                 self.capacity = self._full_capacity
+        if self.capacity < self._full_capacity and (why := self._refusal(key, self.capacity)):
+            raise OutOfMemoryError(f"too little memory is free for {key.spec.name}: {why}")
         resident = needs.resident(self._room())
         size = needs.tables + sum(resident.values())
         full = max([needs.full_arena, *(each.needs.full_arena for each in self.keys.values())])

@@ -24,6 +24,7 @@ _MODULES: tuple[str, ...] = (
     "history",
     "bench",
     "config",
+    "doctor",
 )
 _SWITCHES = ("--json", "--test-params", "--direct", "--fresh", "--csv", "--runs")
 
@@ -47,6 +48,13 @@ def _commands_first(arguments: list[str], group: Any) -> list[str]:
     return arguments
 
 
+def command_words(arguments: Sequence[str], root: Any) -> list[str]:
+    words = _commands_first(list(arguments), root)
+    if words and words[0].partition("=")[0] in ("-c", "--config", "-l", "--listen", "--log-level"):
+        words.insert(0, "serve")  # How upstream's daemon is started.
+    return words
+
+
 def explain_failure(error: BaseException) -> tuple[int, str]:
     if isinstance(error, CuzkError):
         return 2 if isinstance(error, InputError) else 1, str(error)
@@ -64,9 +72,7 @@ def run(arguments: Sequence[str]) -> int:
     for module in _MODULES:
         import_module(f"{__name__}.{module}")
     root = typer.main.get_command(app)
-    words = _commands_first(list(arguments), root)
-    if words and words[0].partition("=")[0] in ("-c", "--config", "-l", "--listen", "--log-level"):
-        words.insert(0, "serve")  # How upstream's daemon is started.
+    words = command_words(arguments, root)
     try:
         return int(root.main(words, "cuzk", standalone_mode=False) or 0)
     except (Exception, KeyboardInterrupt) as error:

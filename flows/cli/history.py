@@ -86,8 +86,8 @@ def history(
 def _list_jobs(
     cli: Invocation, selection: "Selection", limit: int, every_run: bool, as_csv: bool
 ) -> None:
+    from cuzk.timings import HEADLINES
     from storage.history import recent_jobs
-    from storage.timings import HEADLINES
 
     with open_jobs(cli) as jobs:
         states = recent_jobs(jobs.database, limit, selection, every_run)

@@ -15,8 +15,6 @@ from flows.cli.app import Invocation, command
 from flows.files import write_atomically
 
 if TYPE_CHECKING:
-    from cuzk.filecoin.statement import Statement
-    from cuzk.keys.store import KeyStore
     from storage.records import JobState
 
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="A file for the raw proof.")]
@@ -33,6 +31,7 @@ def demo(
     """Make a test key and a sample, prove it through the flow, and verify the proof."""
     from cuzk.filecoin.registry import spec_named
     from cuzk.filecoin.statement import load_statement, make_sample
+    from cuzk.verdict import find_fault
     from flows.prover import Prover
 
     spec = spec_named(name)
@@ -51,7 +50,7 @@ def demo(
         request = make_sample(spec, seed, engine.threads)
         with cli.progress("Proving") as advance:
             job = prover.prove(request, direct=direct, label="demo", progress=advance)
-        if job.proof and _bad_partitions(prover.engine.keys, load_statement(request), job.proof):
+        if job.proof and find_fault(prover.engine.keys, load_statement(request), job.proof):
             raise InvalidProofError(f"the stored proof of job {job.job_id} does not verify")
         report(cli, job)
 
@@ -90,20 +89,14 @@ def verify(
 ) -> None:
     """Check a proof against an input's public data. Needs only the verifying key."""
     from cuzk.filecoin.statement import load_statement
-    from cuzk.groth16.points import PROOF_BYTES
     from cuzk.keys.store import KeyStore
+    from cuzk.verdict import find_fault
 
     engine, data = cli.settings.engine, _read_proof(proof)
     statement = load_statement(cli.request(inputs), engine.threads)
-    if statement.refusal:
-        raise InputError(statement.refusal)
     keys = KeyStore(engine.home, engine.params, engine.test_params)
+    problem = find_fault(keys, statement, data)
     test_key = not keys.find_verifying_key(statement.spec).official
-    problem = None
-    if len(data) != (size := PROOF_BYTES * statement.partitions):
-        problem = f"it has {len(data)} bytes, and a proof of this input has {size}"
-    elif bad := _bad_partitions(keys, statement, data):
-        problem = f"partition {', '.join(map(str, bad))} does not verify"
     verdict = f"The proof is not valid: {problem}." if problem else "The proof is valid."
     facts = {"valid": not problem, "circuit": statement.spec.name, "test_key": test_key}
     cli.emit(facts | {"error": problem}, verdict, *[_TEST_KEY] * (test_key and not problem))
@@ -137,18 +130,6 @@ def report(cli: Invocation, job: "JobState", output: Path | None = None) -> None
         "timings: " + " ".join(f"{name}={ms:.0f}ms" for name, ms in job.timings_ms.items()),
     ]
     cli.emit(job.to_json(), *lines)
-
-
-def _bad_partitions(keys: "KeyStore", statement: "Statement", proof: bytes) -> list[int]:
-    from cuzk.groth16.points import PROOF_BYTES
-    from cuzk.groth16.verify import verify_proof
-
-    vk = keys.verifying_key(statement.spec)
-    return [
-        k
-        for k in range(statement.partitions)
-        if not verify_proof(vk, proof[k * PROOF_BYTES :][:PROOF_BYTES], statement.public_inputs(k))
-    ]
 
 
 def _read_proof(path: Path) -> bytes:

@@ -11,13 +11,14 @@ from prometheus_client.core import Metric
 
 from cuzk.errors import CuzkError, InvalidProofError
 from cuzk.filecoin.registry import Kind
+from cuzk.timings import covered
 from cuzk.trace import Phase
 from flows.jobs import Jobs
 from flows.rpc.schema import KINDS, Message
 from storage.history import job_tasks
 from storage.models import Status
 from storage.records import JobState
-from storage.timings import covered, stage_of
+from storage.stages import stage_of
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 3, 5, 8, 12, 20, 30, 60, 120, 300, 600, 1800)
 

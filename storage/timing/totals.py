@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from cuzk.trace import Phase
 from storage.models import Level, Run, TotalRow
-from storage.timings import stage_of
+from storage.stages import stage_of
 
 QUEUE = "queue"
 OTHER = "other"

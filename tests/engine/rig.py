@@ -30,11 +30,15 @@ PATIENCE = 300
 _seeds = count()
 
 
-def sample(spec=TINY, partitions=1):
+def request(spec=TINY, partitions=1):
+    """A new one each time."""
     wide = replace(spec, sectors=spec.sectors * partitions)
     random = np.random.default_rng(next(_seeds))
-    request = sample_post(possible_types(spec.kind, None, wide)[0], 1000, random, 1)
-    return load_statement(request, 1, spec)
+    return sample_post(possible_types(spec.kind, None, wide)[0], 1000, random, 1)
+
+
+def sample(spec=TINY, partitions=1):
+    return load_statement(request(spec, partitions), 1, spec)
 
 
 def needs(spec, on_card=False):

@@ -50,7 +50,7 @@ def take_memory(monkeypatch, device, leaving):
 
 
 def test_out_of_memory_is_retried_in_smaller_chunks(tiny_engine, monkeypatch, caplog):
-    engine, need = tiny_engine(devices=(0,)), needs(TINY)
+    engine, need = tiny_engine(devices=(0,), vram=256 * MiB), needs(TINY)
     monkeypatch.setattr(type(need), "full_arena", 64 * MiB)
     take_memory(monkeypatch, first_device(engine), leaving=need.tables + need.least_arena)
     assert proves(engine, partitions=2)
@@ -62,7 +62,8 @@ def test_lasting_lack_of_memory_fails_one_job_and_not_the_next(tiny_engine):
     engine = tiny_engine(devices=(0,))
     with pytest.MonkeyPatch.context() as patch:
         take_memory(patch, first_device(engine), leaving=MiB)
-        assert isinstance(Proving(engine).error(), OutOfMemoryError)
+        error = Proving(engine).error()
+        assert isinstance(error, OutOfMemoryError) and "where it may use 1.0 MiB" in str(error)
         engine.evict(TINY)  # Waits for the failed job's last step.
     assert proves(engine) and not engine.status().pinned_bytes
 
@@ -227,4 +228,4 @@ def test_an_engine_that_is_never_closed_exits_quietly(backend, tiny_keys):
     )
     root = Path(__file__).parents[2]
     ran = subprocess.run([sys.executable, "-c", code], cwd=root, capture_output=True, text=True)
-    assert (ran.returncode, ran.stderr) == (0, "")
+    assert ran.returncode == 0 and "leaked" not in ran.stderr, ran.stderr

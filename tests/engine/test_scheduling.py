@@ -82,7 +82,7 @@ def test_one_bad_member_of_a_batch_fails_alone(tiny_engine, batches):
         failing = rig.in_background(bad.sum_b_g2, 0, Assignment(z.bits, z.elements[::-1]), Trace())
         rig.wait_for(lambda: bad._ticket.submitted)
     assert isinstance(failing.exception(), DeviceError) and good.succeeds()
-    assert labels(batches, Step.G2_WIRES) == [["good", "bad"], ["good"], ["bad"]]
+    assert labels(batches, Step.G2_WIRES) == [["bad", "good"], ["bad"], ["good"]]
 
 
 def test_higher_priorities_go_first_and_waits_name_their_cause(tiny_engine, batches):

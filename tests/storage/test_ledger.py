@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from cuzk.errors import CancelledError, DeviceError, InputError
+from cuzk.timings import timings_ms
 from cuzk.trace import Phase
 from storage import leases
 from storage.arrays import ArrayStore
@@ -14,7 +15,6 @@ from storage.models import Stage
 from storage.pruning import prune
 from storage.records import DirectRun, JobFacts, Task
 from storage.runs import LeaseLostError, claim_run
-from storage.timings import timings_ms
 
 FACTS = JobFacts(
     content_digest="c",

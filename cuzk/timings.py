@@ -3,26 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from cuzk.trace import Phase
-from storage.models import Stage
 
 HEADLINES = ("total", "queue", "srs", "synth", "gpu")
 _KEY_PHASES = ("key_load", "pin_abc")
-_HOST_STAGES = {
-    "load": Stage.LOAD,
-    "synthesis": Stage.SYNTHESIS,
-    "assembly": Stage.ASSEMBLE,
-    "verify": Stage.ASSEMBLE,
-}
-_HOST_PHASES = (*_HOST_STAGES, *_KEY_PHASES, "restore")
-
-
-def stage_of(phase: Phase) -> Stage:
-    """The task that a direct run's phase would have been part of."""
-    if phase.name in _HOST_STAGES:
-        return _HOST_STAGES[phase.name]
-    if phase.partition is None:
-        return Stage.LOAD
-    return Stage.B_G2 if phase.name == "b_g2_msm" else Stage.NTT_MSM
+_HOST_PHASES = ("load", "synthesis", "assembly", "verify", "restore", *_KEY_PHASES)
 
 
 def covered(phases: Iterable[Phase]) -> float:

@@ -1,0 +1,183 @@
+"""The public Python API. `cuzk` exports it; every other module may change between releases."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal, Self
+
+from cuzk.engine import Engine, EngineSettings
+from cuzk.engine.settings import default_home
+from cuzk.errors import InputError
+from cuzk.filecoin import request as requests
+from cuzk.filecoin.registry import spec_named
+from cuzk.filecoin.request import Request, write_request
+from cuzk.filecoin.statement import load_statement, make_sample
+from cuzk.keys.store import KeyStore
+from cuzk.timings import timings_ms
+from cuzk.trace import Trace
+from cuzk.verdict import find_fault
+
+__all__ = ["Proof", "Prover", "Request", "read_request", "sample", "verify", "write_request"]
+
+Location = str | os.PathLike[str]
+
+
+def read_request(
+    *paths: Location,
+    kind: str | None = None,
+    registered_proof: int | str | None = None,
+    miner_id: int | str | None = None,
+    sector_number: int | str | None = None,
+    randomness: bytes | str | None = None,
+    comm_r_old: bytes | str | None = None,
+    comm_r_new: bytes | str | None = None,
+    comm_d_new: bytes | str | None = None,
+) -> Request:
+    """Reads input files as `cuzk prove` does. Text may be spelled as on its command line."""
+
+    def spelled(value: bytes | int | str | None) -> str | None:
+        return value.hex() if isinstance(value, bytes) else None if value is None else str(value)
+
+    return requests.read_request(
+        paths,
+        kind=kind,
+        registered_proof=spelled(registered_proof),
+        miner_id=spelled(miner_id),
+        sector_number=spelled(sector_number),
+        randomness=spelled(randomness),
+        comm_r_old=spelled(comm_r_old),
+        comm_r_new=spelled(comm_r_new),
+        comm_d_new=spelled(comm_d_new),
+    )
+
+
+def sample(circuit: str, seed: int = 0) -> Request:
+    """A valid request for a circuit such as "porep-32g". One seed always gives the same."""
+    return make_sample(spec_named(circuit), seed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proof:
+    """A proof that has been verified."""
+
+    data: bytes = field(repr=False)
+    """192 bytes for each partition, as the chain takes them."""
+    circuit: str
+    test_key: bool
+    """If so, the network will not accept it."""
+    redone: int
+    """How many partitions did not verify at first, which points to faulty hardware."""
+    timings_ms: Mapping[str, float]
+    """`total`, `queue`, `srs`, `synth` and `gpu`."""
+
+
+class Prover:
+    """Keeps keys on its devices between proofs. Any number of threads may share one.
+
+    The arguments are the settings of the same names, with sizes in bytes. None is read from a
+    configuration file or a variable, except that `home` defaults to CUZK_HOME.
+    """
+
+    def __init__(
+        self,
+        *,
+        home: Location | None = None,
+        params: Location | None = None,
+        test_params: bool = False,
+        backend: Literal["auto", "cuda", "cpu"] = "auto",
+        devices: Sequence[int] = (),
+        threads: int | None = None,
+        vram: int | None = None,
+        pinned_budget: int | None = None,
+        working_memory_budget: int | None = None,
+    ) -> None:
+        if backend not in ("auto", "cuda", "cpu"):
+            raise InputError(f"backend must be auto, cuda or cpu, not {backend!r}")
+        settings = replace(
+            _key_settings(home, params, test_params),
+            backend=backend,
+            devices=tuple(_number("a device", each, least=0) for each in devices),
+            threads=_limit("threads", threads),
+            vram=_limit("vram", vram),
+            pinned_budget=_limit("pinned_budget", pinned_budget, least=0),
+            working_memory_budget=_limit("working_memory_budget", working_memory_budget),
+        )
+        self._engine = Engine(settings)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Frees the devices. Calls that are running raise CancelledError."""
+        self._engine.close()
+
+    def prove(self, request: Request) -> Proof:
+        """Checks the request, proves it and verifies the proof."""
+        trace, started = Trace(), time.perf_counter()
+        with trace.phase("load"):
+            statement = load_statement(request, self._engine.settings.threads)
+        job = self._engine.job(statement)
+        data = job.prove(trace)
+        return Proof(
+            data=data,
+            circuit=statement.spec.name,
+            test_key=not job.key.official,
+            redone=job.redone,
+            timings_ms=timings_ms(trace.phases, time.perf_counter() - started),
+        )
+
+    def preload(self, circuit: str) -> None:
+        """Loads a key now, so that the first proof need not wait for it."""
+        self._engine.preload(spec_named(circuit))
+
+    def evict(self, circuit: str) -> None:
+        """Frees a key's memory. A later proof loads it again."""
+        self._engine.evict(spec_named(circuit))
+
+    def generate_test_key(self, circuit: str) -> Path:
+        """Writes a .params and a .vk file in `params`, or else under `home`. Returns the first."""
+        return self._engine.generate_key(spec_named(circuit))
+
+
+def verify(
+    request: Request,
+    proof: Proof | bytes,
+    *,
+    home: Location | None = None,
+    params: Location | None = None,
+    test_params: bool = False,
+) -> bool:
+    """Whether the proof is one of this request. Needs only the verifying key, and no device."""
+    data = proof.data if isinstance(proof, Proof) else proof
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise InputError(f"a proof must be a Proof or bytes, not {type(data).__name__}")
+    settings = _key_settings(home, params, test_params)
+    keys = KeyStore(settings.home, settings.params, settings.test_params)
+    return find_fault(keys, load_statement(request), bytes(data)) is None
+
+
+def _key_settings(
+    home: Location | None, params: Location | None, test_params: bool
+) -> EngineSettings:
+    if not isinstance(test_params, bool):  # The text "false" would otherwise allow test keys.
+        raise InputError(f"test_params must be True or False, not {test_params!r}")
+    return EngineSettings(
+        home=default_home() if home is None else Path(home).expanduser(),
+        params=None if params is None else Path(params).expanduser(),
+        test_params=test_params,
+    )
+
+
+def _limit(name: str, value: int | None, least: int = 1) -> int | None:
+    return None if value is None else _number(name, value, least)
+
+
+def _number(name: str, value: int, least: int) -> int:
+    if type(value) is not int or value < least:
+        raise InputError(f"{name} must be a whole number from {least}, not {value!r}")
+    return value

@@ -1,0 +1,22 @@
+"""Checking a whole proof against a statement, as the chain would."""
+
+from cuzk.errors import InputError
+from cuzk.filecoin.checked import Statement
+from cuzk.groth16.points import PROOF_BYTES
+from cuzk.groth16.verify import verify_proof
+from cuzk.keys.store import KeyStore
+
+
+def find_fault(keys: KeyStore, statement: Statement, proof: bytes) -> str | None:
+    """What is wrong with the proof, or None if it is valid."""
+    if statement.refusal:
+        raise InputError(statement.refusal)
+    vk = keys.verifying_key(statement.spec)
+    if len(proof) != (size := PROOF_BYTES * statement.partitions):
+        return f"it has {len(proof)} bytes, and a proof of this input has {size}"
+    bad = [
+        str(k)
+        for k in range(statement.partitions)
+        if not verify_proof(vk, proof[k * PROOF_BYTES :][:PROOF_BYTES], statement.public_inputs(k))
+    ]
+    return f"partition {', '.join(bad)} does not verify" if bad else None
