@@ -23,7 +23,6 @@ def plant(name):
     real = getattr(Job, name)
 
     def faulty(job, k, *arguments):
-        time.sleep(float(os.environ.get("FAULTY_PAUSE", 0)) * (k + 1))
         fault = FAULTS / f"{name}-{k}"
         word, *rest = (fault.read_text().split() if fault.exists() else None) or [None]
         if word == "hold":

@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import replace
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 
@@ -19,6 +20,9 @@ from cuzk.filecoin.post.sample import sample_post
 from cuzk.filecoin.registry import proof_type, spec_named
 from cuzk.filecoin.request import write_request
 from flows import cli
+from flows.jobs import Jobs
+from flows.settings import load_settings
+from storage.history import job_tasks
 from tests.servers import until
 
 FAULTY = Path(__file__).with_name("faulty.py")
@@ -32,7 +36,7 @@ class Process(subprocess.Popen):
 
 
 class Home:
-    def __init__(self, folder, params, prefect_url=None, environment=None, **settings):
+    def __init__(self, folder, params, prefect_url=None, **settings):
         self.folder, self.prefect_url = folder, prefect_url
         (folder / "faults").mkdir(parents=True)
         settings = {
@@ -47,12 +51,19 @@ class Home:
         (folder / "config.toml").write_text("\n".join(lines))
         self.pool = settings["work_pool"]
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("PREFECT_")}
-        self.environment = inherited | {"CUZK_HOME": str(folder)} | (environment or {})
+        self.environment = inherited | {"CUZK_HOME": str(folder)}
         if prefect_url:
             self.environment["PREFECT_API_URL"] = prefect_url
         self._processes = []
 
+    @cached_property
+    def _jobs(self):
+        """For polling, which would be slow through the command line."""
+        return Jobs(load_settings({"home": self.folder}))
+
     def close(self):
+        if "_jobs" in vars(self):
+            self._jobs.close()
         for process in self._processes:
             process.kill()
             process.wait()
@@ -113,7 +124,8 @@ class Home:
     def attempts(self, job):
         """Maps (stage, partition) to the statuses of its attempts, in order."""
         found = {}
-        for task in self.run("history", job)["tasks"]:
+        self._jobs.recover()
+        for task in job_tasks(self._jobs.database, job):
             found.setdefault((task["stage"], task["partition"]), []).append(task["status"])
         return found
 
@@ -127,12 +139,11 @@ class Home:
         until(reached, statuses)
 
     def await_status(self, job, status):
-        until(lambda: self.run("history", job)["status"] == status, status)
-        return self.run("history", job)
+        until(lambda: self._jobs.ledger.state(job).status == status, status)
 
     def await_proof(self, job, path):
         """Until the job is completed, with a proof that verifies."""
-        until(lambda: self.run("history", job)["status"] not in ("queued", "running"), job)
+        until(lambda: self._jobs.ledger.state(job).finished, job)
         state = self.run("status", job, "-o", self.folder / "proof")
         assert state["status"] == "completed", state
         assert self.run("verify", path, "--proof", self.folder / "proof")["valid"]
@@ -148,7 +159,7 @@ class Home:
 
     def await_flow_run(self, job, state):
         def reached():
-            flow_run_id = self.run("history", job)["flow_run_id"]
+            flow_run_id = self._jobs.ledger.state(job).flow_run_id
             flow_run = flow_run_id and self.api(f"flow_runs/{flow_run_id}")
             return flow_run and flow_run["state_name"] == state and flow_run
 

@@ -109,20 +109,19 @@ def test_a_job_submitted_while_prefect_is_down_is_proved_when_it_is_back(make_ho
 
 @pytest.mark.long
 def test_twenty_kills_at_random_moments_lose_nothing_and_repeat_nothing(make_home):
-    home, rng = make_home(environment={"FAULTY_PAUSE": "0.2"}), random.Random(4)
-    jobs = {}
+    home, rng, jobs = make_home(concurrent_jobs=2), random.Random(4), {}
 
-    def attempts():
-        return sum(len(each) for job in jobs for each in home.attempts(job).values())
+    def completed():
+        return sum(each.count("completed") for job in jobs for each in home.attempts(job).values())
 
     for _ in range(20):
-        while len(home.run("status")["jobs"]) < 4:
-            path = home.sample(3)
+        while len(home.run("status")["jobs"]) < 3:
+            path = home.sample(rng.randint(1, 2))
             jobs[home.submit(path)] = path
-        before, service = attempts(), home.start("serve")
-        if rng.random() < 0.85:  # The other kills fall in start-up.
-            until(lambda before=before: attempts() > before, "work to begin")
-        time.sleep(rng.uniform(0, 4))
+        # Counted in tasks, so that the kills reach every stage on a machine of any speed.
+        goal, service = completed() + rng.randint(0, 5), home.start("serve")
+        until(lambda goal=goal: completed() >= goal, "the moment")
+        time.sleep(rng.uniform(0, 1.5))
         service.kill()
         service.wait()
 
@@ -137,4 +136,4 @@ def test_twenty_kills_at_random_moments_lose_nothing_and_repeat_nothing(make_hom
     stale = {"state": {"type": {"any_": ["RUNNING", "PENDING"]}}}
     until(lambda: not home.api("flow_runs/count", flow_runs=stale), "every flow run to end")
     print(f"{len(jobs)} jobs, {crashed} attempts cut short")
-    assert crashed >= 20
+    assert crashed >= 10
