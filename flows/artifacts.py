@@ -33,7 +33,7 @@ def publish(database: Database, job: JobState) -> None:
         create_image_artifact(
             f"data:image/svg+xml;base64,{picture}",
             key="timeline",
-            description="Pale stretches are waits.",
+            description="Dark: a task's own share of the work. Pale: waiting.",
         )
     if job.proof is not None:
         warning = "**Made with a test key.** " if job.test_key else ""
@@ -48,6 +48,10 @@ def _name(task: dict[str, Any]) -> str:
     return f"{partition}{task['stage']}"
 
 
+def _work(task: dict[str, Any]) -> list[dict[str, Any]]:
+    return [phase for phase in task["phases"] if phase["name"] not in ("queue", "checkpoint")]
+
+
 def _table(tasks: Tasks) -> list[dict[str, Any]]:
     return [
         {
@@ -55,7 +59,7 @@ def _table(tasks: Tasks) -> list[dict[str, Any]]:
             "attempt": task["attempt"],
             "status": task["status"],
             "seconds": round(task["seconds"] or 0, 3),
-            "waiting": round(sum(p["seconds"] for p in task["phases"] if p["name"] == "queue"), 3),
+            "working": round(sum(phase["seconds"] for phase in _work(task)), 3),
             "on device": round(sum(p["device_seconds"] or 0 for p in task["phases"]), 3),
         }
         for task in tasks
@@ -85,12 +89,9 @@ def timeline(tasks: Tasks) -> str:
     for row, task in enumerate(sorted(tasks, key=lambda task: task["started_at"])):
         colour = _COLOURS[task["stage"]] if task["status"] == "completed" else "#d55e00"
         parts.append(f'<text x="6" y="{_ROW * (row + 1)}">{escape(_name(task))}</text>')
-        parts.append(bar(row, task["started_at"], task["seconds"] or 0, f'fill="{colour}"'))
-        parts += [
-            bar(row, phase["started"], phase["seconds"], 'fill="white" opacity=".7"')
-            for phase in task["phases"]
-            if phase["name"] == "queue"
-        ]
+        whole = task["started_at"], task["seconds"] or 0
+        parts.append(bar(row, *whole, f'fill="{colour}" opacity=".25"'))
+        parts += [bar(row, p["started"], p["seconds"], f'fill="{colour}"') for p in _work(task)]
     width, height = _LEFT + _WIDTH + 30, bottom + 20
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
