@@ -99,7 +99,7 @@ class Settings:
         None, v.optional(v.host_and_port, "off"), "HOST:PORT for /metrics and /status over HTTP."
     )
     allowed_networks: tuple[v.Network, ...] = setting(
-        (), v.listed(v.network), "Networks whose callers are served, besides this host."
+        (), v.listed(v.network), "Networks whose callers are served, besides loopback."
     )
     max_queued_jobs: int = setting(64, v.integer(1), "Unfinished gRPC jobs in each lane.")
     max_queued_bytes: int = setting(4 * GIB, v.size, "Their requests' total size in each lane.")

@@ -207,3 +207,10 @@ def test_defect_10_nothing_is_silently_replaced_or_dropped(load, tmp_path, capsy
     assert load(UPSTREAM_OLD).ignored == ("synthesis.partition_workers",)
     assert cli.run(["--config", str(tmp_path / "absent.toml")]) == 2
     assert "absent.toml" in capsys.readouterr().err
+
+
+def test_the_manual_lists_every_setting_and_its_example_loads(load):
+    page = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+    assert [name for name in RULES if f"\n| `{name}` |" not in page] == []
+    example = load(page.split("```toml")[1].split("```")[0])
+    assert (example.ignored, example.engine.reserved_devices) == ((), {0: ("winning", "wpost")})
