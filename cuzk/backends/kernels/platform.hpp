@@ -6,6 +6,11 @@
 #define OUTLINE __device__ __noinline__
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
+#elif defined(__SANITIZE_ADDRESS__)  // Inlined and unrolled, the checks take GCC many minutes.
+#define INLINE inline
+#define OUTLINE inline
+#define UNROLL
+#define NO_UNROLL
 #else
 #define INLINE inline __attribute__((always_inline))
 #define OUTLINE inline __attribute__((noinline))
