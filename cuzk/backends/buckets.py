@@ -20,6 +20,8 @@ NOTHING = 0xFFFFFFFF
 MOST_ENTRIES = 2**28
 _RUN_BITS = 5  # As in points.cu.
 _SCAN_SPAN = 32
+_BUCKETS_A_SCATTER = 2**17
+_INVERSION_IN_PRODUCTS = 32
 _FEWEST_SUMS_A_THREAD, _MOST_SUMS_A_THREAD = 4, 512
 
 
@@ -75,10 +77,9 @@ class Halving:
         waves that fill the device, and with few waves more of it idles during the last."""
         device, sums = self.space.device, self.partials << rounds_left
         wave = device.resident_threads(f"{self.group.name}.add_pairs")
-        balanced = round(math.sqrt(sums / wave / self.space.tuning.balance))
-        waves = self.space.tuning.adder_waves or max(
-            1, balanced, sums // wave // _MOST_SUMS_A_THREAD
-        )
+        balanced = round(math.sqrt(sums / wave / _INVERSION_IN_PRODUCTS))
+        fewest = max(1, sums // wave // _MOST_SUMS_A_THREAD)
+        waves = self.space.tuning.adder_waves or max(balanced, fewest)
         return min(wave * waves, aligned(sums // _FEWEST_SUMS_A_THREAD + 1, device.lanes))
 
     def _scratch_sizes(self) -> list[int]:
@@ -125,9 +126,8 @@ class BucketPass:
         _scan(space, counts, lists.spans, self.rounds, lists.cursors.part(0, counts.size))
         space.clear(lists.entries.part(0, aligned(self.halving.list_bytes)), NOTHING)
         # Filling few buckets at a time lets the cache merge their writes.
-        step = 2**space.tuning.scatter_bits
-        for first in range(0, self.buckets, step):
-            chosen = first, min(step, self.buckets - first)
+        for first in range(0, self.buckets, _BUCKETS_A_SCATTER):
+            chosen = first, min(_BUCKETS_A_SCATTER, self.buckets - first)
             space.device.launch(
                 "sorting.scatter",
                 -(-self.keys // 4),
@@ -205,7 +205,7 @@ def run_passes(
         def sort(index: int) -> None:
             nonlocal sorted_at
             buckets, write_keys = passes[index]
-            with device.beside() if index and space.tuning.overlap else nullcontext():
+            with device.beside() if index else nullcontext():
                 buckets.sort(write_keys, lists, starts[index % 2])
                 sorted_at = device.mark()
 

@@ -25,7 +25,7 @@ _SCALAR_BITS = 256  # One more than a scalar has, for the top digit's sign.
 _MOST_BUCKET_BITS = 21
 _FEWEST_STREAMED_CHUNKS = 4
 
-# Costs in field products, measured on an H100.
+# Rough costs, in field products.
 _AFFINE_SUM, _MIXED_SUM, _BUCKET, _SORT, _INVERSION, _LAUNCH = 6.3, 12, 34, 0.8, 35, 15
 
 

@@ -27,9 +27,6 @@ class Tuning:
     window_bits: int | None = None
     affine_rounds: int | None = None
     adder_waves: int | None = None
-    balance: int = 32
-    overlap: int = 1
-    scatter_bits: int = 17
 
 
 @dataclass(frozen=True)
