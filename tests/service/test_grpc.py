@@ -42,12 +42,14 @@ def test_defect_11_started_as_upstream_is_it_drains_on_sigterm(
 
 
 @pytest.mark.long
-def test_a_snap_request_becomes_a_flow_run(make_home, prefect_url, tmp_path):
-    home, path = make_home(prefect_url, params=str(tmp_path / "keys")), tmp_path / "snap.json"
+def test_a_snap_request_becomes_a_flow_run(make_home, prefect_url, tmp_path, monkeypatch):
+    home, path = make_home(prefect_url), tmp_path / "snap.json"
+    monkeypatch.setenv("CUZK_PARAMS", keys := str(tmp_path / "keys"))
+    home.environment["CUZK_PARAMS"] = keys
     home.run("params", "generate", "snap-2k")
     home.run("sample", "snap-2k", "-o", path)
     with Client(home.serve().ready["grpc"]) as client:
         result = client.Prove(submit=submission(read_request([path]))).result
     assert home.await_proof(result.job_id, path)["proof"] == result.proof.hex()
     home.await_flow_run(result.job_id, "Completed")
-    shutil.rmtree(tmp_path / "keys")
+    shutil.rmtree(keys)
