@@ -59,7 +59,7 @@ class _Examination:
     def findings(self) -> Iterator[Finding]:
         checks: list[tuple[str, Callable[[], Iterator[Finding]], str]] = [
             ("driver", self._driver, _CARD_REMEDY),
-            ("card", self._devices, "Choose another with --devices, or update the driver."),
+            ("card", self._devices, "Update the driver and the cuda extra, or change --devices."),
             ("memory", self._memory, "Raise this process's memory limit."),
             ("pinning", self._pinning, "Set pinning to none."),
             ("disk", self._disk, "Make the folder writable, or name another with CUZK_HOME."),
@@ -71,8 +71,9 @@ class _Examination:
         for name, check, remedy in checks:
             try:
                 yield from check()
-            except (CuzkError, OSError) as error:
-                yield Finding(name, "failed", str(error), remedy)
+            except Exception as error:  # A broken library must not hide the other findings.
+                known = isinstance(error, CuzkError | OSError)
+                yield Finding(name, "failed", str(error) if known else repr(error), remedy)
 
     def _driver(self) -> Iterator[Finding]:
         backend = self._settings.engine.backend

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import threading
+import time
 from collections.abc import Coroutine
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
@@ -18,7 +19,9 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from cuzk.errors import CuzkError, InputError
 from cuzk.filecoin.registry import Kind, spec_named
+from cuzk.filecoin.statement import load_statement, make_sample
 from cuzk.keys.scrub import Scrubber
+from cuzk.trace import Trace
 from flows.host import Host
 from flows.rpc.access import Guard, make_way_for_socket
 from flows.rpc.broker import Broker
@@ -163,7 +166,8 @@ class RpcServer:
 
 
 def _warm_winning_keys(host: Host) -> None:
-    """A block is lost if its proof has to wait for the key. One that is at hand is loaded now."""
+    """A block is lost if its proof has to wait for the key. One that is at hand is loaded now,
+    and tried on a sample, so that a slow or faulty card shows before a block depends on it."""
     engine = host.engine
     at_hand = {
         key.circuit
@@ -174,5 +178,8 @@ def _warm_winning_keys(host: Host) -> None:
         if spec.kind is Kind.WINNING:
             try:
                 engine.preload(spec)
+                sample, started = load_statement(make_sample(spec)), time.perf_counter()
+                engine.job(sample).prove(Trace())
+                log.info("a trial of %s took %.2f s", spec.name, time.perf_counter() - started)
             except CuzkError as error:
                 log.warning("Cannot keep the key of %s warm: %s", spec.name, error)

@@ -77,8 +77,10 @@ def test_defect_3_a_size_without_a_key_is_refused_by_name(real):
     assert "no key for winning-64g" in result.error_message
 
 
-def test_defects_6_and_7_winning_post_is_warm_and_keys_can_be_evicted(real):
+def test_defects_6_and_7_winning_post_is_warm_and_keys_can_be_evicted(real, caplog):
+    caplog.set_level("INFO", "cuzk")
     client = real().client
+    assert "a trial of winning-2k took" in caplog.text
 
     def loaded():
         return {key.circuit_id: key.size_bytes for key in client.GetStatus().loaded_srs}
