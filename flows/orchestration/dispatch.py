@@ -81,8 +81,11 @@ class Dispatcher:
             if earlier.is_running() or earlier.is_cancelling():
                 log.warning("resuming %s, whose worker died", job.title)
                 self._end_orphan(flow_run_id, Crashed(message="Its worker died."))
-            self._client.set_flow_run_state(flow_run_id, state, force=True)
-            return self._client.read_flow_run(flow_run_id)
+            flow_run = self._client.read_flow_run(flow_run_id)
+            if state.is_scheduled():  # It keeps its place in the queue.
+                state = Scheduled(scheduled_time=flow_run.expected_start_time)
+            flow_run.state = self._client.set_flow_run_state(flow_run_id, state, force=True).state
+            return flow_run
         flow_run = self._client.create_flow_run_from_deployment(
             self._deployment,
             parameters={"job_id": job.job_id},

@@ -111,7 +111,7 @@ class ResidentWorker(BaseWorker[BaseJobConfiguration, Any, FlowResult]):
         self._lanes = {run: lane for run, lane in self._lanes.items() if run in in_hand}
         free = Counter[str | None]({lane.value: slots for lane, slots in self._slots.items()})
         free -= Counter(self._lanes.values())
-        if not free:
+        if not free or self._host.fatal:
             return []
         taken = []
         for entry in await self.client.get_scheduled_flow_runs_for_work_pool(

@@ -42,6 +42,7 @@ def is_alive(process):
 def test_a_lost_device_ends_the_service_and_the_next_resumes_then_drains(make_home, prefect_url):
     home = make_home(prefect_url, concurrent_jobs=1)
     job = home.submit(path := home.sample())
+    waiting = home.submit(home.sample())  # The resumed job must stay ahead of it.
     home.plant("sum_g1-0", "DeviceLostError")
     assert home.serve().wait() == 1
     assert "planted in sum_g1-0; unfinished jobs resume" in home.log()
@@ -49,7 +50,6 @@ def test_a_lost_device_ends_the_service_and_the_next_resumes_then_drains(make_ho
     hold = home.plant("sum_g1-0", "hold")
     service = home.serve()
     until(lambda: home.attempts(job)["ntt_msm", 0] == ["failed", "running"], "the resumption")
-    waiting = home.submit(home.sample())
     service.send_signal(signal.SIGTERM)
     until(lambda: not home.run("status")["services"][0]["ready"], "draining")
     hold.unlink()

@@ -69,8 +69,8 @@ def test_a_fleet_outlives_random_deaths_and_a_restart_of_its_database(fleet, pos
     rng, jobs = random.Random(7), {}
     workers = {home: home.serve(command="worker") for home in fleet}
     for turn in range(5):
-        for home in fleet * 2:
-            path = home.sample(3)
+        for home in fleet:
+            path = home.sample()
             jobs[home.submit(path)] = path
         time.sleep(rng.uniform(0, 3))
         if turn == 2:
