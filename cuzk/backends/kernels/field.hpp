@@ -156,7 +156,8 @@ struct alignas(16) Field {
     const Limb m = even[0] * Limb(Prime::NEGATIVE_INVERSE);
     Chain evens;
     UNROLL for (int j = 1; j < LIMBS; j += 2) odds.add_product(odd[j], odd[j + 1], m, p.limbs[j]);
-    UNROLL for (int j = 0; j < LIMBS; j += 2) evens.add_product(even[j], even[j + 1], m, p.limbs[j]);
+    UNROLL for (int j = 0; j < LIMBS; j += 2)
+      evens.add_product(even[j], even[j + 1], m, p.limbs[j]);
     odd[LIMBS] = evens.add(odd[LIMBS], 0);
   }
 
@@ -167,7 +168,8 @@ struct alignas(16) Field {
     const Field p = modulus();
     Chain odds;
     even[1] = evens.add(even[1], m);
-    UNROLL for (int j = 2; j < LIMBS; j += 2) evens.add_product(even[j], even[j + 1], m, ~p.limbs[j]);
+    UNROLL for (int j = 2; j < LIMBS; j += 2)
+      evens.add_product(even[j], even[j + 1], m, ~p.limbs[j]);
     odd[LIMBS] = evens.add(odd[LIMBS], 0);
     UNROLL for (int j = 3; j < LIMBS; j += 2) odds.add_product(odd[j], odd[j + 1], m, ~p.limbs[j]);
   }

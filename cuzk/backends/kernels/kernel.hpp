@@ -10,8 +10,9 @@
 
 #define SHAPED_KERNEL(threads, blocks, name, ...) \
   extern "C" __global__ __launch_bounds__(threads, blocks) void name(u64 items, __VA_ARGS__)
-#define FOR_EACH(i) \
-  NO_UNROLL for (u64 i = u64(blockIdx.x) * blockDim.x + threadIdx.x; i < items; i += gridDim.x * blockDim.x)
+#define FOR_EACH(i)                                                             \
+  NO_UNROLL for (u64 i = u64(blockIdx.x) * blockDim.x + threadIdx.x; i < items; \
+                 i += gridDim.x * blockDim.x)
 #define FOR_EACH_TILE(tile) for (u64 tile = blockIdx.x, once = 1; once; once = 0)
 #define FOR_EACH_IN_TILE(i, count) for (u32 i = threadIdx.x; i < (count); i += blockDim.x)
 #define TILE_MEMORY(name, quads) extern __shared__ Quad name[]

@@ -44,7 +44,8 @@ struct Tile {
 
   INLINE Fr get(u32 i) const {
     Fr x;
-    UNROLL for (u32 half = 0; half < 2; half++) reinterpret_cast<Quad*>(&x)[half] = quads[place(i, half)];
+    UNROLL for (u32 half = 0; half < 2; half++)
+      reinterpret_cast<Quad*>(&x)[half] = quads[place(i, half)];
     return x;
   }
 
@@ -101,7 +102,8 @@ INLINE void lone_stage(const Tile& local, const Pass& pass) {
   if (pass.stages % 2 == 0) return;
   tile_barrier();
   FOR_EACH_IN_TILE(i, pass.size() / 2) {
-    const u32 first = i + (pass.row(i) << pass.column_bits), second = first + (1u << pass.column_bits);
+    const u32 first = i + (pass.row(i) << pass.column_bits);
+    const u32 second = first + (1u << pass.column_bits);
     Fr x = local.get(first), y = local.get(second);
     butterfly(x, y);
     local.set(first, x), local.set(second, y);
@@ -126,7 +128,8 @@ SHAPED_KERNEL(256, 3, split_pass, Fr* values, const Fr* factors, const Fr* coars
       tile_barrier();
       FOR_EACH_IN_TILE(i, pass.size() / 4) {
         const Quartet at(pass, i, stage);
-        Fr x0 = local.get(at[0]), x1 = local.get(at[1]), x2 = local.get(at[2]), x3 = local.get(at[3]);
+        Fr x0 = local.get(at[0]), x1 = local.get(at[1]);
+        Fr x2 = local.get(at[2]), x3 = local.get(at[3]);
         butterfly(x0, x2), butterfly(x1, x3);
         x3 *= twiddles.small(at.power + (1u << stage), stage + 2);
         butterfly(x0, x1);

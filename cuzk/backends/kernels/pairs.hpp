@@ -25,7 +25,9 @@ struct StripedPoints {
   INLINE Affine<F> operator[](u32 i) const { return {x(i), y(i)}; }
   INLINE void prefetch(u32) const {}
 
-  INLINE Quad* start(u32 i) const { return quads + u64(i / LANES) * (2 * QUADS * LANES) + i % LANES; }
+  INLINE Quad* start(u32 i) const {
+    return quads + u64(i / LANES) * (2 * QUADS * LANES) + i % LANES;
+  }
 
   INLINE static F get(const Quad* from) {
     F value;

@@ -74,7 +74,9 @@ KERNEL(pick_wires, const MaskWord* query, u64 first_word, u64 first_point, u64 p
 
 // An exclusive prefix sum in two kernels, each item taking `span` counts. Each count is first
 // rounded up to a multiple of 2^rounds.
-INLINE u32 padded(u32 count, u32 rounds) { return (count + (1u << rounds) - 1) >> rounds << rounds; }
+INLINE u32 padded(u32 count, u32 rounds) {
+  return (count + (1u << rounds) - 1) >> rounds << rounds;
+}
 
 SIDE_KERNEL(sum_spans, const u32* counts, u64 length, u64 span, u64 rounds, u32* totals) {
   FOR_EACH(i) {
@@ -86,7 +88,8 @@ SIDE_KERNEL(sum_spans, const u32* counts, u64 length, u64 span, u64 rounds, u32*
 }
 
 // Replaces the counts by their prefix sums, and copies those to `copy` if it is given.
-SIDE_KERNEL(scan_spans, u32* counts, u64 length, u64 span, u64 rounds, const u32* bases, u32* copy) {
+SIDE_KERNEL(scan_spans, u32* counts, u64 length, u64 span, u64 rounds, const u32* bases,
+            u32* copy) {
   FOR_EACH(i) {
     u32 total = bases ? bases[i] : 0;
     for (u64 at = i * span; at < smaller((i + 1) * span, length); at++) {
@@ -121,7 +124,8 @@ KERNEL(list_multiples, const u32* scalars, const u32* picks, u64 width, u32* ent
   const u32 windows = 256 / width;
   FOR_EACH(i) {
     const u32 point = u32(i) / windows, window = u32(i) % windows;
-    const u32 digit = bits_at(scalars + 8 * u64(picks ? picks[point] : point), window * width, width);
+    const u32* scalar = scalars + 8 * u64(picks ? picks[point] : point);
+    const u32 digit = bits_at(scalar, window * width, width);
     entries[i] = digit ? (window << width) + digit : NOTHING;
   }
 }

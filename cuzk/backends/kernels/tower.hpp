@@ -5,14 +5,15 @@
 
 namespace cuzk {
 
-// A product is 5 KiB of GPU code, so long formulas call one copy of it.
+// A product is kilobytes of code, so long formulas call one copy of it. The GPU passes operands in
+// registers, and the CPU reads them where they are.
 #ifdef __CUDACC__
-#define SHARED_CODE OUTLINE
+using Operand = Fp;
 #else
-#define SHARED_CODE INLINE
+using Operand = const Fp&;
 #endif
-SHARED_CODE Fp product_of(Fp a, Fp b) { return a * b; }
-SHARED_CODE Fp square_of(Fp a) { return a.square(); }
+OUTLINE Fp product_of(Operand a, Operand b) { return a * b; }
+OUTLINE Fp square_of(Operand a) { return a.square(); }
 
 // Fp, with its products called and not inlined.
 struct Fp1 {
