@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from cuzk.errors import DeviceError
+from cuzk.errors import DeviceError, ResourceError
 
 KERNELS = Path(__file__).parent / "kernels"
 
@@ -32,9 +32,15 @@ def compile_module(module: str, architecture: int, cache_dir: Path | None = None
     """Machine code for `sm_<architecture>`. Needs CuPy and NVRTC, but no card or driver."""
     from cupy_backends.cuda.libs import nvrtc
 
+    try:
+        version = nvrtc.getVersion()
+    except RuntimeError as error:
+        raise ResourceError(
+            f"NVRTC cannot be loaded; install cuzk[cuda12] or cuzk[cuda13]: {error}"
+        ) from error
     file, *options = MODULES[module]
     options += [f"--gpu-architecture=sm_{architecture}", "--std=c++17"]
-    recipe = repr((source_hash(), file, options, nvrtc.getVersion()))
+    recipe = repr((source_hash(), file, options, version))
     path = cache_dir and cache_dir / f"{hashlib.sha256(recipe.encode()).hexdigest()}.cubin"
     if path and (cached := _read_sealed(path)):
         return cached

@@ -9,7 +9,7 @@ import pytest
 
 from cuzk.backends import compiler
 from cuzk.backends.compiler import KERNELS, MODULES, compile_module
-from cuzk.errors import DeviceError
+from cuzk.errors import DeviceError, ResourceError
 
 pytestmark = pytest.mark.skipif(
     not find_spec("cupy") and not os.environ.get("REQUIRE_PROGRAMS"), reason="needs cuzk[cuda13]"
@@ -43,3 +43,12 @@ def test_stale_or_damaged_code_is_never_used(tmp_path, monkeypatch):
 def test_a_card_that_nvrtc_does_not_know_is_named():
     with pytest.raises(DeviceError, match="sm_11"):
         compile_module("sorting", 11)
+
+
+def test_a_missing_nvrtc_is_explained(monkeypatch):
+    def missing():
+        raise RuntimeError("libnvrtc.so.13: no such file")
+
+    monkeypatch.setattr("cupy_backends.cuda.libs.nvrtc.getVersion", missing)
+    with pytest.raises(ResourceError, match="install cuzk"):
+        compile_module("sorting", 90)

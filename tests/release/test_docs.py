@@ -60,6 +60,15 @@ def test_configuration_files_load(page, tmp_path):
             assert not load_settings({}, tmp_path / "cuzk.toml").ignored
 
 
+@each_page
+def test_links_and_named_tests_lead_somewhere(page):
+    text = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    for target in re.findall(r"\]\((?!\w+:)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    for path in re.findall(r"`(tests/[\w/]+\.py)", text):
+        assert (ROOT / path).exists(), path
+
+
 def test_the_python_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
