@@ -1,4 +1,5 @@
-// Montgomery multiplication for x86-64 processors with two carry flags (ADX), found at run time.
+// Field arithmetic for x86-64, whose carry chains GCC would pass through memory. The product needs
+// two carry flags (ADX), which are looked for at run time.
 #pragma once
 #include "carry.hpp"
 
@@ -44,6 +45,39 @@ INLINE void add_row(u64* t, const u64* x, u64 y) {
 }
 
 #undef CUZK_STEP
+
+// t = t op x along a chain; gives all ones if it ends in a carry or a borrow.
+#define CUZK_CHAIN(name, first, next)                                                        \
+  template <int N>                                                                           \
+  INLINE u64 name(u64* t, const u64* x) {                                                    \
+    u64 mask;                                                                                \
+    if constexpr (N == 4)                                                                    \
+      asm(first " %5, %1\n\t" next " %6, %2\n\t" next " %7, %3\n\t" next " %8, %4\n\t"       \
+          "sbb %0, %0"                                                                       \
+          : "=r"(mask), "+&r"(t[0]), "+&r"(t[1]), "+&r"(t[2]), "+&r"(t[3])                   \
+          : "rm"(x[0]), "rm"(x[1]), "rm"(x[2]), "rm"(x[3])                                   \
+          : "cc");                                                                           \
+    else                                                                                     \
+      asm(first " %7, %1\n\t" next " %8, %2\n\t" next " %9, %3\n\t" next " %10, %4\n\t"      \
+          next " %11, %5\n\t" next " %12, %6\n\tsbb %0, %0"                                  \
+          : "=r"(mask), "+&r"(t[0]), "+&r"(t[1]), "+&r"(t[2]), "+&r"(t[3]), "+&r"(t[4]),     \
+            "+&r"(t[5])                                                                      \
+          : "rm"(x[0]), "rm"(x[1]), "rm"(x[2]), "rm"(x[3]), "rm"(x[4]), "rm"(x[5])           \
+          : "cc");                                                                           \
+    return mask;                                                                             \
+  }
+CUZK_CHAIN(add, "add", "adc")
+CUZK_CHAIN(borrow, "sub", "sbb")
+#undef CUZK_CHAIN
+
+// t = t - x mod p, where t - x is in [-p, p).
+template <int N>
+INLINE void subtract(u64* t, const u64* x, const u64* p) {
+  const u64 borrowed = borrow<N>(t, x);
+  u64 back[N];
+  UNROLL for (int i = 0; i < N; i++) back[i] = p[i] & borrowed;
+  add<N>(t, back);
+}
 
 // out = a·b / 2^(64N) mod p, below 2p.
 template <int N>

@@ -44,14 +44,21 @@ struct alignas(16) Field {
   INLINE friend bool operator!=(const Field& a, const Field& b) { return !(a == b); }
 
   INLINE friend Field operator+(const Field& a, const Field& b) {
-    Field sum;
-    Chain chain;  // both primes leave a spare top bit
+    Field sum = a;  // both primes leave a spare top bit
+#ifdef CUZK_ADX
+    adx::add<LIMBS>(sum.limbs, b.limbs);
+#else
+    Chain chain;
     UNROLL for (int i = 0; i < LIMBS; i++) sum.limbs[i] = chain.add(a.limbs[i], b.limbs[i]);
+#endif
     return sum.reduced();
   }
 
   INLINE friend Field operator-(const Field& a, const Field& b) {
-    Field difference;
+    Field difference = a;
+#ifdef CUZK_ADX
+    adx::subtract<LIMBS>(difference.limbs, b.limbs, modulus().limbs);
+#else
     Chain chain;
     UNROLL for (int i = 0; i < LIMBS; i++)
       difference.limbs[i] = chain.subtract(a.limbs[i], b.limbs[i]);
@@ -59,6 +66,7 @@ struct alignas(16) Field {
     const Field p = modulus();
     Chain back;
     UNROLL for (int i = 0; i < LIMBS; i++) back.add_if(borrowed, difference.limbs[i], p.limbs[i]);
+#endif
     return difference;
   }
 
@@ -100,16 +108,16 @@ struct alignas(16) Field {
 
   // From below 2p to below p.
   INLINE Field reduced() const {
+#ifdef CUZK_ADX
+    return *this - modulus();
+#else
     Field less, p = modulus();
     Chain chain;
     UNROLL for (int i = 0; i < LIMBS; i++) less.limbs[i] = chain.subtract(limbs[i], p.limbs[i]);
     Limb borrowed = chain.subtract(0, 0);
-#ifdef __CUDACC__
     UNROLL for (int i = 0; i < LIMBS; i++) less.limbs[i] = borrowed ? limbs[i] : less.limbs[i];
-#else  // GCC would branch on a coin toss
-    UNROLL for (int i = 0; i < LIMBS; i++) less.limbs[i] ^= (less.limbs[i] ^ limbs[i]) & borrowed;
-#endif
     return less;
+#endif
   }
 
   // Operand scanning with the reduction interleaved. The GPU adds a whole two-limb product in one
