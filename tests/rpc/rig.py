@@ -16,8 +16,8 @@ from flows.jobs import Jobs
 from flows.rpc.client import Client, submission
 from flows.rpc.schema import pb
 from flows.rpc.server import RpcServer
-from storage.models import Status
-from tasks.session import SUMS
+from storage.models import Stage, Status
+from storage.records import Task
 
 COMPLETED, FAILED, CANCELLED, TIMEOUT = 1, 2, 3, 4
 
@@ -153,9 +153,10 @@ class Rig:
                 return
             try:
                 session.load()
-                for k in range(job.partitions):
-                    session.synthesize(k)
-                    for stage in SUMS:
+                for k in filter(session.missing_sums, range(job.partitions)):
+                    stored = Task(Stage.SYNTHESIS, k) in session.results
+                    (session.restore if stored else session.synthesize)(k)
+                    for stage in session.missing_sums(k):
                         session.sum(stage, k)
                 session.assemble()
             except CuzkError as error:
