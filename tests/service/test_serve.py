@@ -31,10 +31,16 @@ def test_three_golden_partitions_go_through_the_flow_and_show_in_prefect(served)
     def whole_graph():
         nodes = dict(served.api(f"flow_runs/{flow_run['id']}/graph-v2")["nodes"])
         names = {key: node["label"].rpartition(" - ")[2] for key, node in nodes.items()}
-        return len(nodes) == 11 and {
-            names[key]: {names[parent["id"]] for parent in node["parents"]}
-            for key, node in nodes.items()
-        }
+        # Prefect lists a task before it has recorded the task's name and links.
+        settled = all(node["state_type"] == "COMPLETED" for node in nodes.values())
+        return (
+            len(nodes) == 11
+            and settled
+            and {
+                names[key]: {names[parent["id"]] for parent in node["parents"]}
+                for key, node in nodes.items()
+            }
+        )
 
     graph = until(whole_graph, "the task runs")
     assert graph["p01 synthesis"] == {"load input"}
