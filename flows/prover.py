@@ -47,7 +47,7 @@ class _ProgressTrace(Trace):
             self.report(len(self._seen))
 
 
-class Prover:
+class RecordingProver:
     """Starts an engine and a Prefect server when first needed, and keeps them until it is closed.
 
     Several threads may prove at once.

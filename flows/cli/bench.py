@@ -65,7 +65,7 @@ def _bench_proofs(
     cli: Invocation, spec: "CircuitSpec", count: int, in_flight: int, direct: bool, label: str
 ) -> None:
     from flows.jobs import Jobs
-    from flows.prover import Prover
+    from flows.prover import RecordingProver
     from flows.timing.benchmark import time_proofs, warm_up
 
     def done(job: "JobState") -> None:
@@ -79,7 +79,7 @@ def _bench_proofs(
             f"a service is running, and would prove with its own {', '.join(own)}: "
             "pass --direct or another --home"
         )
-    with Prover(cli.settings if served else _with_key(cli, spec, cli.settings)) as prover:
+    with RecordingProver(cli.settings if served else _with_key(cli, spec, cli.settings)) as prover:
         cli.note("Warming up the service." if served else "Warming up.")
         warm_up(prover, spec, direct)
         jobs, elapsed = time_proofs(
@@ -184,7 +184,7 @@ def _run_trials(
 ) -> None:
     from cuzk.filecoin.statement import load_statement
     from flows.provenance import provenance
-    from flows.prover import Prover
+    from flows.prover import RecordingProver
     from flows.timing.benchmark import fresh_sample
     from flows.timing.experiment import run_trials, spell
 
@@ -196,7 +196,7 @@ def _run_trials(
     statement = load_statement(fresh_sample(spec, settings.engine.threads), settings.engine.threads)
     if (partitions := partitions or statement.partitions) > statement.partitions:
         raise InputError(f"--partitions is at most {statement.partitions} for {spec.name}")
-    with Prover(settings) as prover:
+    with RecordingProver(settings) as prover:
         conditions = provenance(prover.engine, settings) | {"partitions": partitions}
         run_trials(prover.engine, prover.jobs.database, statement, visits, label, conditions, done)
 

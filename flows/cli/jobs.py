@@ -44,9 +44,9 @@ def submit(
     label: options.Label = None,
 ) -> None:
     """Check an input and queue it for the service."""
-    from flows.prover import Prover
+    from flows.prover import RecordingProver
 
-    with Prover(cli.settings) as prover:
+    with RecordingProver(cli.settings) as prover:
         _show(cli, prover.jobs, prover.submit(cli.request(inputs), label, fresh))
 
 

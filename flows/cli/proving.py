@@ -32,11 +32,11 @@ def demo(
     from cuzk.filecoin.registry import spec_named
     from cuzk.filecoin.statement import load_statement, make_sample
     from cuzk.verdict import find_fault
-    from flows.prover import Prover
+    from flows.prover import RecordingProver
 
     spec = spec_named(name)
     engine = replace(cli.settings.engine, params=None, test_params=True)
-    with Prover(replace(cli.settings, engine=engine), use_service=False) as prover:
+    with RecordingProver(replace(cli.settings, engine=engine), use_service=False) as prover:
         if not direct:
             prover.warm_up()
         try:
@@ -65,11 +65,11 @@ def prove(
     label: options.Label = None,
 ) -> None:
     """Prove an input and wait, on the running service if there is one."""
-    from flows.prover import Prover
+    from flows.prover import RecordingProver
 
     check_writable(output)
     started, request = time.time(), cli.request(inputs)
-    with Prover(cli.settings) as prover:
+    with RecordingProver(cli.settings) as prover:
         if not direct and (service := prover.service()):
             ignored = [flag.name for flag in options.ENGINE if flag.name in cli.flags]
             aside = f", with its own {', '.join(ignored)}" if ignored else ""

@@ -14,10 +14,10 @@ def replay(
     label: options.Label = None,
 ) -> None:
     """Prove a job's saved request again from the start, on the running service if there is one."""
-    from flows.prover import Prover
+    from flows.prover import RecordingProver
 
     check_writable(output)
-    with Prover(cli.settings) as prover:
+    with RecordingProver(cli.settings) as prover:
         request = prover.jobs.request(prover.jobs.ledger.state(job).job_id)
         direct = direct or not prover.service()
         with cli.progress("Proving") as advance:

@@ -29,7 +29,7 @@ FLOWS: dict[str, Flow[..., Any]] = {
 }
 
 
-class Lane(StrEnum):
+class PoolQueue(StrEnum):
     """A work queue with slots of its own, so that nothing waits behind a backlog of sealing."""
 
     URGENT = "urgent"
@@ -42,24 +42,24 @@ def register_proving(client: SyncPrefectClient, settings: Settings) -> UUID:
     pool = settings.work_pool
     with suppress(ObjectAlreadyExists):
         client.create_work_pool(WorkPoolCreate(name=pool, type=WORKER_TYPE))
-    for priority, lane in enumerate(Lane, start=1):
+    for priority, queue in enumerate(PoolQueue, start=1):
         try:
-            queue = {"name": lane.value, "priority": priority}
-            client.request("POST", _QUEUES, path_params={"work_pool_name": pool}, json=queue)
+            body = {"name": queue.value, "priority": priority}
+            client.request("POST", _QUEUES, path_params={"work_pool_name": pool}, json=body)
         except PrefectHTTPStatusError as error:
             if error.response.status_code != 409:
                 raise
-    return _deploy(client, pool, prove, Lane.SEALING)
+    return _deploy(client, pool, prove, PoolQueue.SEALING)
 
 
 def register_chores(client: SyncPrefectClient, settings: Settings) -> None:
     pool = settings.work_pool
     _clear_chores(client, pool)
-    _deploy(client, pool, chores.prune, Lane.CHORES, settings.prune_schedule)
-    _deploy(client, pool, check_regressions, Lane.CHORES, settings.regression_schedule)
-    _deploy(client, pool, chores.submit_files, Lane.CHORES)
+    _deploy(client, pool, chores.prune, PoolQueue.CHORES, settings.prune_schedule)
+    _deploy(client, pool, check_regressions, PoolQueue.CHORES, settings.regression_schedule)
+    _deploy(client, pool, chores.submit_files, PoolQueue.CHORES)
     if settings.inbox:
-        _deploy(client, pool, chores.sweep_inbox, Lane.CHORES, settings.inbox_schedule)
+        _deploy(client, pool, chores.sweep_inbox, PoolQueue.CHORES, settings.inbox_schedule)
     else:
         with suppress(ObjectNotFound):
             stale = client.read_deployment_by_name(f"{chores.sweep_inbox.name}/{pool}")
@@ -73,7 +73,7 @@ def _clear_chores(client: SyncPrefectClient, pool: str) -> None:
     while runs := client.read_flow_runs(
         flow_run_filter=FlowRunFilter.model_validate(unfinished),
         work_pool_filter=WorkPoolFilter.model_validate({"name": {"any_": [pool]}}),
-        work_queue_filter=WorkQueueFilter.model_validate({"name": {"any_": [Lane.CHORES]}}),
+        work_queue_filter=WorkQueueFilter.model_validate({"name": {"any_": [PoolQueue.CHORES]}}),
         offset=kept,
     ):
         for run in runs:
@@ -90,7 +90,7 @@ def _deploy(
     client: SyncPrefectClient,
     pool: str,
     flow: Flow[..., Any],
-    lane: Lane,
+    queue: PoolQueue,
     schedule: str | None = None,
 ) -> UUID:
     return client.create_deployment(
@@ -99,7 +99,7 @@ def _deploy(
         description=inspect.getdoc(flow.fn),
         schedules=[_schedule(schedule)] if schedule else [],
         work_pool_name=pool,
-        work_queue_name=lane.value,
+        work_queue_name=queue.value,
         parameter_openapi_schema=flow.parameters.model_dump_for_openapi(),
         enforce_parameter_schema=True,
     )

@@ -19,7 +19,7 @@ from prefect.states import Crashed, Pending, Scheduled
 from cuzk.engine import Priority
 from cuzk.filecoin.registry import Kind
 from flows.host import Host
-from flows.orchestration.deployments import Lane
+from flows.orchestration.deployments import PoolQueue
 from flows.prove import final_state
 from storage.dispatches import Dispatch, bind_flow_run, move_dispatch, open_dispatches
 from storage.models import Status
@@ -92,7 +92,7 @@ class Dispatcher:
             name=job.title,
             tags=[job.kind, job.circuit or job.kind, *(["test-key"] * job.test_key)],
             state=state,
-            work_queue_name=_lane(job).value,
+            work_queue_name=_queue_for(job).value,
         )
         bind_flow_run(self._database, job, flow_run.id)
         return flow_run
@@ -134,10 +134,10 @@ class Dispatcher:
         }
 
 
-def _lane(job: JobState) -> Lane:
+def _queue_for(job: JobState) -> PoolQueue:
     if job.priority:
-        return Lane.URGENT if job.priority >= Priority.HIGH else Lane.SEALING
-    return Lane.URGENT if job.kind in (Kind.WPOST, Kind.WINNING) else Lane.SEALING
+        return PoolQueue.URGENT if job.priority >= Priority.HIGH else PoolQueue.SEALING
+    return PoolQueue.URGENT if job.kind in (Kind.WPOST, Kind.WINNING) else PoolQueue.SEALING
 
 
 def _moment(state: State[Any]) -> float:

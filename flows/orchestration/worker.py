@@ -20,7 +20,7 @@ from prefect.flow_engine import run_flow
 from prefect.workers.base import BaseJobConfiguration, BaseWorker, BaseWorkerResult
 
 from flows.host import Host, current_host
-from flows.orchestration.deployments import FLOWS, WORKER_TYPE, Lane
+from flows.orchestration.deployments import FLOWS, WORKER_TYPE, PoolQueue
 from flows.orchestration.dispatch import Dispatcher
 from storage.records import explain
 
@@ -56,8 +56,12 @@ class ResidentWorker(BaseWorker[BaseJobConfiguration, Any, FlowResult]):
         """The last proof to end."""
         self._host, self._dispatcher = host, dispatcher
         jobs = host.settings.concurrent_jobs
-        self._slots = {Lane.URGENT: jobs, Lane.SEALING: jobs, Lane.CHORES: int(chores)}
-        self._lanes: dict[UUID, str | None] = {}
+        self._slots = {
+            PoolQueue.URGENT: jobs,
+            PoolQueue.SEALING: jobs,
+            PoolQueue.CHORES: int(chores),
+        }
+        self._queue_of: dict[UUID, str | None] = {}
         self._running: set[UUID] = set()
         self._slot_freed = False
 
@@ -98,7 +102,7 @@ class ResidentWorker(BaseWorker[BaseJobConfiguration, Any, FlowResult]):
                 task_status.started(1)
             own_thread = anyio.CapacityLimiter(1)
             await anyio.to_thread.run_sync(run_here, self._host, flow, flow_run, limiter=own_thread)
-            if flow_run.work_queue_name != Lane.CHORES:
+            if flow_run.work_queue_name != PoolQueue.CHORES:
                 self.latest = flow_run.id
         finally:
             self._running.remove(flow_run.id)
@@ -108,19 +112,19 @@ class ResidentWorker(BaseWorker[BaseJobConfiguration, Any, FlowResult]):
     async def _get_scheduled_flow_runs(self) -> list[WorkerFlowRunResponse]:
         """BaseWorker has one limit for all its queues, and we need one for each."""
         in_hand = self._running | self._submitting_flow_run_ids
-        self._lanes = {run: lane for run, lane in self._lanes.items() if run in in_hand}
-        free = Counter[str | None]({lane.value: slots for lane, slots in self._slots.items()})
-        free -= Counter(self._lanes.values())
+        self._queue_of = {run: queue for run, queue in self._queue_of.items() if run in in_hand}
+        free = Counter[str | None]({queue.value: slots for queue, slots in self._slots.items()})
+        free -= Counter(self._queue_of.values())
         if not free or self._host.fatal:
             return []
         taken = []
         for entry in await self.client.get_scheduled_flow_runs_for_work_pool(
-            self._work_pool_name, [str(lane) for lane in free], datetime.now(UTC)
+            self._work_pool_name, [str(queue) for queue in free], datetime.now(UTC)
         ):
-            lane = entry.flow_run.work_queue_name
-            if free[lane] > 0 and entry.flow_run.id not in in_hand:
-                free[lane] -= 1
-                self._lanes[entry.flow_run.id] = lane
+            queue = entry.flow_run.work_queue_name
+            if free[queue] > 0 and entry.flow_run.id not in in_hand:
+                free[queue] -= 1
+                self._queue_of[entry.flow_run.id] = queue
                 taken.append(entry)
         return taken
 

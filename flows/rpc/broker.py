@@ -22,8 +22,8 @@ from flows.rpc.follower import Follower
 from flows.rpc.lanes import LANE_OF, Lane
 from flows.rpc.metrics import Metrics
 from flows.rpc.recorder import Recorder, request_bytes
-from flows.rpc.ticket import Ticket
-from flows.rpc.work import Work
+from flows.rpc.shared_job import SharedJob
+from flows.rpc.steps import RequestSteps
 from storage.ledger import UnknownJobError
 from storage.models import Status
 from storage.records import DirectRun, JobFacts, JobState
@@ -54,46 +54,46 @@ class Broker:
         self._provenance = provenance(host.engine, host.settings)
         self._follower = Follower(host.jobs)
         self._readers = ThreadPoolExecutor(4, "ledger")
-        self._tickets: dict[str, Ticket] = {}
-        self._admissions: dict[str, asyncio.Future[Ticket]] = {}
+        self._jobs: dict[str, SharedJob] = {}
+        self._admissions: dict[str, asyncio.Future[SharedJob]] = {}
         """By the digest of the request as it was spelled, until its job ends."""
         self._loading: Counter[tuple[Kind, bool]] = Counter()
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    async def submit(self, work: Work, request_id: str) -> Ticket:
+    async def submit(self, steps: RequestSteps, request_id: str) -> SharedJob:
         """The work goes on even if the caller hangs up meanwhile."""
-        request, size = work.request, request_bytes(work.request)
+        request, size = steps.request, request_bytes(steps.request)
         if size > _SMALL_BYTES:
             await asyncio.to_thread(lambda: request.digest)
         if self.draining:
             raise UnavailableError("cuzk is shutting down")
-        spelling = uuid.uuid4().hex if work.afresh else request.digest
+        spelling = uuid.uuid4().hex if steps.afresh else request.digest
         admission = self._admissions.get(spelling)
         if admission is None or (admission.done() and not admission.result().serves_repeats):
             lane = self.lanes[LANE_OF[request.kind]]
             lane.enter(size)
             admission = self._admissions[spelling] = asyncio.Future()
-            self._spawn(self._see_through(work, lane, spelling, admission))
-        ticket = await asyncio.shield(admission)
-        ticket.answer_to(request_id)
-        await ticket.accepted.wait()
-        return ticket
+            self._spawn(self._see_through(steps, lane, spelling, admission))
+        job = await asyncio.shield(admission)
+        job.answer_to(request_id)
+        await job.accepted.wait()
+        return job
 
-    def refuse(self, kind: Kind, request_id: str, error: InputError) -> Ticket:
+    def refuse(self, kind: Kind, request_id: str, error: InputError) -> SharedJob:
         """A failed job, for fields too malformed to make a request that could be saved."""
         facts, now = JobFacts(content_digest=uuid.uuid4().hex, kind=kind.value), time.time()
         state = DirectRun(received_at=now, finished_at=now, error=error).state(facts)
-        ticket = self._register(Ticket(facts.job_id, kind))
-        ticket.answer_to(request_id)
+        job = self._register(SharedJob(facts.job_id, kind))
+        job.answer_to(request_id)
         self._metrics.count_direct(state, ())
-        self._finish(ticket, state)
-        return ticket
+        self._finish(job, state)
+        return job
 
-    async def find(self, name: str) -> Ticket:
+    async def find(self, name: str) -> SharedJob:
         """By the job's id, or by a request_id that only one recent job came with."""
-        if name in self._tickets:
-            return await self._latest(self._tickets[name])
-        named = [ticket for ticket in self._tickets.values() if name in ticket.request_ids]
+        if name in self._jobs:
+            return await self._latest(self._jobs[name])
+        named = [job for job in self._jobs.values() if name in job.request_ids]
         if len(named) > 1:
             raise InputError(
                 f"{len(named)} jobs came with the request_id {name!r:.100}; "
@@ -104,30 +104,30 @@ class Broker:
         state = await self._look_up(name, LEDGER_SECONDS)
         if state is None:
             raise UnknownJobError(f"there is no job {name!r:.100}")
-        return self._tickets.get(name) or self._adopt(state)
+        return self._jobs.get(name) or self._adopt(state)
 
-    async def wait(self, ticket: Ticket, timeout: float | None = None) -> JobState:
-        ticket.waiters += 1
-        self._mind(ticket)
+    async def wait(self, job: SharedJob, timeout: float | None = None) -> JobState:
+        job.waiters += 1
+        self._mind(job)
         try:
-            return await asyncio.wait_for(asyncio.shield(ticket.outcome), timeout)
+            return await asyncio.wait_for(asyncio.shield(job.outcome), timeout)
         finally:
-            ticket.waiters -= 1
-            self._mind(ticket)
+            job.waiters -= 1
+            self._mind(job)
 
-    async def cancel(self, ticket: Ticket) -> bool:
+    async def cancel(self, job: SharedJob) -> bool:
         """Whether there was anything to stop."""
-        await ticket.accepted.wait()
-        if ticket.outcome.done():
+        await job.accepted.wait()
+        if job.outcome.done():
             return False
-        ticket.cancelled = True
-        if ticket.work:
-            ticket.work.cancel()
+        job.cancelled = True
+        if job.steps:
+            job.steps.cancel()
             return True
         try:
-            await self._read(partial(self._host.jobs.ledger.cancel, ticket.job_id), None)
+            await self._read(partial(self._host.jobs.ledger.cancel, job.job_id), None)
         except UnavailableError:
-            ticket.cancelled = False
+            job.cancelled = False
             raise
         self._host.jobs.notify()
         return True
@@ -140,9 +140,9 @@ class Broker:
             state.job_id: (Kind(state.kind), state.status == Status.RUNNING)
             for state in self._follower.unfinished
         }
-        for ticket in self._tickets.values():
-            if not ticket.outcome.done():
-                jobs.setdefault(ticket.job_id, (ticket.kind, ticket.work is not None))
+        for job in self._jobs.values():
+            if not job.outcome.done():
+                jobs.setdefault(job.job_id, (job.kind, job.steps is not None))
         return Counter(jobs.values()) + self._loading
 
     async def drain(self, timeout: float) -> None:
@@ -157,9 +157,9 @@ class Broker:
     def close(self) -> None:
         """The flow's jobs stay in the ledger, for the next process to finish."""
         self.draining = True
-        for ticket in self._tickets.values():
-            if ticket.work:
-                ticket.work.cancel()
+        for job in self._jobs.values():
+            if job.steps:
+                job.steps.cancel()
         for task in self._tasks:
             task.cancel()
         for lane in self.lanes.values():
@@ -168,57 +168,57 @@ class Broker:
         self._follower.close()
 
     async def _see_through(
-        self, work: Work, lane: Lane, spelling: str, admission: asyncio.Future[Ticket]
+        self, steps: RequestSteps, lane: Lane, spelling: str, admission: asyncio.Future[SharedJob]
     ) -> None:
-        size = request_bytes(work.request)
+        size = request_bytes(steps.request)
         try:
-            ticket, is_new = await self._identify(work, lane)
-            admission.set_result(ticket)
+            job, is_new = await self._identify(steps, lane)
+            admission.set_result(job)
             if is_new:
-                await self._start(ticket, work, lane)
-            del work  # A queued job's input is on disk.
-            if is_new and not ticket.outcome.done():
-                await self._follow(ticket)
-            await asyncio.shield(ticket.outcome)
+                await self._start(job, steps, lane)
+            del steps  # A queued job's input is on disk.
+            if is_new and not job.outcome.done():
+                await self._follow(job)
+            await asyncio.shield(job.outcome)
         finally:
             admission.cancel()
             lane.leave(size)
             if self._admissions.get(spelling) is admission:
                 del self._admissions[spelling]
 
-    async def _identify(self, work: Work, lane: Lane) -> tuple[Ticket, bool]:
-        kind, position = work.request.kind, lane.jobs - 1
+    async def _identify(self, steps: RequestSteps, lane: Lane) -> tuple[SharedJob, bool]:
+        kind, position = steps.request.kind, lane.jobs - 1
         self._loading[kind, False] += 1
         try:
-            await lane.parse(work.load)
+            await lane.parse(steps.load)
         finally:
             self._loading[kind, False] -= 1
-        job_id = uuid.uuid4().hex if work.afresh else work.facts.job_id
-        while (known := self._tickets.get(job_id)) is not None:
+        job_id = uuid.uuid4().hex if steps.afresh else steps.facts.job_id
+        while (known := self._jobs.get(job_id)) is not None:
             if known.serves_repeats:
                 return known, False
             if known.outcome.done():
                 break
             await asyncio.shield(known.outcome)  # It is being cancelled; start again after that.
-        return self._register(Ticket(job_id, kind, position)), True
+        return self._register(SharedJob(job_id, kind, position)), True
 
-    async def _start(self, ticket: Ticket, work: Work, lane: Lane) -> None:
+    async def _start(self, job: SharedJob, steps: RequestSteps, lane: Lane) -> None:
         """Returns when the job is over, or in the flow's queue."""
-        if work.error is None and (lane.is_direct or work.afresh):
-            if not work.afresh and (stored := await self._stored_proof(ticket.job_id)):
-                return self._finish(ticket, stored)
-            ticket.work = work
-            self._accept(ticket)
-            await lane.run(work.prove)
-        elif work.error is None and (queued := await lane.run(work.enqueue)):
+        if steps.error is None and (lane.is_direct or steps.afresh):
+            if not steps.afresh and (stored := await self._stored_proof(job.job_id)):
+                return self._finish(job, stored)
+            job.steps = steps
+            self._accept(job)
+            await lane.run(steps.prove)
+        elif steps.error is None and (queued := await lane.run(steps.enqueue)):
             # A job that was queued some other way is not ours to abandon.
-            ticket.detached |= queued.received_at != work.received_at
-            return self._finish(ticket, queued) if queued.finished else self._accept(ticket)
-        run = work.run(self._provenance)
-        state = run.state(work.facts)
+            job.detached |= queued.received_at != steps.received_at
+            return self._finish(job, queued) if queued.finished else self._accept(job)
+        run = steps.run(self._provenance)
+        state = run.state(steps.facts)
         self._metrics.count_direct(state, run.phases)
-        self.recorder.add(work.request, work.facts, run)
-        self._finish(ticket, state)
+        self.recorder.add(steps.request, steps.facts, run)
+        self._finish(job, state)
 
     async def _stored_proof(self, job_id: str) -> JobState | None:
         with suppress(UnavailableError):
@@ -226,68 +226,68 @@ class Broker:
             return stored if stored and stored.status == Status.COMPLETED else None
         return None
 
-    async def _follow(self, ticket: Ticket) -> None:
-        state = await asyncio.wrap_future(self._follower.follow(ticket.job_id))
+    async def _follow(self, job: SharedJob) -> None:
+        state = await asyncio.wrap_future(self._follower.follow(job.job_id))
         self._metrics.count_run(state)
-        self._finish(ticket, state)
+        self._finish(job, state)
 
-    async def _latest(self, ticket: Ticket) -> Ticket:
+    async def _latest(self, job: SharedJob) -> SharedJob:
         """A job that ended badly may since have been retried or replayed."""
-        if ticket.outcome.done() and not ticket.serves_repeats:
+        if job.outcome.done() and not job.serves_repeats:
             with suppress(UnavailableError):
-                state = await self._look_up(ticket.job_id, LEDGER_SECONDS)
-                if self._tickets.get(ticket.job_id) is not ticket:
-                    return self._tickets.get(ticket.job_id, ticket)
-                if state and state.received_at > ticket.outcome.result().received_at:
+                state = await self._look_up(job.job_id, LEDGER_SECONDS)
+                if self._jobs.get(job.job_id) is not job:
+                    return self._jobs.get(job.job_id, job)
+                if state and state.received_at > job.outcome.result().received_at:
                     return self._adopt(state)
-        return ticket
+        return job
 
-    def _adopt(self, state: JobState) -> Ticket:
+    def _adopt(self, state: JobState) -> SharedJob:
         """Take up a job from before a restart, or from another source."""
-        ticket = self._register(Ticket(state.job_id, Kind(state.kind), detached=True))
-        ticket.accepted.set()
+        job = self._register(SharedJob(state.job_id, Kind(state.kind), detached=True))
+        job.accepted.set()
         if state.finished:
-            ticket.outcome.set_result(state)
+            job.outcome.set_result(state)
         else:
-            self._spawn(self._follow(ticket))
-        return ticket
+            self._spawn(self._follow(job))
+        return job
 
-    def _register(self, ticket: Ticket) -> Ticket:
-        self._tickets.pop(ticket.job_id, None)
-        finished = [job_id for job_id, old in self._tickets.items() if old.outcome.done()]
+    def _register(self, job: SharedJob) -> SharedJob:
+        self._jobs.pop(job.job_id, None)
+        finished = [job_id for job_id, old in self._jobs.items() if old.outcome.done()]
         for job_id in finished[: max(0, len(finished) + 1 - KEPT_RESULTS)]:
-            del self._tickets[job_id]
-        self._tickets[ticket.job_id] = ticket
-        return ticket
+            del self._jobs[job_id]
+        self._jobs[job.job_id] = job
+        return job
 
-    def _accept(self, ticket: Ticket) -> None:
-        ticket.accepted.set()
-        self._mind(ticket)
+    def _accept(self, job: SharedJob) -> None:
+        job.accepted.set()
+        self._mind(job)
 
-    def _finish(self, ticket: Ticket, state: JobState) -> None:
-        ticket.work = None
-        ticket.outcome.set_result(state)
-        self._accept(ticket)
+    def _finish(self, job: SharedJob, state: JobState) -> None:
+        job.steps = None
+        job.outcome.set_result(state)
+        self._accept(job)
         if state.status == Status.FAILED:
             log.error("Job %s (%s) failed: %.2000s", state.job_id, state.title, state.error)
         else:
             key = " with a test key" if state.test_key else ""
             log.info("Job %s (%s) %s%s", state.job_id, state.title, state.status, key)
 
-    def _mind(self, ticket: Ticket) -> None:
+    def _mind(self, job: SharedJob) -> None:
         """Run the clock of abandonment for as long as nobody waits."""
-        if ticket.abandonment:
-            ticket.abandonment.cancel()
-            ticket.abandonment = None
+        if job.abandonment:
+            job.abandonment.cancel()
+            job.abandonment = None
         patience = self._host.settings.abandon_after
-        if patience and not ticket.waiters and not ticket.outcome.done():
+        if patience and not job.waiters and not job.outcome.done():
             loop = asyncio.get_running_loop()
-            ticket.abandonment = loop.call_later(patience, self._abandon, ticket)
+            job.abandonment = loop.call_later(patience, self._abandon, job)
 
-    def _abandon(self, ticket: Ticket) -> None:
-        if not ticket.detached:
-            log.warning("Nobody waits for job %s any more (abandon_after)", ticket.job_id)
-            self._spawn(self.cancel(ticket))
+    def _abandon(self, job: SharedJob) -> None:
+        if not job.detached:
+            log.warning("Nobody waits for job %s any more (abandon_after)", job.job_id)
+            self._spawn(self.cancel(job))
 
     async def _look_up(self, job_id: str, timeout: float) -> JobState | None:
         if not job_id.isalnum():  # PostgreSQL would take a NUL in it for an error.

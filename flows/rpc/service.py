@@ -19,8 +19,8 @@ from flows.rpc.broker import Broker, UnavailableError
 from flows.rpc.lanes import QueueFullError
 from flows.rpc.metrics import Load, Metrics
 from flows.rpc.schema import AFRESH, KINDS, SERVICE, Message, message_types, pb
-from flows.rpc.ticket import Ticket
-from flows.rpc.work import Work
+from flows.rpc.shared_job import SharedJob
+from flows.rpc.steps import RequestSteps
 from storage.ledger import UnknownJobError
 from storage.models import Status
 from storage.records import explain
@@ -70,32 +70,30 @@ class ProvingEngine:
     async def Prove(self, message: Message) -> Message:
         if not message.HasField("submit"):
             raise InputError("the request has no submit field")
-        ticket = await self._submit(message.submit)
+        job = await self._submit(message.submit)
         del message  # The wait may be long, and the input is large.
-        return pb.ProveResponse(result=wire.result_of(await self._broker.wait(ticket)))
+        return pb.ProveResponse(result=wire.result_of(await self._broker.wait(job)))
 
     async def SubmitProof(self, message: Message) -> Message:
-        ticket = await self._submit(message)
-        ticket.detached = True
-        position = 0 if ticket.outcome.done() else ticket.position
-        return pb.SubmitProofResponse(job_id=ticket.job_id, queue_position=position)
+        job = await self._submit(message)
+        job.detached = True
+        position = 0 if job.outcome.done() else job.position
+        return pb.SubmitProofResponse(job_id=job.job_id, queue_position=position)
 
     async def AwaitProof(self, message: Message) -> Message:
-        ticket = await self._broker.find(message.job_id)
+        job = await self._broker.find(message.job_id)
         try:
-            return wire.result_of(
-                await self._broker.wait(ticket, message.timeout_ms / 1000 or None)
-            )
+            return wire.result_of(await self._broker.wait(job, message.timeout_ms / 1000 or None))
         except TimeoutError:
             note = f"not finished after {message.timeout_ms} ms; the job goes on"
-            return pb.AwaitProofResponse(job_id=ticket.job_id, status="TIMEOUT", error_message=note)
+            return pb.AwaitProofResponse(job_id=job.job_id, status="TIMEOUT", error_message=note)
 
     async def CancelProof(self, message: Message) -> Message:
         try:
-            ticket = await self._broker.find(message.job_id)
+            job = await self._broker.find(message.job_id)
         except UnknownJobError:
             return pb.CancelProofResponse(was_running=False)
-        return pb.CancelProofResponse(was_running=await self._broker.cancel(ticket))
+        return pb.CancelProofResponse(was_running=await self._broker.cancel(job))
 
     async def GetStatus(self, _: Message = None) -> Message:
         counts = await self._broker.unfinished()
@@ -126,15 +124,15 @@ class ProvingEngine:
         freed = await asyncio.wrap_future(evicting)
         return pb.EvictSrsResponse(was_loaded=freed > 0, freed_bytes=freed)
 
-    async def _submit(self, submit: Message) -> Ticket:
+    async def _submit(self, submit: Message) -> SharedJob:
         kind = wire.kind_of(submit)
         try:
             request = wire.request_of(submit)
         except InputError as error:
             return self._broker.refuse(kind, submit.request_id, error)
         try:
-            work = Work(self._host, request, wire.priority_of(submit), _afresh.get())
-            return await self._broker.submit(work, submit.request_id)
+            steps = RequestSteps(self._host, request, wire.priority_of(submit), _afresh.get())
+            return await self._broker.submit(steps, submit.request_id)
         except QueueFullError as error:
             log.warning("Refused the request %.100r: %s", submit.request_id, error)
             self._metrics.count_rejection(kind)

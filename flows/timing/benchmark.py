@@ -16,7 +16,7 @@ from cuzk.filecoin.registry import CircuitSpec
 from cuzk.filecoin.request import Request, read_request, write_request
 from cuzk.filecoin.statement import load_statement, make_sample
 from cuzk.trace import Trace
-from flows.prover import Prover
+from flows.prover import RecordingProver
 from storage.records import JobState
 
 
@@ -24,7 +24,7 @@ def fresh_sample(spec: CircuitSpec, threads: int | None) -> Request:
     return make_sample(spec, secrets.randbits(63), threads)
 
 
-def warm_up(prover: Prover, spec: CircuitSpec, direct: bool) -> None:
+def warm_up(prover: RecordingProver, spec: CircuitSpec, direct: bool) -> None:
     """Leave nothing to be started, loaded or first touched by a timed proof."""
     threads = prover.settings.engine.threads
     if not direct and prover.service():
@@ -38,7 +38,7 @@ def warm_up(prover: Prover, spec: CircuitSpec, direct: bool) -> None:
 
 
 def time_proofs(
-    prover: Prover,
+    prover: RecordingProver,
     spec: CircuitSpec,
     *,
     count: int,

@@ -6,7 +6,7 @@ import pytest
 from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.statement import load_statement
 from flows import cli
-from flows.prover import Prover
+from flows.prover import RecordingProver
 from flows.settings import load_settings
 from tests.engine import rig
 
@@ -35,7 +35,9 @@ def tiny_prover(tmp_path, monkeypatch):
 
     def open_one(*specs, **flags):
         defaults = {"home": tmp_path / "home", "test_params": True, "backend": "cpu", "threads": 1}
-        prover = provers.enter_context(Prover(load_settings(defaults | flags), use_service=False))
+        prover = provers.enter_context(
+            RecordingProver(load_settings(defaults | flags), use_service=False)
+        )
         for spec in specs or [rig.TINY]:
             prover.engine.generate_key(spec)
         return prover

@@ -20,7 +20,7 @@ from cuzk.engine import Engine, EngineSettings
 from cuzk.errors import DeviceError
 from cuzk.filecoin.registry import spec_named
 from flows import cli
-from flows.prover import Prover
+from flows.prover import RecordingProver
 from flows.settings import load_settings
 from flows.settings.show import public_values
 from storage.models import Stage
@@ -53,7 +53,7 @@ def make_key(home):
 def fill(home):
     (home / "config.toml").write_text(CONFIG)
     make_key(home)
-    with Prover(load_settings({"home": home}), use_service=False) as prover:
+    with RecordingProver(load_settings({"home": home}), use_service=False) as prover:
         jobs = [prover.submit(cuzk.sample("wpost-2k", seed), "stored") for seed in range(3)]
         run_stages(prover, jobs[0])
         prune(prover.jobs.database, prover.jobs.store, max_age=0, budget=0)

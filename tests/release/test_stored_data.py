@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import migrations
-from flows.prover import Prover
+from flows.prover import RecordingProver
 from flows.settings import load_settings
 from flows.settings.show import public_values
 from storage.models import Stage, Status
@@ -56,7 +56,7 @@ def test_its_unfinished_job_resumes_from_its_checkpoint(release, command, tmp_pa
     make_key(home)
     jobs = {job["status"]: job for job in command("history")[1]}
     assert command("retry", jobs["failed"]["job_id"])[0] == 0
-    with Prover(load_settings({"home": home}), use_service=False) as prover:
+    with RecordingProver(load_settings({"home": home}), use_service=False) as prover:
         state = run_stages(prover, prover.jobs.ledger.state(jobs["failed"]["job_id"]))
         assert state.status == Status.COMPLETED
         assert prover.jobs.request(jobs["queued"]["job_id"]).miner_id == 1000

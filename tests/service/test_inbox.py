@@ -6,7 +6,7 @@ import pytest
 from cuzk.filecoin.request import read_request
 from flows import inbox as inbox_module
 from flows.inbox import Inbox
-from flows.prover import Prover
+from flows.prover import RecordingProver
 from flows.settings import load_settings
 from tests.servers import until
 
@@ -54,7 +54,7 @@ class Sweeper:
 def sweeper(make_home, monkeypatch):
     monkeypatch.setattr(inbox_module, "SETTLE_SECONDS", 0)
     home = make_home()
-    with Prover(load_settings({"home": home.folder})) as prover:
+    with RecordingProver(load_settings({"home": home.folder})) as prover:
         yield Sweeper(home, prover)
 
 

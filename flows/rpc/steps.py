@@ -20,7 +20,7 @@ from storage.records import DirectRun, JobFacts, JobState
 log = logging.getLogger("cuzk.rpc")
 
 
-class Work:
+class RequestSteps:
     """No step raises: a failure is kept in `error`."""
 
     facts: JobFacts

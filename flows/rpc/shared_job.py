@@ -5,7 +5,7 @@ import logging
 from dataclasses import dataclass, field
 
 from cuzk.filecoin.registry import Kind
-from flows.rpc.work import Work
+from flows.rpc.steps import RequestSteps
 from storage.models import Status
 from storage.records import JobState
 
@@ -16,7 +16,7 @@ log = logging.getLogger("cuzk.rpc")
 
 
 @dataclass(eq=False)
-class Ticket:
+class SharedJob:
     job_id: str
     kind: Kind
     position: int = 0
@@ -24,7 +24,7 @@ class Ticket:
     accepted: asyncio.Event = field(default_factory=asyncio.Event)
     """Set once the job is under way, in the ledger's queue, or over."""
     request_ids: set[str] = field(default_factory=set)
-    work: Work | None = None
+    steps: RequestSteps | None = None
     """While the job is on the direct path."""
     cancelled: bool = False
     waiters: int = 0
