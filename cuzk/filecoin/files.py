@@ -1,5 +1,6 @@
 """Input files: named, in a folder, or on standard input."""
 
+import io
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -39,14 +40,14 @@ def _files(path: Path) -> list[Path]:
 
 
 def _read(stream: BinaryIO, name: str) -> bytes:
-    chunks, size = [], 0
+    content = io.BytesIO()  # It grows in place, where joining chunks would hold them twice.
     while chunk := stream.read(1 << 20):
-        chunks.append(chunk)
-        if (size := size + len(chunk)) > MAX_BYTES:
+        content.write(chunk)
+        if content.tell() > MAX_BYTES:
             raise _too_large(name)
-    if not size:
+    if not content.tell():
         raise InputError(f"{name} is empty")
-    return b"".join(chunks)
+    return content.getvalue()
 
 
 def _too_large(name: str) -> InputError:

@@ -191,7 +191,7 @@ class Layout:
             return fault[0]
         if len(data) < self.size:
             return f"it is cut short, at {len(data)} of {self.size} bytes"
-        return f"it has {len(data) - self.size} bytes too many"
+        return f"it is too long, at {len(data)} bytes for {self.size}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -155,7 +155,8 @@ def spec_named(name: str) -> CircuitSpec:
         if (spec.kind, spec.sector_size) == (kind, parse_size(size)):
             return spec
     sizes = ",".join(_size_name(size) for size in SECTOR_SIZES)
-    raise InputError(f"unknown circuit {name!r}: the names are {{{','.join(Kind)}}}-{{{sizes}}}")
+    names = f"{{{','.join(Kind)}}}-{{{sizes}}}"
+    raise InputError(f"unknown circuit {name!r:.80}: the names are {names}")
 
 
 def parse_size(text: str) -> int | None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -59,8 +59,12 @@ class Request:
     """What messages call the payloads, if they came from files."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "kind", parse_kind(self.kind))
-        if isinstance(self.payloads, bytes) or not all(isinstance(p, bytes) for p in self.payloads):
+        object.__setattr__(self, "kind", parse_kind(str(self.kind)))
+        if isinstance(self.payloads, Iterator):
+            object.__setattr__(self, "payloads", tuple(self.payloads))
+        if not (
+            isinstance(self.payloads, Iterable) and all(isinstance(p, bytes) for p in self.payloads)
+        ):
             raise InputError("a request's payloads must be a sequence of bytes objects")
         object.__setattr__(self, "payloads", tuple(self.payloads))
         _require_within_limits(len(self.payloads), sum(map(len, self.payloads)))

@@ -1,16 +1,19 @@
 """From a request to a checked statement, and sample requests, for every kind of proof."""
 
 import hashlib
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from cuzk.errors import InputError
 from cuzk.filecoin.checked import Statement
+from cuzk.filecoin.mixups import find_mixup
 from cuzk.filecoin.porep.check import check_porep
 from cuzk.filecoin.porep.sample import sample_porep
 from cuzk.filecoin.post.check import check_post
 from cuzk.filecoin.post.sample import sample_post
-from cuzk.filecoin.registry import CircuitSpec, Kind, possible_types, proof_types
+from cuzk.filecoin.registry import CircuitSpec, Kind, ProofType, possible_types, proof_types
 from cuzk.filecoin.request import Request
 from cuzk.filecoin.snap.check import check_snap
 from cuzk.filecoin.snap.sample import sample_snap
@@ -19,11 +22,18 @@ from cuzk.host import usable_threads
 __all__ = ["Statement", "load_statement", "make_sample"]
 
 _SAMPLE_MINER = 1000
-_SAMPLERS = {
-    Kind.POREP: sample_porep,
-    Kind.SNAP: sample_snap,
-    Kind.WPOST: sample_post,
-    Kind.WINNING: sample_post,
+
+
+class _Family(NamedTuple):
+    check: Callable[[Request, CircuitSpec | None, int], Statement]
+    sample: Callable[[ProofType, int, np.random.Generator, int | None], Request]
+
+
+_FAMILIES = {
+    Kind.POREP: _Family(check_porep, sample_porep),
+    Kind.SNAP: _Family(check_snap, sample_snap),
+    Kind.WPOST: _Family(check_post, sample_post),
+    Kind.WINNING: _Family(check_post, sample_post),
 }
 
 
@@ -38,11 +48,12 @@ def load_statement(
         raise InputError(f"the {request.kind} request has no vanilla proof")
     if spec is not None and spec.kind is not request.kind:
         raise InputError(f"a {request.kind} request cannot be for the circuit {spec.name}")
-    threads = threads or usable_threads()
-    if request.kind is Kind.POREP:
-        return check_porep(request, spec, threads)
-    check = check_snap if request.kind is Kind.SNAP else check_post
-    return check(request, possible_types(request.kind, request.registered_proof, spec), threads)
+    try:
+        return _FAMILIES[request.kind].check(request, spec, threads or usable_threads())
+    except InputError:
+        if spec is None and (mixup := find_mixup(request)):
+            raise InputError(mixup) from None
+        raise
 
 
 def make_sample(spec: CircuitSpec, seed: int = 0, threads: int | None = None) -> Request:
@@ -51,4 +62,4 @@ def make_sample(spec: CircuitSpec, seed: int = 0, threads: int | None = None) ->
     proof_type = possible_types(spec.kind, registered[0] if registered else None, spec)[0]
     entropy = hashlib.sha256(f"{spec.name} {seed}".encode()).digest()
     rng = np.random.default_rng(int.from_bytes(entropy))
-    return _SAMPLERS[spec.kind](proof_type, _SAMPLE_MINER, rng, threads)
+    return _FAMILIES[spec.kind].sample(proof_type, _SAMPLE_MINER, rng, threads)

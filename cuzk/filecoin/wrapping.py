@@ -69,6 +69,8 @@ def plain(data: Bytes, source: str) -> Bytes:
     for magic, archive in _OTHER_ARCHIVES.items():
         if head.startswith(magic):
             raise InputError(f"{source} is compressed with {archive}: unpack it, or use gzip")
+    if bytes(data[257:262]) == b"ustar":
+        raise InputError(f"{source} is a tar archive: unpack it")
     encoding = json.detect_encoding(head)
     if encoding.startswith("utf-8"):
         return data[3:] if head.startswith(codecs.BOM_UTF8) else data
@@ -120,8 +122,9 @@ def _gunzip(data: bytes, source: str) -> Bytes:
                         f"{source} unpacks to more than {MAX_BYTES >> 30} GiB "
                         f"or {_MAX_GZIP_RATIO} times its size, which no proof does"
                     )
+            size = stream.tell()
             stream.seek(0)
-            return np.frombuffer(stream.read(), np.uint8)
+            return np.frombuffer(stream.read(size), np.uint8)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{source} is a damaged or incomplete gzip file: {error}") from None
 

@@ -205,6 +205,13 @@ def test_a_sector_of_another_size_gets_the_blame():
     assert "1 of 6 sectors is bad" in message and "path has 6 items, not 2" in message
 
 
+def test_a_stray_file_among_sectors_is_given_no_number():
+    request = golden_request("wpost-2k")
+    for stray in ("Échec de connexion".encode(), random.Random(0).randbytes(999)):
+        message = refusal(replace(request, payloads=(*request.payloads, stray)))
+        assert "1 of 6 sectors is bad: sector ? (vanilla proof 5): it is not a PoSt" in message
+
+
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
@@ -212,20 +219,23 @@ def test_a_sector_of_another_size_gets_the_blame():
         ("wpost-2k", {"randomness": None}, "none was given"),
         ("wpost-2k", {"randomness": R.to_bytes(32, "little")}, "outside the scalar field"),
         ("wpost-2k", {"registered_proof": 5}, "4 of 5 sectors are bad"),
-        ("wpost-2k", {"registered_proof": 13}, "is variant 0, not 1 (Sub)"),
+        ("wpost-2k", {"registered_proof": 13}, "registered proof 13 is of wpost-32g"),
         ("wpost-2k", {"registered_proof": 0}, "not a registered proof type for wpost"),
         ("wpost-2k", {"payloads": ()}, "no vanilla proof"),
-        ("wpost-2k", {"kind": Kind.WINNING, "registered_proof": 0}, "takes one vanilla proof"),
-        ("wpost-2k", {"kind": Kind.POREP}, "give the --type"),
-        ("winning-2k", {"kind": Kind.POREP}, "looks like a PoSt vanilla proof"),
-        ("winning-2k", {"kind": Kind.WPOST, "registered_proof": 10}, "66 challenges, not 10"),
+        ("wpost-2k", {"kind": Kind.WINNING, "registered_proof": 0}, "give --type wpost"),
+        ("wpost-2k", {"kind": Kind.POREP}, "give --type wpost"),
+        ("wpost-2k", {"kind": Kind.POREP, "payloads": (b"a", b"b")}, "takes one C1"),
+        ("winning-2k", {"payloads": (b"a", b"b")}, "takes one vanilla proof"),
+        ("winning-2k", {"kind": Kind.SNAP}, "give --type winning"),
+        ("winning-2k", {"kind": Kind.WPOST, "registered_proof": 10}, "give --type winning"),
         ("winning-2k", {"randomness": bytes([1] * 32)}, "the randomness or the registered proof"),
         ("snap-2k", {"comm_r_old": bytes(32)}, "comm_r_old is not the commitment"),
         ("snap-2k", {"comm_r_new": bytes(32)}, "comm_r_new is not the commitment"),
         ("snap-2k", {"comm_d_new": bytes(32)}, "comm_d_new is not the root"),
         ("snap-2k", {"comm_d_new": b"\xff" * 32}, "comm_d_new is outside the scalar field"),
         ("snap-2k", {"comm_r_old": None}, "needs comm_r_old (--comm-r-old)"),
-        ("snap-2k", {"registered_proof": 3}, "apex_leafs has 8 items, not 128"),
+        ("snap-2k", {"registered_proof": 3}, "registered proof 3 is of snap-32g"),
+        ("snap-2k", {"kind": Kind.WPOST}, "give --type snap"),
     ],
 )
 def test_wrong_public_data_is_named(name, change, message):

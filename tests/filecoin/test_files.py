@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import os
+import tarfile
 import tracemalloc
 from dataclasses import replace
 
@@ -185,10 +186,13 @@ BAD_C1 = {
     "envelope cut short": (ENVELOPE[:5000], "the JSON is cut short"),
     "inner json cut short": (envelope(b64(C1[:5001])), "Phase1Out: the JSON is cut short"),
     "bincode cut short": (BINCODE[:-1], "cut short, at 28247 of 28248 bytes"),
-    "bincode too long": (BINCODE + b"xy", "2 bytes too many"),
+    "bincode too long": (BINCODE + b"xy", "too long, at 28250 bytes for 28248"),
     "gzip cut short": (gzip.compress(C1)[:-9], "incomplete gzip"),
     "utf-16 cut short": (C1.decode().encode("utf-16")[:-1], "cut short"),
     "zip": (b"PK\3\4" + bytes(99), "compressed with zip"),
+    "tar": (gzip.compress(tarfile.TarInfo("c1.json").tobuf() + C1), "is a tar archive"),
+    "noise": (b"\xc9chec de connexion", "is not a C1, in JSON or in bincode"),
+    "sector in base64": (b64(golden_files("wpost-2k")[0].read_bytes()).encode(), "like a PoSt"),
     "two documents": (C1 + C1, f"trailing characters (byte {len(C1) + 1})"),
     "another document": (b'{"jsonrpc": "2.0", "error": {"code": -32601}}', "is not a C1"),
     "list": (b'["AAAA"]', "give the --type"),
@@ -240,6 +244,16 @@ def test_refusing_what_is_past_a_limit_takes_little_memory(make, message):
         tracemalloc.stop()
 
 
+def test_a_file_is_held_in_memory_once(tmp_path):
+    (tmp_path / "large").write_bytes(bytes(32 << 20))
+    tracemalloc.start()
+    try:
+        assert len(read_request([tmp_path / "large"]).payloads[0]) == 32 << 20
+        assert tracemalloc.get_traced_memory()[1] < 48 << 20
+    finally:
+        tracemalloc.stop()
+
+
 def test_a_list_of_too_many_proofs_is_refused(tmp_path):
     with pytest.raises(InputError, match="at most 100000 vanilla proofs"):
         load(tmp_path, json.dumps(["A" * 20] * 100_001).encode(), kind="wpost")
@@ -269,6 +283,12 @@ def test_a_request_survives_storing_and_writing(name, tmp_path):
     assert read_request([path]).digest == request.digest != replace(request, miner_id=7).digest
 
 
+def test_payloads_may_come_from_a_generator():
+    files = golden_files("wpost-2k")
+    request = Request("wpost", (path.read_bytes() for path in files))
+    assert request.payloads == golden_request("wpost-2k").payloads
+
+
 def test_this_releases_stored_request_stays_readable():
     stored = b'{"cuzk_request":1,"kind":"wpost","miner_id":7,"randomness":"%s","sizes":[2,1]}\nabc'
     request = Request(Kind.WPOST, (b"ab", b"c"), miner_id=7, randomness=bytes.fromhex(RANDOMNESS))
@@ -288,8 +308,14 @@ def test_a_newer_or_damaged_request_is_refused(tmp_path):
 
 @pytest.mark.parametrize(
     "fields",
-    [{"payloads": C1}, {"payloads": ["text"]}, {"miner_id": -1}, {"randomness": bytes(31)}],
-    ids=["bare bytes", "text", "negative", "short"],
+    [
+        {"payloads": C1},
+        {"payloads": ["text"]},
+        {"payloads": None},
+        {"miner_id": -1},
+        {"randomness": bytes(31)},
+    ],
+    ids=["bare bytes", "text", "none", "negative", "short"],
 )
 def test_a_request_refuses_values_of_the_wrong_sort(fields):
     with pytest.raises(InputError, match="must be"):

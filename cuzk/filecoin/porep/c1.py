@@ -161,6 +161,8 @@ def _from_bincode(
         raise InputError(f"{source} looks like a {family} vanilla proof, not a C1: give its --type")
     chosen = max(types, key=lambda t: (_layout(t).size == len(data), _layout(t).agreement(data)))
     layout = _layout(chosen)
+    if layout.size != len(data) and family is None:
+        raise InputError(f"{source} is not a C1, in JSON or in bincode")
     if layout.size != len(data):
         raise InputError(f"{source} is not JSON, nor a whole C1 in bincode: {layout.misfit(data)}")
     return Records(layout, data.reshape(1, -1)), chosen

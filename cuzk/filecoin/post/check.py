@@ -12,14 +12,16 @@ from cuzk.filecoin.layout import Records
 from cuzk.filecoin.merkle import Tree
 from cuzk.filecoin.openings import Paths, PostOpenings
 from cuzk.filecoin.post.vanilla import derive_challenges, sector_layout
-from cuzk.filecoin.registry import CircuitSpec, Kind, ProofType
+from cuzk.filecoin.registry import CircuitSpec, Kind, ProofType, possible_types
 from cuzk.filecoin.request import Request
+from cuzk.filecoin.wrapping import bincode_family
 
 _FAULTS_EXPLAINED = 8
 _SAMPLED = 16
 
 
-def check_post(request: Request, types: tuple[ProofType, ...], threads: int | None) -> Statement:
+def check_post(request: Request, spec: CircuitSpec | None, threads: int | None) -> Statement:
+    types = possible_types(request.kind, request.registered_proof, spec)
     if request.kind is Kind.WINNING and len(request.payloads) > 1:
         raise InputError(f"WinningPoSt takes one vanilla proof, not {len(request.payloads)}")
     randomness = request.randomness or bytes(32)
@@ -112,7 +114,7 @@ class _Sectors:
     def error(self) -> InputError:
         bad, details = sorted(self.faults), []
         for position in bad[:_FAULTS_EXPLAINED]:
-            fault = self.faults[position] or self._layout.misfit(self._blobs[position])
+            fault = self.faults[position] or self._misfit(position)
             source = self._request.source(self._order[position])
             details.append(f"sector {self._number(position)} ({source}): {fault}")
         if rest := bad[_FAULTS_EXPLAINED:]:
@@ -122,8 +124,18 @@ class _Sectors:
         )
         return InputError((count if len(self.numbers) > 1 else "") + "; ".join(details))
 
+    def _is_sector(self, position: int) -> bool:
+        """Any other file's first bytes are no sector number, and its lengths are noise."""
+        blob = self._blobs[position]
+        return len(blob) == self._layout.size or bincode_family(blob) == "PoSt"
+
+    def _misfit(self, position: int) -> str:
+        if self._is_sector(position):
+            return self._layout.misfit(self._blobs[position])
+        return "it is not a PoSt vanilla proof, or is cut short at its very start"
+
     def _number(self, position: int) -> str:
-        return str(self.numbers[position]) if len(self._blobs[position]) >= 8 else "?"
+        return str(self.numbers[position]) if self._is_sector(position) else "?"
 
 
 def _likeliest_circuit(blobs: tuple[bytes, ...], types: tuple[ProofType, ...]) -> CircuitSpec:

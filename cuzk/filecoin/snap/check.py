@@ -10,14 +10,15 @@ from cuzk.filecoin.hashes import sha256
 from cuzk.filecoin.layout import Records
 from cuzk.filecoin.merkle import Tree
 from cuzk.filecoin.openings import Paths, SnapOpenings
-from cuzk.filecoin.registry import CircuitSpec, ProofType
+from cuzk.filecoin.registry import CircuitSpec, ProofType, possible_types
 from cuzk.filecoin.request import Request
 from cuzk.filecoin.snap.vanilla import derive_challenges, derive_rhos, partition_layout
 
 _COMMITMENTS = ("comm_r_old", "comm_d_new", "comm_r_new")
 
 
-def check_snap(request: Request, types: tuple[ProofType, ...], threads: int | None) -> Statement:
+def check_snap(request: Request, spec: CircuitSpec | None, threads: int | None) -> Statement:
+    types = possible_types(request.kind, request.registered_proof, spec)
     if missing := [name for name in _COMMITMENTS if getattr(request, name) is None]:
         flags = ", ".join("--" + name.replace("_", "-") for name in missing)
         raise InputError(f"a Snap request needs {' and '.join(missing)} ({flags})")

@@ -1,0 +1,30 @@
+"""Whole vanilla proofs that were given under the wrong kind or registered proof."""
+
+from cuzk.filecoin.post.vanilla import sector_layout
+from cuzk.filecoin.registry import CircuitSpec, Kind, all_specs, proof_type
+from cuzk.filecoin.request import Request
+from cuzk.filecoin.snap.vanilla import partition_layout
+
+_LAYOUTS = {Kind.SNAP: partition_layout, Kind.WPOST: sector_layout, Kind.WINNING: sector_layout}
+
+
+def find_mixup(request: Request) -> str | None:
+    """What to change, if all the payloads are of one circuit and the request names another."""
+    if len(set(map(len, request.payloads))) > 1 or not (found := _circuit_of(request.payloads[0])):
+        return None
+    fact = f"{request.source(0)} belongs to a {found.name} proof"
+    if found.kind is not request.kind:
+        return f"{fact}, not to a {request.kind} one: give --type {found.kind}"
+    if request.registered_proof is not None:
+        named = proof_type(request.kind, request.registered_proof)
+        if named.spec != found:
+            return f"{fact}, but registered proof {named.number} is of {named.spec.name}"
+    return None
+
+
+def _circuit_of(payload: bytes) -> CircuitSpec | None:
+    layouts = {spec: _LAYOUTS[spec.kind](spec) for spec in all_specs() if spec.kind in _LAYOUTS}
+    for spec, layout in layouts.items():
+        if layout.size == len(payload) and layout.agreement(payload) == len(layout.fields):
+            return spec
+    return None
