@@ -87,11 +87,18 @@ class KeyFile:
         """Refuse another circuit's key. Keywords are section names, or `ic` for the inputs."""
         for name, count in expected.items():
             found = self.vk.inputs if name == "ic" else self.sections[name].count
+            if count and not found:
+                raise KeyFileError(f"{self.path} is damaged: its list {name} is empty")
             if found != count:
                 raise KeyFileError(
                     f"{self.path} is a key for another circuit: its list {name} has "
                     f"{found:,} points, and {circuit} needs {count:,}"
                 )
+
+
+def domain_size(circuit: Circuit) -> int:
+    """The least power of two that holds the circuit's rows and the one added for each input."""
+    return 1 << (circuit.constraints + circuit.inputs - 1).bit_length()
 
 
 def list_lengths(circuit: Circuit) -> dict[str, int]:
@@ -104,10 +111,9 @@ def list_lengths(circuit: Circuit) -> dict[str, int]:
     first_word, first_bit = divmod(circuit.inputs, 32)
     aux_words = circuit.a_mask[first_word:].copy()
     aux_words[:1] >>= first_bit
-    domain = 1 << (circuit.constraints + circuit.inputs - 1).bit_length()
     return {
         "ic": circuit.inputs,
-        "h": domain - 1,
+        "h": domain_size(circuit) - 1,
         "l": circuit.aux,
         "a": circuit.inputs + ones(aux_words),
         "b_g1": ones(circuit.b_mask),

@@ -16,7 +16,8 @@ G1_BYTES = 2 * FP_BYTES
 G2_BYTES = 4 * FP_BYTES
 PROOF_BYTES = 4 * FP_BYTES
 
-_INFINITY_FLAG = b"\x40"
+INFINITY_FLAG = 0x40
+"""In an uncompressed point's first byte."""
 
 Point = TypeVar("Point", G1Point, G2Point)
 
@@ -57,7 +58,7 @@ def decode_proof(proof: bytes) -> tuple[G1Point, G2Point, G1Point]:
 
 
 def _infinity(size: int) -> bytes:
-    return _INFINITY_FLAG.ljust(size, b"\0")
+    return bytes([INFINITY_FLAG]).ljust(size, b"\0")
 
 
 def _coordinates(data: bytes) -> list[bytes]:

@@ -11,6 +11,7 @@ from cuzk.backends.wires import WireSet
 from cuzk.circuit.system import Assignment, Circuit, Matrix, Placement, Template, Words
 from cuzk.errors import InputError, ResourceError
 from cuzk.field import to_scalars
+from cuzk.groth16.keyfile import domain_size
 
 G1_QUERIES, G2_QUERIES = ("l", "a", "b_g1"), ("b_g2",)
 
@@ -34,7 +35,7 @@ class Qap:
     def __init__(self, circuit: Circuit) -> None:
         self.circuit = circuit
         self.placements = (*circuit.placements, _input_rows(circuit))
-        self.domain = 1 << (circuit.constraints + circuit.inputs - 1).bit_length()
+        self.domain = domain_size(circuit)
         if self.domain > 2**MOST_BITS:
             raise ResourceError(f"{circuit.constraints:,} rows exceed a domain of 2^{MOST_BITS}")
         self.field = WireSet(circuit.field_mask)

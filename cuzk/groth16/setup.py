@@ -16,6 +16,7 @@ from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
+import psutil
 from py_arkworks_bls12381 import G1Point, G2Point
 
 from cuzk.backends.device import Buffer, Download
@@ -27,8 +28,8 @@ from cuzk.backends.wires import DeviceWires, WireSet
 from cuzk.backends.workspace import Workspace
 from cuzk.errors import ResourceError
 from cuzk.field import R
-from cuzk.groth16.keyfile import COUNT_BYTES, VerifyingKey
-from cuzk.groth16.qap import Qap, group_of
+from cuzk.groth16.keyfile import COUNT_BYTES, SECTION_POINT_BYTES, VerifyingKey, list_lengths
+from cuzk.groth16.qap import Qap
 
 Progress = Callable[[int, int], None]
 _WRITERS = 6
@@ -72,6 +73,7 @@ def write_key(
         for each in (path.with_suffix(".vk"), path)
     }
     try:
+        _remove_abandoned_drafts(path)
         with drafts[path].open("wb") as file, ThreadPoolExecutor(_WRITERS) as pool:
             writer = _Writer(space, qap, path, file.fileno(), pool, progress)
             vk = _write_lists(space, ntt, qap, trapdoor, writer).to_bytes()
@@ -89,10 +91,17 @@ def write_key(
             draft.unlink(missing_ok=True)
 
 
+def _remove_abandoned_drafts(path: Path) -> None:
+    """A killed process leaves its draft behind, which is hidden and may take tens of gigabytes."""
+    for draft in path.parent.glob(f".{path.name}.*"):
+        if (writer := draft.suffix[1:]).isdecimal() and not psutil.pid_exists(int(writer)):
+            draft.unlink(missing_ok=True)
+
+
 def _write_lists(
     space: Workspace, ntt: Transforms, qap: Qap, secret: Trapdoor, writer: "_Writer"
 ) -> VerifyingKey:
-    n, counts, inputs = qap.domain, qap.counts, qap.circuit.inputs
+    n, counts, inputs = qap.domain, list_lengths(qap.circuit), qap.circuit.inputs
     over_delta = pow(secret.delta, -1, R)
 
     def add(side: Side, out: Buffer) -> Buffer:
@@ -108,7 +117,7 @@ def _write_lists(
             writer.write(name, multiples.encoded(scalars, len(wires), pick))
 
     with space.scope():
-        g1 = Multiples(space, G1, secret.g1, sum(counts.values()))
+        g1 = Multiples(space, G1, secret.g1, sum(counts[name] for name in SECTION_POINT_BYTES))
         lagrange = space.take(qap.vector_bytes)
         with space.scope():
             powers = space.take(qap.vector_bytes)
@@ -156,13 +165,13 @@ class _Writer:
         progress: Progress | None,
     ) -> None:
         self._space, self._descriptor, self._pool = space, descriptor, pool
-        self._counts, self._progress = qap.counts, progress
+        self._counts, self._progress = list_lengths(qap.circuit), progress
         head = 3 * (G1.point_bytes + G2.point_bytes) + COUNT_BYTES
         sizes = [
-            COUNT_BYTES + count * group_of(name).point_bytes for name, count in qap.counts.items()
+            COUNT_BYTES + self._counts[name] * size for name, size in SECTION_POINT_BYTES.items()
         ]
         *starts, self._size = accumulate(sizes, initial=head + G1.point_bytes * qap.circuit.inputs)
-        self._starts = dict(zip(qap.counts, starts, strict=True))
+        self._starts = dict(zip(SECTION_POINT_BYTES, starts, strict=True))
         self._written = starts[0] + COUNT_BYTES * len(starts)
         self._writes: deque[Future[int]] = deque()
         if (free := shutil.disk_usage(path.parent).free) < self._size:

@@ -4,15 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from cuzk.backends.cpu import CpuDevice
+from cuzk.backends.device import Buffer, Bytes
 from cuzk.errors import KeyFileError
 from cuzk.filecoin.registry import CircuitSpec
-from cuzk.groth16.keyfile import KeyFile, VerifyingKey, open_key, read_verifying_key
-from cuzk.groth16.verify import decode_key
-from cuzk.host import usable_threads
-from cuzk.keys import _scan
+from cuzk.groth16.keyfile import KeyFile, Section, VerifyingKey, open_key, read_verifying_key
+from cuzk.groth16.points import INFINITY_FLAG
+from cuzk.groth16.qap import group_of
 from cuzk.keys.digests import DigestMemory, Progress
 from cuzk.keys.manifest import official_files
-from cuzk.keys.store import identify, require_official_digest
+from cuzk.keys.store import identify, require_official_digest, require_sound_points
 
 _POINTS_PER_READ = 1 << 18
 
@@ -50,33 +53,30 @@ class KeyChecker:
             counts = self.counts(spec)
             lists = ("ic", *key_or_head.sections)
             key_or_head.require_counts(spec.name, **{name: counts[name] for name in lists})
+            # A download hashes a file with a damaged head too, so a known digest is no proof.
+            require_sound_points(path, vk)
             digest = known or self._read_test_key(key_or_head, progress)
         if not key:
             _require_same_key(path, vk)
         return CheckedKey(official, digest, remembered=known is not None)
 
     def _read_test_key(self, key: KeyFile, progress: Progress | None) -> str:
-        """A test key's digest is remembered only while its points are known to be sound."""
+        """A test key's digest is remembered only while its lists are known to be sound."""
         self.digests.forget(key.path)
-        try:
-            decode_key(key.vk)
-        except KeyFileError as error:
-            raise KeyFileError(f"{key.path}: {error}") from None
         self._scan_points(key, progress)
         return self.digests.rehash(key.path, progress)
 
     def _scan_points(self, key: KeyFile, progress: Progress | None) -> None:
-        threads = self.threads or usable_threads()
-        size = key.path.stat().st_size
+        device, size = CpuDevice(self.threads), key.path.stat().st_size
         with key.path.open("rb") as file:
             for section in key.sections.values():
                 file.seek(section.offset)
                 for start in range(0, section.count, _POINTS_PER_READ):
                     count = min(_POINTS_PER_READ, section.count - start)
-                    points = file.read(count * section.point_bytes)
-                    if len(points) < count * section.point_bytes:
+                    points = np.empty((count, section.point_bytes), np.uint8)
+                    if file.readinto(points.data) < points.size:
                         raise KeyFileError(f"{key.path} was truncated while it was being checked")
-                    if (at := _scan.first_damaged(points, section.point_bytes, threads)) >= 0:
+                    if (at := _damaged_point(device, section, points)) is not None:
                         offset = section.offset + (start + at) * section.point_bytes
                         raise KeyFileError(
                             f"{key.path} has a damaged point: {section.name}[{start + at}], "
@@ -84,6 +84,17 @@ class KeyChecker:
                         )
                     if progress:
                         progress(file.tell(), size)
+
+
+def _damaged_point(device: CpuDevice, section: Section, points: Bytes) -> int | None:
+    """One that is off its curve, or at infinity, which bellperson refuses. Overwrites `points`."""
+    if (infinite := points[:, 0] & INFINITY_FLAG).any():
+        return int(infinite.argmax())
+    faults = np.zeros(2, np.uint32)
+    kernel, in_place = f"{group_of(section.name).name}.decode_points", Buffer.of(points)
+    device.launch(kernel, len(points), in_place, in_place, Buffer.of(faults), 0)
+    count, index = faults.tolist()
+    return index if count else None
 
 
 def _require_same_key(vk_path: Path, vk: VerifyingKey) -> None:

@@ -55,7 +55,7 @@ class KeyStore:
     def find(self, spec: CircuitSpec) -> FoundKey:
         """The proving key. An official one is hashed in full the first time that it is seen."""
         path = self.locate(spec, ".params")
-        found = self.admit(spec, path, open_key(path).vk)
+        found = self._admit(spec, path, open_key(path).vk)
         if found.official:
             require_official_digest(path, self.digests.digest(path))
         return found
@@ -63,10 +63,13 @@ class KeyStore:
     def find_verifying_key(self, spec: CircuitSpec) -> FoundKey:
         """The .vk file, or failing that the .params file, which starts with the same bytes."""
         path = self.locate(spec, ".vk", ".params")
-        return self.admit(spec, path, read_verifying_key(path))
+        return self._admit(spec, path, read_verifying_key(path))
 
     def verifying_key(self, spec: CircuitSpec) -> VerifyingKey:
-        return read_verifying_key(self.find_verifying_key(spec).path)
+        path = self.find_verifying_key(spec).path
+        vk = read_verifying_key(path)
+        require_sound_points(path, vk)
+        return vk
 
     def generation_target(self, spec: CircuitSpec) -> Path:
         """Where a test key's .params file goes. The folder exists on return."""
@@ -120,9 +123,11 @@ class KeyStore:
             f"`cuzk params generate {spec.name}` and pass --test-params."
         )
 
-    def admit(self, spec: CircuitSpec, path: Path, vk: VerifyingKey) -> FoundKey:
+    def _admit(self, spec: CircuitSpec, path: Path, vk: VerifyingKey) -> FoundKey:
         found = identify(spec, path, vk)
         if not found.official and not self._test_params:
+            # A damaged official key has an unknown digest too, and the flag is no cure for that.
+            require_sound_points(path, vk)
             raise KeyFileError(
                 f"{path} is not Filecoin's official key for {spec.name}: its verifying key has "
                 f"the digest {found.digest}, and the network would reject its proofs. Pass "
@@ -150,6 +155,13 @@ def require_official_digest(path: Path, digest: str) -> None:
             f"{path} is damaged: its digest is {digest}, and Filecoin's manifest says {expected}. "
             "`cuzk params check` looks for the damage, and `cuzk params fetch` replaces the file."
         )
+
+
+def require_sound_points(path: Path, vk: VerifyingKey) -> None:
+    try:
+        decode_key(vk)
+    except KeyFileError as error:
+        raise KeyFileError(f"{path}: {error}") from None
 
 
 def _lotus_folder() -> Path:

@@ -94,7 +94,7 @@ def check(
     store, engine = _store(cli), cli.settings.engine
     checker = KeyChecker(
         store.digests,
-        lambda spec: list_lengths(build_circuit(spec, engine.home / "cache")),
+        lambda spec: list_lengths(build_circuit(spec, engine.cache)),
         rehash,
         engine.threads,
     )
@@ -125,7 +125,7 @@ def check(
 def _files_to_check(store: "KeyStore", names: list[str] | None) -> "list[tuple[CircuitSpec, Path]]":
     specs = {spec.name: spec for spec in _specs(names)}
     for spec in specs.values() if names else ():
-        store.locate(spec, ".params", ".vk")
+        store.locate(spec, ".params")  # Lotus's folder has the .vk of every size.
     files = [(specs[key.circuit], key.path) for key in store.list() if key.circuit in specs]
     if not files:
         raise KeyFileError(_nothing_in(store))

@@ -7,7 +7,7 @@ from cuzk.errors import KeyFileError
 from cuzk.field import P
 from cuzk.filecoin.registry import spec_named
 from cuzk.groth16.keyfile import SECTION_POINT_BYTES, open_key
-from cuzk.keys import _scan, check
+from cuzk.keys import check
 from cuzk.keys.check import KeyChecker
 from cuzk.keys.digests import DigestMemory
 from flows import cli
@@ -62,18 +62,38 @@ def test_a_vk_must_match_the_key_beside_it(checker, spec, put, key_bytes, vk, tm
         checker.check(spec, path)
 
 
-def test_the_scan_finds_the_first_bad_point_and_checks_lengths(vk):
-    for good in (vk.alpha_g1, vk.beta_g2):
-        size = len(good)
-        unreduced = good[:-48] + (int.from_bytes(good[-48:], "big") + P).to_bytes(48, "big")
-        flips = [flipped(good, at) for at in range(5, size, 48)]
-        for bad in (bytes(size), b"\x40" + bytes(size - 1), unreduced, *flips):
-            assert _scan.first_damaged(good * 4000 + bad * 5000, size, 3) == 4000
-        assert _scan.first_damaged(good * 5000, size, 2) == -1
-    assert _scan.first_damaged(b"", 96, 2) == -1
-    for data, size in ((bytes(95), 96), (bytes(96), 48), (bytes(96), 0)):
-        with pytest.raises(ValueError, match="whole points"):
-            _scan.first_damaged(data, size, 1)
+@pytest.mark.parametrize("name", ["a", "b_g2"])
+def test_every_sort_of_bad_point_is_found(checker, spec, put, key_bytes, tmp_path, name):
+    section = open_key(put(tmp_path, key_bytes)).sections[name]
+    size, at = section.point_bytes, section.offset + 300 * section.point_bytes
+    good = key_bytes[at : at + size]
+    unreduced = good[:-48] + (int.from_bytes(good[-48:], "big") + P).to_bytes(48, "big")
+    flagged = [bytes([good[0] | flag]) + good[1:] for flag in (0x20, 0x40, 0x80)]
+    flips = [flipped(good, byte) for byte in range(5, size, 48)]
+    for bad in (bytes(size), b"\x40" + bytes(size - 1), unreduced, *flagged, *flips):
+        with pytest.raises(KeyFileError, match=rf"{name}\[300\], at byte {at:,}"):
+            checker.check(spec, put(tmp_path, key_bytes[:at] + bad + key_bytes[at + size :]))
+
+
+def test_a_download_that_left_zeros_is_not_another_circuit(checker, spec, put, key_bytes, tmp_path):
+    with pytest.raises(KeyFileError, match="is damaged: its list l is empty"):
+        checker.check(spec, put(tmp_path, key_bytes[:9000].ljust(len(key_bytes), b"\0")))
+
+
+def test_a_damaged_head_is_found_although_the_file_was_hashed(
+    checker, spec, put, key_bytes, tmp_path
+):
+    path = put(tmp_path, flipped(key_bytes, 30))
+    checker.digests.digest(path)
+    with pytest.raises(KeyFileError, match="damaged point, alpha_g1"):
+        checker.check(spec, path)
+
+
+def test_a_named_circuit_needs_its_proving_key(put, vk, official, lotus_folder, capsys):
+    put(lotus_folder, vk.to_bytes(), ".vk")
+    assert cli.run(["params", "check"]) == 0
+    assert cli.run(["params", "check", "wpost-2k"]) == 2
+    assert ".params is not in" in capsys.readouterr().err
 
 
 def test_the_command_names_truncation_and_absence(put, key_bytes, lotus_folder, capsys):

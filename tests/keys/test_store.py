@@ -72,6 +72,15 @@ def test_damage_is_noticed_although_size_and_date_are_kept(
         keys.find(spec)
 
 
+@pytest.mark.parametrize("test_params", [False, True])
+def test_a_damaged_verifying_key_is_not_taken_for_a_test_key(
+    home, spec, put, vk, official, lotus_folder, test_params
+):
+    path = put(lotus_folder, vk.to_bytes()[:-8] + bytes(8), ".vk")
+    with pytest.raises(KeyFileError, match=rf"{path.name}: .* damaged point, ic\[22\]"):
+        KeyStore(home, test_params=test_params).verifying_key(spec)
+
+
 def test_an_unwritable_home_does_not_stop_proving(
     home, spec, put, key_bytes, official, lotus_folder, hashed
 ):
