@@ -14,7 +14,9 @@ from pathlib import Path
 import httpx
 
 from cuzk.errors import CuzkError, InputError, ResourceError
+from cuzk.field import P
 from cuzk.groth16.keyfile import looks_like_text
+from cuzk.groth16.points import FP_BYTES
 from cuzk.keys.digests import DigestMemory, Progress, hash_file
 from cuzk.keys.manifest import Entry, manifest_digest
 
@@ -22,6 +24,8 @@ RETRY_DELAYS = (0.5, 1.0, 2.0, 4.0, 8.0)
 """Seconds before each further try. A try that gets further than any before starts them over."""
 
 _PASSING_STATUSES = {408, 425, 429, 500, 502, 503, 504}
+_GREATEST_FIRST_BYTE = P.to_bytes(FP_BYTES)[0]
+"""A key starts with a big-endian coordinate."""
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +111,7 @@ class _Download:
                 except (_SetbackError, httpx.RequestError) as setback:
                     if self._size > furthest:
                         delays, furthest = iter(RETRY_DELAYS), self._size
-                    cause = str(setback) or type(setback).__name__
+                    cause = str(setback).rstrip(".") or type(setback).__name__
                     if (delay := next(delays, None)) is None:
                         raise self._failure(url, cause) from None
                     log.warning("%s: %s; trying again", self._entry.name, cause)
@@ -157,6 +161,8 @@ class _Download:
         if not head:
             raise _SetbackError("the gateway sent nothing")
         if start == 0:
+            if head[0] > _GREATEST_FIRST_BYTE:
+                raise _SetbackError(f"the gateway sent something other than a key: {head[:64]!r}")
             self._start_over()
         if total and total - start > (free := shutil.disk_usage(self.path.parent).free):
             raise ResourceError(

@@ -28,6 +28,8 @@ class Gateway(BaseHTTPRequestHandler):
         for status in (200, 404, 503):
             if f"page-{status}" in faults:
                 return self.reply(status, PAGE, {"Content-Length": len(PAGE)})
+        if "foreign-page" in faults:
+            return self.reply(200, "Réessayez plus tard".encode("utf-16"), {})
         if "no-range" in faults:
             start = 0
         if "wrong-range" in faults:
@@ -92,6 +94,7 @@ def fetch(gateway, official, target, tmp_path):
         (["cut no-length"], [0, 20_000]),
         (["cut", "no-range"], [0, 20_000]),
         (["cut", "page-200", "wrong-range"], [0, 20_000, 20_000, 20_000]),
+        (["cut", "foreign-page"], [0, 20_000, 20_000]),
         (["cut flip"], [0, 20_000, 0]),
     ],
 )
