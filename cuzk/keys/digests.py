@@ -18,6 +18,7 @@ Progress = Callable[[int, int], None]
 """Called with the bytes done and the bytes in all."""
 
 _CHUNK_BYTES = 8 << 20
+_NOTICEABLE_BYTES = 1 << 30
 _TIMESTAMP_TICK_SECONDS = 0.02
 
 log = logging.getLogger(__name__)
@@ -52,7 +53,8 @@ class DigestMemory:
         """Read the file again whatever is remembered, which finds damage done by the disk."""
         try:
             before = _identity(path)
-            log.info("hashing %s (%.1f GiB)", path, path.stat().st_size / 2**30)
+            if (size := path.stat().st_size) >= _NOTICEABLE_BYTES:
+                log.info("hashing %s (%.1f GiB)", path, size / 2**30)
             # A write within the tick of the last one would leave the timestamps as they are.
             time.sleep(_TIMESTAMP_TICK_SECONDS)
             digest = manifest_digest(hash_file(path, progress))
