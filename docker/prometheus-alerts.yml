@@ -44,6 +44,12 @@ groups:
         annotations:
           summary: "A {{ $labels.proof_kind }} partition did not verify. Suspect the card, the memory or the key."
 
+      - alert: CuzkCpuFallback
+        expr: increase(cuzk_cpu_fallbacks_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A {{ $labels.proof_kind }} job went to the CPU. Look for what else uses the card's memory."
+
       - alert: CuzkSealingFailed
         expr: increase(cuzk_proofs_failed{proof_kind=~"porep_c2|snap_update"}[1h]) > 2
         labels: {severity: warning}

@@ -26,14 +26,17 @@ class AssignmentMemory:
         self._waiting: list[Place] = []
         self._changed = threading.Condition()
 
-    def borrow(self, count: int, place: Place, stop_if_unwanted: Callable[[], None]) -> Scalars:
-        """Room for `count` scalars. One borrower at a time may exceed the budget."""
+    def borrow(
+        self, count: int, place: Place, stop_if_unwanted: Callable[[], None], share: float = 1
+    ) -> Scalars:
+        """Room for `count` scalars, once all loans fit in that share of the budget. A lone
+        borrower may exceed it."""
         size = 32 * count
         with self._changed:
             self._waiting.append(place)
             try:
                 while place > min(self._waiting) or (
-                    self._lent and self._lent + size > self.budget
+                    self._lent and self._lent + size > share * self.budget
                 ):
                     stop_if_unwanted()
                     self._changed.wait(_POLL_SECONDS)

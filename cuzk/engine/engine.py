@@ -15,6 +15,7 @@ from cuzk.backends.workspace import Workspace
 from cuzk.engine import microbench
 from cuzk.engine.assignments import AssignmentMemory
 from cuzk.engine.devices import open_devices
+from cuzk.engine.fallback import Fallback
 from cuzk.engine.host_keys import HostKeys
 from cuzk.engine.job import Job
 from cuzk.engine.plan import Key
@@ -53,6 +54,7 @@ class Engine:
         self._memory = AssignmentMemory(assignment_budget(self.settings))
         self._host_keys = HostKeys(0, pinned=False)
         self._workers: list[Worker] = []
+        self._fallback = Fallback(self._queue)
         self._matched: dict[tuple[CircuitSpec, Path], Key] = {}
         self._started = False
         self._starting = threading.Lock()
@@ -74,6 +76,7 @@ class Engine:
                 check_reservations(self.settings, devices)
                 atexit.register(self.close)
                 self._workers = [Worker(device, self._queue) for device in devices]
+                self._fallback.beside_cards = self._has_cards
             self._on_each(self._workers, Worker.prepare)
             self._divide_memory()
             self._started = True
@@ -82,6 +85,7 @@ class Engine:
         self._queue.close(CancelledError("the engine was closed"))
         for worker in self._workers:
             worker.join()
+        self._fallback.join()
         self._host_keys.evict()
         atexit.unregister(self.close)
 
@@ -114,8 +118,8 @@ class Engine:
         key = self._usable_key(spec)
         label = label or f"{spec.name} {statement.digest[:12]}"
         ticket = Ticket(key, priority or Priority.of(spec.kind), label, statement.partitions)
-        distrust = partial(self._distrust, spec)
-        return Job(statement, ticket, self._queue, self._memory, self._sealing_turn, distrust)
+        shared = self._queue, self._memory, self._sealing_turn
+        return Job(statement, ticket, *shared, partial(self._distrust, spec), self._fallback)
 
     def preload(self, spec: CircuitSpec) -> bool:
         """Loads a key on each device that would use it. True if it was loaded already."""
@@ -145,7 +149,9 @@ class Engine:
             on_host[held.spec.name] += held.size
         jobs = Counter(ticket.key.spec.name for ticket in tickets)
         keys = [KeyStatus(n, on_devices[n], on_host[n], jobs[n]) for n in on_devices + on_host]
-        return EngineStatus(tuple(devices), tuple(keys), on_host.total(), self._host_keys.budget)
+        pinned = on_host.total(), self._host_keys.budget
+        fallbacks = {kind.value: self._fallback.jobs[kind] for kind in Kind}
+        return EngineStatus(tuple(devices), tuple(keys), *pinned, fallbacks)
 
     def provenance(self) -> dict[str, str]:
         self.start()

@@ -11,10 +11,10 @@ from typing import ParamSpec, TypeVar
 
 from cuzk.circuit.system import Assignment
 from cuzk.engine.assignments import AssignmentMemory
-from cuzk.engine.priority import Priority
+from cuzk.engine.fallback import Fallback
 from cuzk.engine.queue import Step, Ticket, Work, WorkQueue
 from cuzk.engine.worker import is_urgent
-from cuzk.errors import DeviceLostError, InputError, InvalidProofError
+from cuzk.errors import DeviceLostError, InputError, InvalidProofError, OutOfMemoryError
 from cuzk.filecoin.checked import Statement
 from cuzk.filecoin.circuits import synthesize
 from cuzk.groth16 import prove as groth16
@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 _LARGEST_CHECKPOINT = 512 << 20
 _MOST_PARTITIONS_IN_FLIGHT = 32
+_SEALING_SHARE = 0.5
+"""Of the memory for assignments. The rest is there for a WindowPoSt when it comes."""
 
 
 def _letting_go(method: Callable[P, T]) -> Callable[P, T]:
@@ -60,10 +62,12 @@ class Job:
         memory: AssignmentMemory,
         sealing_turn: threading.Semaphore,
         distrust_key: Callable[[], object],
+        fallback: Fallback,
     ) -> None:
         self.statement, self._ticket, self._queue = statement, ticket, queue
-        self._memory, self._distrust_key = memory, distrust_key
-        sealing = ticket.priority <= Priority.NORMAL
+        self._memory, self._distrust_key, self._fallback = memory, distrust_key, fallback
+        sealing = not ticket.priority.has_deadline
+        self._memory_share = _SEALING_SHARE if sealing else 1
         self._turn: AbstractContextManager[object] = sealing_turn if sealing else nullcontext()
         self._rejected: set[int] = set()
         self._redone: list[int] = []
@@ -92,7 +96,8 @@ class Job:
         ticket, settings, room = self._ticket, self._queue.settings, None
         still_wanted = partial(self._queue.require_open, ticket)
         if not is_urgent(ticket.key):
-            room = self._memory.borrow(len(ticket.key.qap.field), (*ticket.place, k), still_wanted)
+            count, place = len(ticket.key.qap.field), (*ticket.place, k)
+            room = self._memory.borrow(count, place, still_wanted, self._memory_share)
         with self._turn:
             still_wanted()
             with trace.phase("synthesis", k):
@@ -167,6 +172,17 @@ class Job:
 
     def _sum(self, k: int, assignment: Assignment, trace: Trace, *steps: Step) -> groth16.Sums:
         self._ticket.key.qap.check(assignment)
+        if not self._ticket.fell_back:
+            try:
+                return self._queue_sum(k, assignment, trace, steps)
+            except OutOfMemoryError as error:
+                if not self._fallback.take_over(self._ticket, error):
+                    raise
+        return self._queue_sum(k, assignment, trace, steps)
+
+    def _queue_sum(
+        self, k: int, assignment: Assignment, trace: Trace, steps: Sequence[Step]
+    ) -> groth16.Sums:
         works = [Work(self._ticket, step, k, assignment, trace) for step in steps]
         self._queue.submit(*works)
         sums: groth16.Sums = {}

@@ -15,3 +15,8 @@ class Priority(IntEnum):
     def of(cls, kind: Kind) -> "Priority":
         """WinningPoSt is late after seconds, and WindowPoSt after minutes."""
         return {Kind.WINNING: cls.CRITICAL, Kind.WPOST: cls.HIGH}.get(kind, cls.NORMAL)
+
+    @property
+    def has_deadline(self) -> bool:
+        """Such work waits for no batch to fill, and displaces running work of lower priority."""
+        return self > Priority.NORMAL

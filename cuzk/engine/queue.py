@@ -44,6 +44,8 @@ class Ticket:
     partitions: int
     number: int = field(default_factory=itertools.count().__next__)
     cancelled: bool = False
+    fell_back: bool = False
+    """From the cards to the CPU."""
     submitted: Counter[Step] = field(default_factory=Counter)
     served_at: float = 0
 
@@ -82,7 +84,7 @@ class Command:
 
 
 class Taker(Protocol):
-    def takes(self, key: Key, step: Step) -> bool: ...
+    def takes(self, work: Work) -> bool: ...
 
     def has_loaded(self, key: Key) -> bool: ...
 
@@ -127,6 +129,11 @@ class WorkQueue:
             ticket.cancelled = True
             self._fail(lambda each: each is ticket, CancelledError(f"{ticket.label} was cancelled"))
 
+    def fall_back(self, ticket: Ticket) -> None:
+        with self._changed:
+            ticket.fell_back = True
+            self._changed.notify_all()
+
     def refuse(self, key: Key, reason: CuzkError) -> None:
         """Fails the work that waits for this key."""
         with self._changed:
@@ -165,6 +172,10 @@ class WorkQueue:
             works = [work for work in self._works if wanted(work.ticket)]
             return self._remove(self._choose(taker, works)[0])
 
+    def has_work(self, taker: Taker, wanted: Callable[[Ticket], bool] = lambda _: True) -> bool:
+        with self._changed:
+            return any(wanted(work.ticket) and taker.takes(work) for work in self._works)
+
     def _fail(self, chosen: Callable[[Ticket], bool], reason: CuzkError) -> None:
         works = self._remove([work for work in self._works if chosen(work.ticket)])
         fail([work.outcome for work in works], reason)
@@ -181,7 +192,7 @@ class WorkQueue:
         by one. One that may still grow goes after them.
         """
         now, wait = time.time(), None
-        works = [work for work in works if taker.takes(work.ticket.key, work.step)]
+        works = [work for work in works if taker.takes(work)]
 
         def order(work: Work) -> tuple[int, bool, int, int]:
             ticket, overdue = work.ticket, now - work.submitted_at > _MOST_WAIT_FOR_A_KEY
@@ -206,8 +217,7 @@ class WorkQueue:
         if step is Step.QUOTIENT or not own:
             return own[:1], True, 0
         settings = self.settings
-        sealing = lead.priority <= Priority.NORMAL
-        sectors = settings.max_batch_size if sealing else 1
+        sectors = 1 if lead.priority.has_deadline else settings.max_batch_size
         limit = min(settings.batch_partitions, MOST_PATTERN_BITS, taker.batch_limit(lead.key))
         others = [
             work

@@ -46,6 +46,8 @@ class EngineSettings:
     max_batch_wait_ms: int = 0
     """How long a sector may wait for others to join its batch."""
 
+    cpu_fallback: bool = False
+    """Finish a job on the CPU when a card runs out of memory for it."""
     stall_timeout: float = 300.0
     """Seconds without progress after which a busy device is taken to hang."""
 

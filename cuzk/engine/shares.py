@@ -28,6 +28,8 @@ class Share:
     capacity: int = 0
     streams: bool = False
     """Whether it may leave in host memory what does not fit."""
+    stands_by: bool = False
+    """Whether its jobs are those that fell back to the CPU."""
 
     @property
     def reserve(self) -> int:
@@ -43,6 +45,17 @@ def assignment_budget(settings: EngineSettings) -> int:
     return settings.working_memory_budget or min(_MOST_FOR_ASSIGNMENTS, total_memory() // 8)
 
 
+def host_memory_for_keys(settings: EngineSettings) -> int:
+    """Going by what is free now."""
+    spare = _spare_host_memory(settings)
+    return spare if settings.pinned_budget is None else min(settings.pinned_budget, spare)
+
+
+def _spare_host_memory(settings: EngineSettings) -> int:
+    margin = min(_HOST_MARGIN, total_memory() // 16)
+    return max(0, available_memory() - assignment_budget(settings) - margin)
+
+
 def check_reservations(settings: EngineSettings, devices: Sequence[LogicalDevice]) -> None:
     count = sum(not each.helper for each in devices)
     if unknown := [place for place in settings.reserved_devices if not 0 <= place < count]:
@@ -51,9 +64,7 @@ def check_reservations(settings: EngineSettings, devices: Sequence[LogicalDevice
 
 def divide(settings: EngineSettings, devices: Sequence[LogicalDevice]) -> tuple[int, list[Share]]:
     """The host memory for streamed keys, and each device's share, going by what is free now."""
-    for_assignments, margin = assignment_budget(settings), min(_HOST_MARGIN, total_memory() // 16)
-    spare = max(0, available_memory() - for_assignments - margin)
-    for_keys = spare if settings.pinned_budget is None else min(settings.pinned_budget, spare)
+    spare, for_keys = _spare_host_memory(settings), host_memory_for_keys(settings)
     helped = (Step.G2_WIRES,) if settings.b_g2 == "cpu" else ()
     on_each_card = Counter(each.card for each in devices)
 
@@ -69,6 +80,6 @@ def divide(settings: EngineSettings, devices: Sequence[LogicalDevice]) -> tuple[
             return Share(steps, kinds, max(capacity, 0), streams=True)
         if settings.vram:  # The CPU then acts as a small card would.
             return Share(tuple(Step), kinds, min(settings.vram, spare), streams=True)
-        return Share(tuple(Step), kinds, min(spare, for_keys + for_assignments))
+        return Share(tuple(Step), kinds, min(spare, for_keys + assignment_budget(settings)))
 
     return for_keys, [share(position, each) for position, each in enumerate(devices)]

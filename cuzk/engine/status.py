@@ -1,6 +1,7 @@
 """A snapshot of an engine."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -31,3 +32,5 @@ class EngineStatus:
     keys: tuple[KeyStatus, ...]
     pinned_bytes: int
     pinned_limit_bytes: int
+    cpu_fallbacks: Mapping[str, int] = field(default_factory=dict)
+    """Jobs since the start, by kind of proof."""

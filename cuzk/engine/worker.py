@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -17,6 +17,7 @@ from cuzk.engine.devices import LogicalDevice
 from cuzk.engine.host_keys import HostKeys
 from cuzk.engine.outcomes import Outcomes, deliver
 from cuzk.engine.plan import Key
+from cuzk.engine.priority import Priority
 from cuzk.engine.queue import Command, Queued, Step, Ticket, Work, WorkQueue
 from cuzk.engine.residency import Residency
 from cuzk.engine.shares import Share
@@ -46,6 +47,10 @@ def is_urgent(key: Key) -> bool:
     return key.spec.kind is Kind.WINNING
 
 
+class _Displaced(BaseException):
+    """Unwinds running work, so that work with a deadline can have its memory."""
+
+
 class Worker:
     """It queues a batch's kernels and goes straight on; the results follow through `Outcomes`."""
 
@@ -53,6 +58,7 @@ class Worker:
         self.logical, self.device, self._queue = logical, logical.device, queue
         self._running: list[list[Work]] = []
         self._last: Ticket | None = None
+        self._displaced_by: Callable[[Ticket], bool] = lambda _: False
         self.assign(Share(), None)
         self._obeying = False
         self._outcomes = Outcomes(self.device.name, self._stall_timeout, queue.close)
@@ -88,7 +94,8 @@ class Worker:
         return [(loaded.key.spec, loaded.size) for loaded in keys]
 
     def preload(self, key: Key) -> None:
-        self._residency(key).open(key, Trace())
+        load = partial(self._residency(key).open, key, Trace())
+        self._yielding(load, key, Priority.of(key.spec.kind))
 
     def evict(self, spec: CircuitSpec | None = None) -> int:
         return self._main.evict(spec) + self._reserve.evict(spec)
@@ -115,8 +122,10 @@ class Worker:
             return f"{self.device.name} is reserved for {', '.join(self.share.kinds)}"
         return self._home(key)[1]
 
-    def takes(self, key: Key, step: Step) -> bool:
-        return step in self.share.steps and self.refusal(key) is None
+    def takes(self, work: Work) -> bool:
+        if work.ticket.fell_back or self.share.stands_by:
+            return work.ticket.fell_back and self.share.stands_by
+        return work.step in self.share.steps and self.refusal(work.ticket.key) is None
 
     def has_loaded(self, key: Key) -> bool:
         return key.digest in self._residency(key).keys
@@ -143,6 +152,8 @@ class Worker:
                     self._obey(item)
                 else:
                     self._run(item)
+                    if self.share.stands_by and not self._queue.has_work(self):
+                        self.evict()
                 del item  # It would keep assignments alive while this thread waits.
             self._obey(Command(self, self.evict))
         except BaseException as error:  # Callers must not wait for a thread that has ended.
@@ -203,8 +214,10 @@ class Worker:
 
     def _try(self, batch: list[Work]) -> CuzkError | None:
         """Queues the batch's kernels. An error comes without its frames, which hold memory."""
+        lead, queue_kernels = batch[0].ticket, partial(self._queue_kernels, batch)
         try:
-            results = zip(batch, self._queue_kernels(batch), strict=True)
+            queued = self._yielding(queue_kernels, lead.key, lead.priority, batch)
+            results = zip(batch, queued, strict=True)
             self._outcomes.deliver_after(self.device.mark(), {w.outcome: r for w, r in results})
         except CuzkError as error:
             return type(error)(*error.args)
@@ -240,17 +253,49 @@ class Worker:
         self._stop_if_unwanted()
         while batch := self._queue.take_now(self, self._interrupts):
             self._run(batch)
+        if self._queue.has_work(self, self._displaced_by):
+            raise _Displaced
+
+    def _yielding(
+        self, action: Callable[[], T], key: Key, priority: Priority, batch: Sequence[Work] = ()
+    ) -> T:
+        """Drops the action between two slices for work that outranks it, and starts it again."""
+
+        def outranks(ticket: Ticket) -> bool:
+            loading_its_key = ticket.key.digest == key.digest and not self.has_loaded(key)
+            higher = ticket.priority.has_deadline and ticket.priority > priority
+            return higher and not loading_its_key
+
+        while True:
+            since, outer, self._displaced_by = time.time(), self._displaced_by, outranks
+            try:
+                with suppress(_Displaced):
+                    return action()
+            finally:
+                self._displaced_by = outer
+            while ahead := self._queue.take_now(self, outranks):
+                self._run(ahead)
+                for work in _one_for_each_job(batch):
+                    self._note_wait(work, since, ahead[0].ticket)
+                since = time.time()
 
     def _interrupts(self, ticket: Ticket) -> bool:
         return is_urgent(ticket.key) and self._residency(ticket.key) is self._reserve
 
     def _note_waits(self, batch: list[Work]) -> None:
-        """Records time spent behind other jobs, once for each job."""
-        now, ahead = time.time(), self.current or self._last
-        for ticket, work in {work.ticket: work for work in reversed(batch)}.items():
-            if ahead is not ticket:
-                since = max(work.submitted_at, ticket.served_at)
-                behind = (
-                    ahead.label if ahead and (self.current or ahead.served_at > since) else None
-                )
-                work.trace.add(Phase("queue", since, now - since, work.partition, behind=behind))
+        """Records time spent behind other jobs."""
+        ahead = self.current or self._last
+        for work in _one_for_each_job(batch):
+            if ahead is not work.ticket:
+                since = max(work.submitted_at, work.ticket.served_at)
+                in_the_way = ahead and (self.current or ahead.served_at > since)
+                self._note_wait(work, since, ahead if in_the_way else None)
+
+    @staticmethod
+    def _note_wait(work: Work, since: float, ahead: Ticket | None) -> None:
+        behind = ahead.label if ahead else None
+        work.trace.add(Phase("queue", since, time.time() - since, work.partition, behind=behind))
+
+
+def _one_for_each_job(batch: Sequence[Work]) -> Iterable[Work]:
+    return {work.ticket: work for work in reversed(batch)}.values()

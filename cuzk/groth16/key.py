@@ -4,17 +4,14 @@ Each list of wires' points is kept as two parts, the bit wires' and the field wi
 are summed in different ways. A part lies on the device, or on the host from where it is streamed.
 """
 
-import os
-from collections import deque
-from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Collection
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cuzk.backends.device import Buffer, Bytes
+from cuzk.backends.device import Buffer
 from cuzk.backends.matrices import SIDES, Rows
 from cuzk.backends.points import Bases
 from cuzk.backends.wires import DeviceWires, WireSet
@@ -22,8 +19,9 @@ from cuzk.backends.workspace import Workspace
 from cuzk.errors import KeyFileError
 from cuzk.groth16.keyfile import KeyFile, Section
 from cuzk.groth16.qap import Qap, group_of
+from cuzk.groth16.reading import read_ahead
 
-_READ_BYTES, _READERS = 32 << 20, 8
+_READ_BYTES = 32 << 20
 
 
 class Part(NamedTuple):
@@ -105,7 +103,8 @@ class DeviceKey:
             wires = [*range(0, end, step), end]
             points = [_rank(query.bits, wire) + _rank(query.elements, wire) for wire in wires]
 
-        pieces = _read_ahead(file, [section.offset + size * point for point in points])
+        offsets = [section.offset + size * point for point in points]
+        pieces = read_ahead(file.path, offsets, space.between_slices)
         for (low, high), piece in zip(pairwise(wires), pieces, strict=True):
             with space.scope():
                 encoded = space.put(piece)
@@ -133,28 +132,3 @@ class DeviceKey:
 
 def _rank(wires: WireSet, wire: int) -> int:
     return int(wires.before[wire // 32])
-
-
-def _read_ahead(file: KeyFile, offsets: Sequence[int]) -> Iterator[Bytes]:
-    """The bytes between each two offsets, read by several threads. Each piece's memory is reused
-    once the next is asked for."""
-    spans = list(pairwise(offsets))
-    longest = max((end - start for start, end in spans), default=0)
-    buffers = [np.empty(longest, np.uint8) for _ in spans[:_READERS]]
-
-    def read(index: int) -> Bytes:
-        start, end = spans[index]
-        piece = buffers[index % _READERS][: end - start]
-        if os.preadv(source.fileno(), [piece.data], start) != len(piece):
-            raise KeyFileError(f"{file.path} was cut short while it was being read")
-        return piece
-
-    try:
-        with file.path.open("rb") as source, ThreadPoolExecutor(_READERS) as pool:
-            reads: deque[Future[Bytes]] = deque(pool.submit(read, i) for i in range(len(buffers)))
-            for index in range(len(spans)):
-                yield reads.popleft().result()
-                if index + _READERS < len(spans):
-                    reads.append(pool.submit(read, index + _READERS))
-    except OSError as error:
-        raise KeyFileError(f"cannot read the key {file.path}: {error.strerror}") from None

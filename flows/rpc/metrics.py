@@ -3,8 +3,8 @@
 import logging
 import threading
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from prometheus_client import Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import Metric
@@ -34,6 +34,7 @@ class Load:
     status: Message
     lane_bytes: dict[str, int]
     unrecorded: int
+    cpu_fallbacks: Mapping[str, int] = field(default_factory=dict)
 
 
 class Metrics:
@@ -141,6 +142,10 @@ class Metrics:
         ):
             yield _counter(name, meaning, self._by_kind(event))
         yield _counter("unrecorded_runs", "Runs missing from the ledger.", [({}, load.unrecorded)])
+        fallbacks = [
+            ({"proof_kind": n.metric}, load.cpu_fallbacks.get(k, 0)) for k, n in KINDS.items()
+        ]
+        yield _counter("cpu_fallbacks", "Jobs that went from a card to the CPU.", fallbacks)
         yield from _gauges(load)
         for histogram in (self._durations, self._stages):
             for family in histogram.collect():

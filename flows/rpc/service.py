@@ -109,7 +109,8 @@ class ProvingEngine:
 
     async def GetMetrics(self, _: Message = None) -> Message:
         lane_bytes = {name: lane.bytes for name, lane in self._broker.lanes.items()}
-        load = Load(await self.GetStatus(), lane_bytes, self._broker.recorder.dropped)
+        fallbacks = (await asyncio.to_thread(self._engine.status)).cpu_fallbacks
+        load = Load(await self.GetStatus(), lane_bytes, self._broker.recorder.dropped, fallbacks)
         return pb.GetMetricsResponse(prometheus_text=self._metrics.text(load))
 
     async def PreloadSRS(self, message: Message) -> Message:

@@ -49,6 +49,7 @@ ENGINE_RULES = {
     "batch_partitions": Rule(v.integer(1, 4096), "Partitions that may share a pass over a key."),
     "max_batch_size": Rule(v.integer(1, 4096), "Sectors that may share a batch."),
     "max_batch_wait_ms": Rule(v.integer(), "How long a sector may wait for its batch to fill."),
+    "cpu_fallback": Rule(v.boolean, "Finish a job on the CPU when a card runs out of memory."),
     "stall_timeout": Rule(v.period, "A busy card that makes no progress for this long is lost."),
     "pinning": Rule(v.choice("once", "none"), "Whether keys in host memory are pinned."),
     "arena_reuse": Rule(v.boolean, "Keep device memory from one proof to the next."),

@@ -68,6 +68,45 @@ def test_lasting_lack_of_memory_fails_one_job_and_not_the_next(tiny_engine):
     assert proves(engine) and not engine.status().pinned_bytes
 
 
+@pytest.mark.parametrize("allowed", [False, True])
+def test_falling_back_to_the_cpu_is_opt_in_and_counted(tiny_engine, two_devices, allowed):
+    engine = tiny_engine(**two_devices, cpu_fallback=allowed)
+    engine.start()
+    with pytest.MonkeyPatch.context() as patch:
+        for card in engine._workers[:2]:
+            take_memory(patch, card.device, leaving=MiB)
+        starved = Proving(engine, partitions=2)
+        assert starved.succeeds() if allowed else isinstance(starved.error(), OutOfMemoryError)
+        engine.evict(TINY)
+    assert {phase.device for phase in starved.phases("ntt")} == ({"cpu"} if allowed else set())
+    assert engine.status().cpu_fallbacks == {"porep": 0, "snap": 0, "wpost": allowed, "winning": 0}
+    following = Proving(engine)
+    assert following.succeeds() and following.phases("ntt")[0].device != "cpu"
+    if allowed:
+        rig.wait_for(lambda: not engine._fallback._worker.loaded_bytes())
+
+
+def test_a_fallback_that_does_not_fit_the_host_is_refused(tiny_engine, two_devices, monkeypatch):
+    engine = tiny_engine(**two_devices, cpu_fallback=True, pinned_budget=4 * MiB)
+    engine.start()
+    for card in engine._workers[:2]:
+        take_memory(monkeypatch, card.device, leaving=MiB)
+    assert "nor can the CPU take over: it needs at least" in str(Proving(engine).error())
+    assert not any(engine.status().cpu_fallbacks.values())
+
+
+def test_a_disk_that_never_answers_fails_the_job_and_not_the_next(tiny_engine):
+    engine, released = tiny_engine(devices=(0,)), threading.Event()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("cuzk.groth16.reading._PATIENCE_SECONDS", 0.1)
+        patch.setattr(os, "preadv", lambda *_: released.wait(rig.PATIENCE))
+        error = Proving(engine).error()
+        released.set()
+        engine.evict(TINY)
+    assert isinstance(error, KeyFileError) and "no answer in 0.1 s" in str(error)
+    assert proves(engine)
+
+
 @pytest.mark.parametrize("call", ["launch", "mark"])
 def test_a_lost_context_fails_all_work_and_a_new_engine_succeeds(tiny_engine, monkeypatch, call):
     def lose(*_):

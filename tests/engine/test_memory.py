@@ -134,6 +134,15 @@ def test_synthesis_runs_only_as_far_ahead_as_its_budget(tiny_engine):
     assert proving.succeeds() and winning.succeeds()
 
 
+def test_sealing_leaves_memory_for_a_window_post(tiny_engine):
+    engine = tiny_engine(working_memory_budget=4 * needs(TINY).qap.assignment_bytes)
+    with held(engine):
+        sealing = Proving(engine, partitions=4, priority=Priority.NORMAL).queued(2)
+        rig.wait_for(lambda: len(engine._memory._waiting) == 2)
+        post = Proving(engine).queued()
+    assert sealing.succeeds() and post.succeeds()
+
+
 @pytest.mark.parametrize("stage", ["prove", "sum_g1"])
 def test_an_error_that_is_kept_holds_no_memory(tiny_engine, monkeypatch, stage):
     engine = tiny_engine()

@@ -1,8 +1,10 @@
 """What runs when, where, and in whose company."""
 
+import os
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -94,16 +96,77 @@ def test_higher_priorities_go_first_and_waits_name_their_cause(tiny_engine, batc
     assert [phase.behind for phase in jobs[0].phases("queue")] == ["NORMAL"]
 
 
-def test_window_post_overtakes_a_full_sealing_queue_after_one_step(
-    tiny_engine, batches, at_next_slice
+@pytest.mark.parametrize("loaded", [True, False], ids=["in a sum", "in a key load"])
+def test_window_post_displaces_a_full_sealing_queue_within_a_slice(
+    tiny_engine, at_next_slice, batches, loaded
 ):
-    engine, post = tiny_engine(), []
-    engine.preload(TINY)
+    engine, post, seen = tiny_engine(devices=(0,)), [], []
+    engine.start()
+    if loaded:
+        engine.preload(TINY)
     at_next_slice.append(lambda: post.append(Proving(engine, OTHER, label="post").queued()))
+    at_next_slice.append(lambda: seen.append(engine.status().devices[0].job))
     with held(engine):
         sealing = Proving(engine, partitions=2, priority=SEALING, label="sealing").queued()
-    assert sealing.succeeds() and post[0].succeeds()
+    assert sealing.succeeds() and post[0].succeeds() and not sealing.job.redone
+    assert seen == ["post"]
     assert [names[0] for _, names in batches[:5]] == ["sealing", "post", "post", "post", "sealing"]
+    assert post[0].phases("queue")[0].behind == "sealing"
+    assert "post" in {phase.behind for phase in sealing.phases("queue")}
+
+
+def test_work_that_is_displaced_at_any_slice_gives_the_same_sums(tiny_engine, at_next_slice):
+    need = rig.needs(OTHER)
+    streaming = {"vram": need.tables + need.least_arena, "reserved_devices": {0: ("wpost",)}}
+    engine = tiny_engine(devices=(0,), **streaming)
+    sealing, post = engine.job(rig.sample(), SEALING), engine.job(rig.sample(OTHER))
+    z, urgent = sealing.synthesize(0, Trace()), post.synthesize(0, Trace())
+    expected, slices = sealing.sum_g1(0, z, Trace()), []
+    at_next_slice += [partial(slices.append, 1)] * 1000
+    sealing.sum_g1(0, z, Trace())
+
+    def arrive():
+        before = post._ticket.submitted.total()
+        arrivals.append(rig.in_background(post.sum_b_g2, 0, urgent, Trace()))
+        rig.wait_for(lambda: post._ticket.submitted.total() > before)
+
+    arrivals = []
+    for position in (0, len(slices) // 2, len(slices) - 1):
+        at_next_slice[:] = [*[lambda: None] * position, arrive]
+        assert sealing.sum_g1(0, z, Trace()) == expected
+    assert len(arrivals) == 3 and len({each.result() for each in arrivals}) == 1
+
+
+def test_window_post_displaces_the_preloading_of_a_sealing_key(
+    tiny_engine, at_next_slice, monkeypatch
+):
+    engine, post, seen = tiny_engine(devices=(0,)), [], []
+    engine.start()
+    monkeypatch.setattr(Priority, "of", lambda kind: SEALING)
+    at_next_slice.append(lambda: post.append(Proving(engine, OTHER, 1, Priority.HIGH).queued()))
+    at_next_slice.append(lambda: seen.append(engine.status().devices[0].job))
+    assert not engine.preload(TINY) and engine.preload(TINY)
+    assert post[0].succeeds() and seen == [post[0].job._ticket.label]
+
+
+def test_winning_post_does_not_wait_for_a_disk_that_holds_up_another_key(tiny_engine, monkeypatch):
+    engine, read = tiny_engine(devices=(0,)), os.preadv
+    stuck, released = threading.Event(), threading.Event()
+    engine.preload(WINNING)
+
+    def slow_read(*arguments):
+        stuck.set()
+        released.wait(rig.PATIENCE)
+        return read(*arguments)
+
+    monkeypatch.setattr(os, "preadv", slow_read)
+    loading = Proving(engine)
+    try:
+        assert stuck.wait(rig.PATIENCE) and proves(engine, WINNING)
+        assert not loading.phases("key_load")
+    finally:
+        released.set()
+    assert loading.succeeds()
 
 
 @pytest.mark.parametrize("loaded", [True, False], ids=["in a sum", "in a key load"])

@@ -5,6 +5,7 @@ from pathlib import Path
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+from cuzk.engine.status import EngineStatus
 from cuzk.errors import DeviceError, InvalidProofError
 from cuzk.filecoin.registry import Kind
 from flows.rpc.metrics import Load, Metrics
@@ -50,6 +51,11 @@ def test_defect_12_durations_keep_adding_up_after_a_thousand_proofs():
     text = metrics.text(Load(pb.GetStatusResponse(), {}, 0))
     assert 'cuzk_proof_duration_seconds_count{proof_kind="winning_post"} 1500.0' in text
     assert 'cuzk_proof_duration_seconds_sum{proof_kind="winning_post"} 3000.0' in text
+
+
+def test_falling_back_to_the_cpu_is_shown(rig, monkeypatch):
+    monkeypatch.setattr(rig.engine, "status", lambda: EngineStatus((), (), 0, 0, {"porep": 2}))
+    assert rig.metrics()['cuzk_cpu_fallbacks_total{proof_kind="porep_c2"}'] == 2
 
 
 def test_http_serves_every_metric_that_the_dashboard_and_alerts_use(start):

@@ -1,0 +1,57 @@
+"""Finishing on the CPU the jobs for which a card has no memory left, if `cpu_fallback` is set."""
+
+import logging
+import threading
+from collections import Counter
+
+from cuzk.backends.cpu import CpuDevice
+from cuzk.engine.devices import LogicalDevice
+from cuzk.engine.queue import Step, Ticket, WorkQueue
+from cuzk.engine.shares import Share, host_memory_for_keys
+from cuzk.engine.worker import Worker
+from cuzk.errors import OutOfMemoryError
+from cuzk.filecoin.registry import Kind
+
+log = logging.getLogger(__name__)
+
+
+class Fallback:
+    """It has no thread until it is first needed, and holds memory only while it has work."""
+
+    def __init__(self, queue: WorkQueue) -> None:
+        self.jobs: Counter[Kind] = Counter()
+        """How many it has taken over."""
+        self.beside_cards = False
+        self._queue = queue
+        self._worker: Worker | None = None
+        self._lock = threading.Lock()
+
+    def take_over(self, ticket: Ticket, cause: OutOfMemoryError) -> bool:
+        """Whether all the job's remaining work now goes to the CPU."""
+        if not (self.beside_cards and self._queue.settings.cpu_fallback):
+            return False
+        with self._lock:
+            if not ticket.fell_back:
+                if refusal := self._ready_worker().refusal(ticket.key):
+                    raise OutOfMemoryError(f"{cause}; nor can the CPU take over: {refusal}")
+                log.warning("%s: %s. Falling back to the CPU.", ticket.label, str(cause))
+                self.jobs[ticket.key.spec.kind] += 1
+                self._queue.fall_back(ticket)
+        return True
+
+    def join(self) -> None:
+        if self._worker:
+            self._worker.join()
+
+    def _ready_worker(self) -> Worker:
+        def measure(worker: Worker) -> None:
+            if not worker.loaded_bytes() and not self._queue.has_work(worker):
+                spare = host_memory_for_keys(self._queue.settings)
+                worker.assign(Share(tuple(Step), tuple(Kind), spare, stands_by=True), None)
+
+        if self._worker is None:
+            device = CpuDevice(self._queue.settings.threads)
+            self._worker = Worker(LogicalDevice(device), self._queue)
+            self._worker.call(Worker.prepare).result()
+        self._worker.call(measure).result()
+        return self._worker
