@@ -42,11 +42,16 @@ def program(name, *more_folders):
 
 
 @pytest.fixture(scope="session")
-def prefect_url(tmp_path_factory):
+def prefect_home(tmp_path_factory):
+    return tmp_path_factory.mktemp("prefect")
+
+
+@pytest.fixture(scope="session")
+def prefect_url(prefect_home):
     """The API's address. Users of it keep apart by each having a work_pool of their own."""
     from flows.orchestration.server import PrefectServer
 
-    settings = load_settings({"home": tmp_path_factory.mktemp("prefect"), "ui_port": 0})
+    settings = load_settings({"home": prefect_home, "ui_port": 0})
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("PREFECT_API_URL", raising=False)
         server = PrefectServer(settings, resident=True)

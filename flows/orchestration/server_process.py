@@ -3,10 +3,63 @@
 That pipe closes however the parent ends, so that even kill -9 leaves no server behind.
 """
 
+import asyncio
 import os
 import socket
 import sys
 import threading
+import time
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any
+
+BUSY_SECONDS = 20.0
+_PAUSE_SECONDS = 0.05
+
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+
+class WaitWhileBusy:
+    """Serves a request again if the answer is 503, which means that another write was under way.
+
+    SQLite refuses at once a transaction that reads before it writes, and Prefect's client would
+    sleep for 2, 4 and then 8 seconds, with the device idle.
+    """
+
+    def __init__(self, app: Callable[[Message, Receive, Send], Awaitable[None]]) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        request = [await receive()]
+        while request[-1].get("more_body"):
+            request.append(await receive())
+        deadline = time.monotonic() + BUSY_SECONDS
+        while not await self._answered(dict(scope), list(request), receive, send, deadline):
+            await asyncio.sleep(_PAUSE_SECONDS)
+
+    async def _answered(
+        self, scope: Message, request: list[Message], receive: Receive, send: Send, deadline: float
+    ) -> bool:
+        busy = False
+
+        async def replay() -> Message:
+            return request.pop(0) if request else await receive()
+
+        async def send_unless_busy(message: Message) -> None:
+            nonlocal busy
+            busy |= message.get("status") == 503 and time.monotonic() < deadline
+            if not busy:
+                await send(message)
+
+        try:
+            await self._app(scope, replay, send_unless_busy)
+        except Exception:
+            if not busy:  # The app raises its error again after it has answered.
+                raise
+        return not busy
 
 
 def _follow_parent() -> None:
@@ -19,7 +72,8 @@ def main() -> None:
     import uvicorn
     from prefect.server.api.server import create_app
 
-    config = uvicorn.Config(create_app(final=True), log_level="warning", timeout_keep_alive=120)
+    app = WaitWhileBusy(create_app(final=True))
+    config = uvicorn.Config(app, log_level="warning", timeout_keep_alive=120)
     uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
 
 

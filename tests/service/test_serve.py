@@ -2,8 +2,12 @@
 
 import base64
 import json
+import sqlite3
+import threading
+from contextlib import closing
 from xml.etree import ElementTree
 
+import httpx
 import pytest
 
 from tests.golden_cases import golden_expected, golden_files
@@ -59,7 +63,10 @@ def test_a_second_service_on_the_home_is_refused(served):
     second = served.start("serve")
     assert "already serving" in json.loads(second.communicate()[0])["error"]
     assert second.returncode == 2
-    assert served.run("status", "--check")["services"][0]["pid"] == served.service.pid
+    [service] = served.run("status", "--check")["services"]
+    assert service["pid"] == served.service.pid
+    assert set(service) >= {"host", "local", "ready", "ui", "grpc", "params", "test_params"}
+    assert set(served.service.ready) >= {"status", "ui", "grpc"}
 
 
 def test_a_transient_fault_retries_only_its_task(served):
@@ -145,6 +152,21 @@ def test_a_run_can_be_started_with_parameters(served):
         lambda: [job for job in served.run("history") if job["label"] == "from the UI"], "the job"
     )
     served.await_proof(job["job_id"], path)
+
+
+def test_a_write_under_way_in_prefects_database_delays_a_new_run_only_by_itself(
+    served, prefect_home
+):
+    """A 503 would send Prefect's client to sleep for seconds."""
+    deployment = served.api(f"deployments/name/prune/{served.pool}")["id"]
+    url = f"{served.prefect_url}/deployments/{deployment}/create_flow_run"
+    path = prefect_home / "prefect/prefect.db"
+    with closing(sqlite3.connect(path, 60, check_same_thread=False)) as writer:
+        writer.execute("BEGIN IMMEDIATE")
+        (finish := threading.Timer(1.5, writer.commit)).start()
+        response = httpx.post(url, json={"name": "patient"}, timeout=60)
+        finish.join()
+    assert (response.status_code, response.json()["name"]) == (201, "patient")
 
 
 def test_retry_in_the_browser_runs_only_the_unfinished_tasks(served):
