@@ -41,8 +41,11 @@ class Guard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
 
     def peer_refusal(self, peer: str) -> str | None:
         """The same for gRPC's `unix:`, `ipv4:HOST:PORT` and `ipv6:[HOST]:PORT`."""
+        if not peer:  # gRPC forgets the address of a caller that has gone.
+            return "the caller has hung up"
         scheme, _, rest = unquote(peer).partition(":")
-        return None if scheme == "unix" else self.refusal(rest.rpartition(":")[0].strip("[]"))
+        host = rest.rpartition(":")[0].strip("[]")
+        return None if scheme == "unix" else self.refusal(host or peer)
 
     def announce(self, address: str) -> None:
         host = address.rpartition(":")[0].strip("[]")

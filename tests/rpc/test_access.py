@@ -1,5 +1,6 @@
 import socket
 import stat
+import threading
 from ipaddress import ip_network
 
 import grpc
@@ -10,8 +11,11 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from cuzk.errors import InputError
 from flows.rpc import access
 from flows.rpc.access import Guard
+from flows.rpc.client import Client
+from flows.rpc.schema import pb
 from flows.rpc.server import RpcServer
 from flows.settings import Settings, load_settings
+from tests.servers import until
 
 
 def test_the_default_address_is_loopback():
@@ -30,6 +34,7 @@ def test_the_default_address_is_loopback():
         ("ipv6:%5B2001:db8::1%25eth0%5D:5000", False, True),
         ("ipv4:198.51.100.7:5000", False, False),
         ("something new", False, False),
+        ("", False, False),
     ],
 )
 def test_who_is_served(peer, by_default, when_listed):
@@ -58,6 +63,30 @@ def test_a_stranger_is_refused_everywhere_and_told_the_setting(start, monkeypatc
     page = httpx.get(f"http://{rig.server.metrics_address}/metrics")
     assert (page.status_code, "allowed_networks" in page.text) == (403, True)
     assert start(allowed_networks="127.0.0.0/24").client.GetStatus().queues
+
+
+def test_a_caller_that_hangs_up_early_is_not_logged_as_a_stranger(rig, monkeypatch):
+    peers, warnings, hung_up, judge = [], [], threading.Event(), Guard.peer_refusal
+
+    def judge_and_note(guard, peer):
+        refusal = judge(guard, peer)
+        peers.append(peer)
+        return refusal
+
+    rig.client.GetStatus()
+    monkeypatch.setattr(Guard, "peer_refusal", judge_and_note)
+    monkeypatch.setattr(access.log, "warning", lambda *words: warnings.append(words))
+
+    def call_a_busy_server():
+        hung_up.clear()
+        rig.server._loop.call_soon_threadsafe(hung_up.wait)
+        with Client(rig.server.address) as client, pytest.raises(grpc.RpcError):
+            client.stub("GetStatus")(pb.GetStatusRequest(), timeout=0.1)
+        hung_up.set()
+        return "" in peers
+
+    until(call_a_busy_server, "a call with no caller")
+    assert not warnings
 
 
 def test_an_open_address_is_announced_with_the_setting(monkeypatch):
