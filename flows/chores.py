@@ -11,19 +11,14 @@ from prefect.states import Completed, Failed
 
 from cuzk.errors import CuzkError
 from cuzk.filecoin.request import read_request
-from cuzk.filecoin.statement import load_statement
 from cuzk.trace import Trace
 from flows.host import Host, current_host
-from flows.inbox import Inbox
-from flows.settings import Settings
+from flows.inbox import Inbox, outbox_of
+from flows.intake import load_provable
 from storage.records import JobState
 
 SWEEP_SECONDS = 60.0
 """A sweep of a full inbox stops accepting files after this long, and delivers."""
-
-
-def outbox_of(settings: Settings) -> Path:
-    return settings.outbox or settings.engine.home / "outbox"
 
 
 @flow(name="sweep-inbox", persist_result=False)
@@ -96,7 +91,7 @@ def _submit(host: Host, paths: list[Path], label: str | None, **flags: str | Non
     received_at, trace = time.time(), Trace()
     with trace.phase("load"):
         request = read_request(paths, **{name: value or None for name, value in flags.items()})
-        statement = load_statement(request, host.engine.settings.threads)
+    statement = load_provable(request, host.engine.settings.threads, trace)
     return host.submit(request, statement, trace.phases, label=label, received_at=received_at)
 
 

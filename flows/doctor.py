@@ -22,6 +22,7 @@ from flows.settings import Settings
 from flows.settings.values import show_size
 from storage.arrays import ArrayStore
 from storage.database import Database
+from storage.home import make_home
 
 _SMALL_CIRCUIT = "wpost-2k"
 _SMALLEST_CARD = 9 << 30
@@ -64,8 +65,8 @@ class _Examination:
             ("pinning", self._pinning, "Set pinning to none."),
             ("disk", self._disk, "Make the folder writable, or name another with CUZK_HOME."),
             ("keys", self._key_files, "Name their folder with --params."),
-            ("database", self._database, "Start its server, or mend database_url."),
-            ("store", self._array_store, "Free space there, or mend store_url and its keys."),
+            ("database", self._database, "Mend that, or name another with database_url."),
+            ("store", self._array_store, "Mend that, or name another with store_url."),
             ("proof", self._proof, "Mend the above. If all else is well, suspect the hardware."),
         ]
         for name, check, remedy in checks:
@@ -134,7 +135,7 @@ class _Examination:
 
     def _disk(self) -> Iterator[Finding]:
         home = self._settings.engine.home
-        home.mkdir(parents=True, exist_ok=True, mode=0o700)
+        make_home(home)
         with tempfile.TemporaryFile(dir=home, buffering=0) as file:
             file.write(bytes(4096))
         free, budget = shutil.disk_usage(home).free, self._settings.store_budget
@@ -165,7 +166,7 @@ class _Examination:
     def _database(self) -> Iterator[Finding]:
         database = Database(self._settings.engine.home, self._settings.database_url)
         try:
-            database.write(database.now)
+            database.check()
         finally:
             database.close()
         yield Finding("database", "ok", f"{database.name} answers, and its schema is current")

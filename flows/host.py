@@ -11,16 +11,17 @@ from contextvars import ContextVar
 from typing import Any
 
 from cuzk.engine import Engine
-from cuzk.errors import CuzkError, DeviceLostError, InputError
+from cuzk.errors import CuzkError, DeviceLostError
 from cuzk.filecoin.request import Request
 from cuzk.filecoin.statement import Statement
 from cuzk.trace import Phase
-from flows.jobs import Jobs, job_facts
+from flows.intake import job_facts
+from flows.jobs import Jobs
 from flows.provenance import provenance
 from storage.leases import Lease
 from storage.models import Status
 from storage.pruning import Pruned, prune
-from storage.records import JobFacts, JobState
+from storage.records import JobState
 from storage.runs import HeldRun, LeaseLostError, claim_run
 from tasks.session import Loaded, Session
 
@@ -64,17 +65,11 @@ class Host:
     def resident(self) -> bool:
         return self.lease.offer is not None
 
-    def facts(self, statement: Statement) -> JobFacts:
-        """Raises if this engine cannot prove the statement."""
-        if statement.refusal:
-            raise InputError(statement.refusal)
-        return job_facts(statement, self.engine.job(statement).key)
-
     def submit(
         self, request: Request, statement: Statement, phases: Sequence[Phase] = (), **options: Any
     ) -> JobState:
         """As `Jobs.submit`, sparing the run from parsing the request again if it lands here."""
-        facts = self.facts(statement)
+        facts = job_facts(statement, self.engine.job(statement).key)
         with self._lock:
             self._loaded[facts.job_id] = Loaded(statement, phases)
             if len(self._loaded) > _KEPT_STATEMENTS:

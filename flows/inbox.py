@@ -16,6 +16,7 @@ import psutil
 
 from cuzk.errors import InputError, KeyFileError, ResourceError
 from flows.files import write_atomically
+from flows.settings import Settings
 from storage.ledger import Ledger
 from storage.models import Status
 from storage.records import JobState, explain
@@ -25,6 +26,10 @@ _PARTIAL_SUFFIXES = (".part", ".partial", ".tmp", ".crdownload", ".filepart")
 _LONGEST_NAME = 200
 
 Log = logging.Logger | logging.LoggerAdapter[logging.Logger]
+
+
+def outbox_of(settings: Settings) -> Path:
+    return settings.outbox or settings.engine.home / "outbox"
 
 
 class Inbox:

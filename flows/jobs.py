@@ -6,46 +6,21 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from cuzk.errors import CuzkError, InputError
+from cuzk.errors import CuzkError
 from flows.settings import Settings
 from storage import leases
 from storage.database import Database
-from storage.ledger import Ledger
+from storage.ledger import Ledger, missing_input
 from storage.models import Status
 from storage.records import DirectRun, JobFacts, JobState
 
 if TYPE_CHECKING:
     from cuzk.filecoin.request import Request
-    from cuzk.filecoin.statement import Statement
-    from cuzk.keys.store import FoundKey
     from storage.arrays import ArrayStore
 
 POLL_SECONDS = 0.1
 RESTART_SECONDS = 120.0
 """How long a job waits for a service that has stopped to come back."""
-
-
-def job_facts(statement: "Statement", key: "FoundKey") -> JobFacts:
-    return JobFacts(
-        content_digest=statement.digest,
-        kind=statement.spec.kind.value,
-        circuit=statement.spec.name,
-        miner_id=statement.miner_id,
-        sector_number=statement.sector_number,
-        partitions=statement.partitions,
-        key_digest=key.digest,
-        test_key=not key.official,
-    )
-
-
-def refused_facts(request: "Request") -> JobFacts:
-    """For a request that never got as far as a statement and a key."""
-    return JobFacts(
-        content_digest=request.digest,
-        kind=request.kind.value,
-        miner_id=request.miner_id,
-        sector_number=request.sector_number,
-    )
 
 
 class Jobs:
@@ -95,7 +70,7 @@ class Jobs:
         from cuzk.filecoin.request import Request
 
         if (reference := self.ledger.request(job_id)) is None:
-            raise InputError(f"the input of job {job_id} is no longer stored")
+            raise missing_input(job_id)
         return Request.from_bytes(self.store.request(reference))
 
     def wait(

@@ -1,21 +1,19 @@
 """What a run records about the software and hardware that made it."""
 
 import socket
-from importlib import metadata
 from typing import Any
 
 from cuzk.engine import Engine
 from flows.settings import Settings
 from flows.settings.schema import ENGINE_RULES
 from flows.settings.show import public_values
-
-_VERSION = metadata.version("cuzk")
+from flows.version import version
 
 
 def provenance(engine: Engine, settings: Settings) -> dict[str, Any]:
     values = public_values(settings)
     return {
-        "version": _VERSION,
+        "version": version(),
         "host": socket.gethostname(),
         **engine.provenance(),
         "settings": {name: values[name] for name in (*ENGINE_RULES, "concurrent_jobs")},

@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from cuzk.errors import CuzkError, InputError
+from cuzk.errors import CuzkError
 from cuzk.filecoin.request import Request
-from cuzk.filecoin.statement import Statement, load_statement
+from cuzk.filecoin.statement import Statement
 from cuzk.keys.store import KeyStore
 from cuzk.trace import Phase, Trace
-from flows.jobs import Jobs, job_facts
+from flows.intake import job_facts, load_provable
+from flows.jobs import Jobs
 from flows.orchestration.server import PrefectServer
 from flows.settings import Settings
 from storage.models import Status
@@ -79,7 +80,7 @@ class RecordingProver:
         """The resident worker that would prove a flow's job, if there is one."""
         return next(iter(self.jobs.services()), None) if self._use_service else None
 
-    def warm_up(self) -> PrefectServer:
+    def start_server(self) -> PrefectServer:
         """Start Prefect's server, which takes a while, without waiting for it."""
         return self._once("server", lambda: PrefectServer(self.settings, resident=False))
 
@@ -87,7 +88,7 @@ class RecordingProver:
         """Start now what the first proof would otherwise wait for, its key aside."""
         _ = self.jobs.store
         if not direct:
-            self._alone(self._host(), self.warm_up())
+            self._alone(self._host(), self.start_server())
 
     def prove(
         self,
@@ -105,7 +106,7 @@ class RecordingProver:
             received_at = time.time()
         else:  # It has been read since.
             trace.add(Phase("load", received_at, time.time() - received_at))
-        statement = self._load(request, trace)
+        statement = load_provable(request, self.settings.engine.threads, trace)
         total = 3 * statement.partitions + 2
         if direct:
             trace.report = lambda done: progress(min(done, total - 1), total)
@@ -123,7 +124,8 @@ class RecordingProver:
     def submit(self, request: Request, label: str | None = None, fresh: bool = False) -> JobState:
         """Queue the request for any worker. This needs only the verifying key."""
         options = {"label": label, "received_at": time.time(), "fresh": fresh}
-        return self._queue(request, self._load(request, Trace()), options)
+        statement = load_provable(request, self.settings.engine.threads, Trace())
+        return self._queue(request, statement, options)
 
     def _once(self, name: str, start: Callable[[], T]) -> T:
         with self._starting:
@@ -142,13 +144,6 @@ class RecordingProver:
         from flows.orchestration.alone import Alone
 
         return self._once("alone", lambda: Alone(host, server))
-
-    def _load(self, request: Request, trace: Trace) -> Statement:
-        with trace.phase("load"):
-            statement = load_statement(request, self.settings.engine.threads)
-        if statement.refusal:
-            raise InputError(statement.refusal)
-        return statement
 
     def _prove_directly(
         self, request: Request, statement: Statement, trace: Trace, label: str | None, at: float
@@ -203,7 +198,7 @@ class RecordingProver:
         state = host.submit(request, statement, trace.phases, **options)
         while not state.finished:
             if state.status == Status.QUEUED:
-                server = self.warm_up()
+                server = self.start_server()
                 self.engine.start()
                 with trace.phase("key_load"):
                     self.engine.preload(statement.spec)

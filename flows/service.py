@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+import os
 import socket
 import threading
 from concurrent.futures import wait
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -14,10 +15,12 @@ from cuzk.engine import Engine
 from cuzk.errors import CuzkError, InputError
 from cuzk.filecoin.registry import spec_named
 from flows.host import Host, favour_the_device
+from flows.inbox import outbox_of
 from flows.jobs import Jobs
 from flows.orchestration.server import PrefectServer
 from flows.rpc.server import RpcServer
 from flows.settings import Settings
+from storage.home import make_home
 from storage.records import explain
 
 log = logging.getLogger("cuzk.service")
@@ -38,6 +41,7 @@ class Service:
         """Returns once it is ready, with its addresses. Call `close` even if this raises."""
         settings, closing = self.settings, self._closing
         self._lock_home()
+        folders = self._make_folders()
         if self._head:
             self._rpc = RpcServer(settings)
             closing.callback(self._rpc.close)
@@ -62,7 +66,8 @@ class Service:
             addresses["grpc"] = self._rpc.address
             if self._rpc.metrics_address:
                 addresses["metrics"] = f"http://{self._rpc.metrics_address}/metrics"
-        addresses |= self._start_worker()
+        self._start_worker()
+        addresses |= folders
         favour_the_device()
         self._offer(addresses | {"ready": True})
         return addresses
@@ -94,7 +99,7 @@ class Service:
 
     def _lock_home(self) -> None:
         home = self.settings.engine.home
-        home.mkdir(parents=True, exist_ok=True, mode=0o700)
+        make_home(home)
         try:
             self._closing.enter_context(FileLock(home / "serve.lock", 0, thread_local=False))
         except Timeout:
@@ -108,20 +113,26 @@ class Service:
         self.host.lease.offer = facts | keys
         self.host.lease.renew()
 
-    def _start_worker(self) -> dict[str, str]:
-        from flows.chores import outbox_of
+    def _make_folders(self) -> dict[str, str]:
+        inbox, outbox = self.settings.inbox, outbox_of(self.settings)
+        if not self._head or inbox is None:
+            return {}
+        if outbox.resolve() == inbox.resolve():
+            raise InputError("the outbox cannot be the inbox: proofs would be taken for inputs")
+        for name, folder in (("inbox", inbox), ("outbox", outbox)):
+            with suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+            if not (folder.is_dir() and os.access(folder, os.W_OK)):
+                raise InputError(f"the {name}, {folder}, is not a folder that cuzk can write to")
+        return {"inbox": str(inbox), "outbox": str(outbox)}
+
+    def _start_worker(self) -> None:
         from flows.orchestration import deployments
         from flows.orchestration.client import connect, flush
         from flows.orchestration.dispatch import Dispatcher
         from flows.orchestration.worker import ResidentWorker
 
-        settings, folders = self.settings, {}
-        if self._head and settings.inbox:
-            if outbox_of(settings).resolve() == settings.inbox.resolve():
-                raise InputError("the outbox cannot be the inbox: proofs would be taken for inputs")
-            for name, folder in (("inbox", settings.inbox), ("outbox", outbox_of(settings))):
-                folder.mkdir(parents=True, exist_ok=True)
-                folders[name] = str(folder)
+        settings = self.settings
         self._prefect.wait()
         with connect(self._prefect) as client:
             deployment = deployments.register_proving(client, settings)
@@ -141,4 +152,3 @@ class Service:
 
         self._thread = threading.Thread(target=work, name="worker", daemon=True)
         self._thread.start()
-        return folders

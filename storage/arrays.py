@@ -4,8 +4,8 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +15,18 @@ import zarr
 from numpy.typing import NDArray
 from zarr.abc.store import Store
 from zarr.codecs import BytesCodec, Crc32cCodec
+from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 from zarr.errors import ContainsGroupError
 from zarr.storage import LocalStore, ObjectStore
 
 from cuzk.circuit.system import Assignment
-from cuzk.errors import CuzkError, InputError
-from storage.database import StorageError
+from cuzk.errors import InputError
+from storage.errors import DamagedError, StorageError
 
 VERSION = 1
 CHUNK_BYTES = 4 << 20
-
-
-class DamagedError(CuzkError):
-    """What was read is not what was written."""
+_ROOT = "zarr.json"
 
 
 class ArrayStore:
@@ -48,33 +46,51 @@ class ArrayStore:
             self._folder = Path(url).expanduser() if url else home / "store"
             self._store = LocalStore(self._folder)
         self.name = str(self._folder or url)
-        with self._reaching():
-            try:
-                root = zarr.open_group(self._store, mode="a", attributes={"cuzk_store": VERSION})
-            except ContainsGroupError:  # Another thread or process made it at the same moment.
-                root = zarr.open_group(self._store, mode="r+")
-        if (found := root.attrs.get("cuzk_store", VERSION)) != VERSION:
-            raise InputError(
-                f"the store at {self.name} is from a newer cuzk: its version is {found}, and this "
-                f"release knows {VERSION}. It was left untouched; upgrade cuzk."
-            )
+        self._check_version()
 
     def put_assignment(self, job_id: str, k: int, assignment: Assignment) -> tuple[str, int]:
         return self._put(job_id, f"p{k:02}", bits=assignment.bits, elements=assignment.elements)
 
     def assignment(self, reference: str) -> Assignment:
-        return Assignment(**self._get(reference))
+        return Assignment(**self._get(reference, "bits", "elements"))
 
     def put_request(self, job_id: str, request: bytes) -> tuple[str, int]:
         return self._put(job_id, "input", request=np.frombuffer(request, np.uint8))
 
     def request(self, reference: str) -> bytes:
-        return self._get(reference)["request"].tobytes()
+        return self._get(reference, "request")["request"].tobytes()
 
     def delete_job(self, job_id: str) -> None:
         """Takes what crashed writers left, too."""
         with self._reaching():
             sync(self._store.delete_dir(job_id))
+
+    def _check_version(self) -> None:
+        """Without Zarr's parser, which a newer store may be beyond."""
+        with self._reaching():
+            root = sync(self._store.get(_ROOT, default_buffer_prototype()))
+            if root is None:
+                # Several may make it at the same moment, each with the same content.
+                with suppress(ContainsGroupError):
+                    zarr.create_group(self._store, attributes={"cuzk_store": VERSION})
+                if self._folder:
+                    _flush([self._folder / _ROOT, self._folder])
+                return
+        try:
+            # Zarr itself puts back a root with no attributes if the folder is deleted in use.
+            found = json.loads(root.to_bytes()).get("attributes", {}).get("cuzk_store", VERSION)
+        except (ValueError, AttributeError, RecursionError):
+            found = None
+        if type(found) is not int or found < 1:
+            raise StorageError(
+                f"{self.name}/{_ROOT}, which holds the store's version, is damaged. "
+                "Delete that file, and it is made again"
+            )
+        if found > VERSION:
+            raise InputError(
+                f"the store at {self.name} is from a newer cuzk: its version is {found}, and this "
+                f"release knows {VERSION}. It was left untouched; upgrade cuzk."
+            )
 
     def _put(self, job_id: str, name: str, **arrays: NDArray[Any]) -> tuple[str, int]:
         path = f"{job_id}/{name}-{secrets.token_hex(4)}"
@@ -83,7 +99,8 @@ class ArrayStore:
                 for part, array in arrays.items():
                     _write(self._store, f"{path}/{part}", array)
                 if self._folder:
-                    _flush(self._folder / path)
+                    folder = self._folder / path
+                    _flush([*folder.rglob("*"), folder, folder.parent, self._folder])
         except StorageError:
             if self._folder:
                 shutil.rmtree(self._folder / path, ignore_errors=True)
@@ -92,12 +109,13 @@ class ArrayStore:
         size = sum(array.nbytes for array in arrays.values())
         return json.dumps({"path": path, "arrays": described}), size
 
-    def _get(self, reference: str) -> dict[str, NDArray[Any]]:
-        stored = json.loads(reference)
-        return {
-            part: self._read(f"{stored['path']}/{part}", expected)
-            for part, expected in stored["arrays"].items()
-        }
+    def _get(self, reference: str, *parts: str) -> dict[str, NDArray[Any]]:
+        try:
+            stored = json.loads(reference)
+            path, described = stored["path"], {part: stored["arrays"][part] for part in parts}
+        except (ValueError, TypeError, LookupError):
+            raise DamagedError(f"the ledger's reference into {self.name} is damaged") from None
+        return {part: self._read(f"{path}/{part}", described[part]) for part in parts}
 
     def _read(self, path: str, expected: dict[str, Any]) -> NDArray[Any]:
         try:
@@ -136,7 +154,12 @@ def _s3_store(url: str) -> Store:
     except ImportError:
         raise InputError("S3 needs cuzk's fleet extra: pip install '.[fleet]'") from None
     # Tasks have their own back-off, and the client's would go on for minutes.
-    return ObjectStore(S3Store.from_url(url, retry_config={"max_retries": 3}))  # type: ignore[typeddict-item, unused-ignore]
+    retries: Any = {"max_retries": 3}
+    try:
+        return ObjectStore(S3Store.from_url(url, retry_config=retries))
+    except Exception as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"store_url or an AWS_ variable is not valid: {reason}") from None
 
 
 def _write(store: Store, path: str, array: NDArray[Any]) -> None:
@@ -159,9 +182,9 @@ def _describe(array: NDArray[Any]) -> dict[str, Any]:
     return {"shape": list(array.shape), "dtype": array.dtype.str, "xxh3": digest}
 
 
-def _flush(folder: Path) -> None:
+def _flush(paths: Iterable[Path]) -> None:
     """Zarr's local store never syncs, and the ledger must not name what a power cut can lose."""
-    for path in (*folder.rglob("*"), folder, folder.parent, folder.parent.parent):
+    for path in paths:
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)

@@ -1,5 +1,7 @@
 """Connections to the ledger, on SQLite or PostgreSQL, with its schema brought up to date."""
 
+import json
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -12,7 +14,9 @@ from sqlalchemy import Connection, create_engine, event, exc, inspect, make_url,
 from sqlalchemy.orm import Session
 
 import migrations
-from cuzk.errors import CuzkError, InputError
+from cuzk.errors import InputError
+from storage.errors import StorageError
+from storage.home import make_home
 
 T = TypeVar("T")
 
@@ -21,20 +25,19 @@ PATIENCE_SECONDS = 60.0
 _MIGRATION_LOCK = 0x63757A6B
 
 
-class StorageError(CuzkError):
-    """The ledger or the store cannot be used just now."""
-
-
 class Database:
     def __init__(self, home: Path, url: str | None = None) -> None:
-        home.mkdir(parents=True, exist_ok=True, mode=0o700)
+        make_home(home)
         try:
             address = make_url(url or "sqlite://")
         except (exc.ArgumentError, ValueError):
             raise InputError("database_url is not a URL such as postgresql://host/name") from None
         self.sqlite = address.get_backend_name() == "sqlite"
         if self.sqlite:
-            address = address.set(database=address.database or str(home / "ledger.db"))
+            if address.database == ":memory:":
+                raise InputError("the ledger must be a file, since several connections share it")
+            path = address.database or str(home / "ledger.db")
+            address = address.set(drivername="sqlite", database=path)
             options: dict[str, Any] = {"connect_args": {"timeout": 5, "isolation_level": None}}
         elif address.get_backend_name() in ("postgresql", "postgres"):
             address = address.set(drivername="postgresql+psycopg")
@@ -76,6 +79,14 @@ class Database:
             return time.time()
         return float(session.scalar(text("SELECT extract(epoch FROM clock_timestamp())")))
 
+    def check(self) -> None:
+        """Read all of an SQLite ledger, which has no server to look after its pages."""
+        if self.sqlite:
+            verdict = self.read(lambda session: session.scalar(text("PRAGMA quick_check(1)")))
+            if verdict != "ok":
+                raise self._damaged(" ".join(verdict.split()))
+        self.write(self.now)
+
     def _transact(self, body: Callable[[Session], T], sqlite_begin: str) -> T:
         deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.05
         while True:
@@ -87,6 +98,8 @@ class Database:
             except exc.DBAPIError as error:
                 if not self._may_pass(error) or time.monotonic() > deadline:
                     raise self._unusable(error) from None
+            except json.JSONDecodeError:
+                raise self._damaged("a value that should be JSON is not") from None
             time.sleep(pause)
             pause = min(2 * pause, 2.0)
 
@@ -99,7 +112,15 @@ class Database:
 
     def _unusable(self, error: exc.DBAPIError) -> StorageError:
         reason = str(error.orig).strip().partition("\n")[0]
+        if getattr(error.orig, "sqlite_errorname", None) in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
+            return self._damaged(reason)
         return StorageError(f"cannot use the ledger at {self.name}: {reason}")
+
+    def _damaged(self, reason: str) -> StorageError:
+        return StorageError(
+            f"the ledger at {self.name} is damaged: {reason}. Restore a copy, or move it aside "
+            "to start an empty one; `cuzk prove --direct` works without it"
+        )
 
     def _upgrade(self, home: Path) -> None:
         known = migrations.revisions()
@@ -107,6 +128,11 @@ class Database:
             found = _revision(connection)
         if found == known[-1]:
             return
+        if found is not None and not re.fullmatch("[0-9]{4}", found):
+            raise InputError(
+                f"the database at {self.name} belongs to another program, whose schema is "
+                f"{found!r:.80}. It was left untouched; give the ledger a database of its own."
+            )
         if found is not None and found not in known:
             raise InputError(
                 f"the ledger at {self.name} is from a newer cuzk: its schema is {found}, and this "

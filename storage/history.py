@@ -12,13 +12,23 @@ from storage.models import Attempt, Job, Proof, Run
 from storage.records import JobState
 from storage.timing.selection import Selection
 
+# These are public, as keys of `cuzk history JOB`. The tables' other columns are not.
+_RUN_KEYS = (
+    *("status", "label", "priority", "direct", "resumed", "redone", "host", "worker_id"),
+    *("flow_run_id", "received_at", "started_at", "finished_at", "cause", "error", "provenance"),
+)
+_TASK_KEYS = (
+    *("run_id", "partition", "stage", "attempt", "status", "started_at", "seconds"),
+    *("cause", "error"),
+)
+
 
 def recent_jobs(
     database: Database, limit: int, selection: Selection | None = None, every_run: bool = False
 ) -> list[JobState]:
     """Newest first. Each job is shown by its current run, or by its last under a chosen label."""
     selection = selection or Selection()
-    query = select(Job, Run, Proof.data).join_from(Run, Job).outerjoin(Proof)
+    query = select(Job, Run, Proof).join_from(Run, Job).outerjoin(Proof)
     if selection.label is not None and not every_run:
         last = select(func.max(Run.id)).where(Run.label == selection.label).group_by(Run.job_id)
         query = query.where(Run.id.in_(last))
@@ -32,7 +42,10 @@ def recent_jobs(
 def job_runs(database: Database, job_id: str) -> list[dict[str, Any]]:
     """Oldest first."""
     query = select(Run).where(Run.job_id == job_id).order_by(Run.id)
-    return [_columns(run) for run in database.read(lambda session: session.scalars(query).all())]
+    return [
+        {"run_id": run.id, **_pick(run, _RUN_KEYS), "timings_ms": rows.timings_of(run)}
+        for run in database.read(lambda session: session.scalars(query).all())
+    ]
 
 
 def job_tasks(database: Database, job_id: str) -> list[dict[str, Any]]:
@@ -44,10 +57,10 @@ def job_tasks(database: Database, job_id: str) -> list[dict[str, Any]]:
         found = session.scalars(attempts).all()
         for attempt_id, phase in rows.read_phases(session, Run.job_id == job_id):
             phases[attempt_id].append(vars(phase))
-        return [_columns(attempt) | {"phases": phases[attempt.id]} for attempt in found]
+        return [_pick(attempt, _TASK_KEYS) | {"phases": phases[attempt.id]} for attempt in found]
 
     return database.read(query)
 
 
-def _columns(row: Run | Attempt) -> dict[str, Any]:
-    return {column.name: getattr(row, column.name) for column in row.__table__.columns}
+def _pick(row: Run | Attempt, keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: getattr(row, key) for key in keys}

@@ -12,7 +12,7 @@ from cuzk.timings import covered
 from cuzk.trace import Phase
 from storage import rows
 from storage.database import Database
-from storage.models import UNFINISHED, Attempt, Job, PartialResult, Proof, Run, Stage, Status
+from storage.models import UNFINISHED, Attempt, Job, PartialResult, Run, Stage, Status
 from storage.records import DirectRun, JobFacts, JobState, Task
 from storage.stages import stage_of
 from storage.timing.totals import record_totals
@@ -20,6 +20,13 @@ from storage.timing.totals import record_totals
 
 class UnknownJobError(InputError):
     """No job has that id."""
+
+
+def missing_input(job_id: str) -> InputError:
+    return InputError(
+        f"the input of job {job_id} is not stored: it was pruned, or proved on the direct path. "
+        "Submit it again"
+    )
 
 
 class Ledger:
@@ -73,7 +80,7 @@ class Ledger:
             if run is None or run.status not in UNFINISHED:
                 if fresh:
                     rows.discard_results(session, job.id)
-                if fresh or run is None or run.status != Status.COMPLETED:
+                if fresh or run is None or rows.read_state(session, job.id).proof is None:
                     rows.queue_run(
                         session, job, run, label=label, priority=priority, received_at=received_at
                     )
@@ -86,12 +93,13 @@ class Ledger:
 
         def change(session: Session) -> JobState:
             job, run = rows.lock_job(session, job_id)
-            if partition is None and run.status in (*UNFINISHED, Status.COMPLETED):
-                return rows.read_state(session, job_id)
+            state = rows.read_state(session, job_id)
+            if partition is None and state.status in (*UNFINISHED, Status.COMPLETED):
+                return state
             if job.circuit is None:
                 raise InputError(f"job {job_id} was refused, and would be again: {run.error}")
             if job.request is None:
-                raise InputError(f"the input of job {job_id} is no longer stored; submit it again")
+                raise missing_input(job_id)
             if partition is not None:
                 if not 0 <= partition < job.partitions:
                     last = job.partitions - 1
@@ -133,8 +141,9 @@ class Ledger:
             run.redone = direct.redone
             _add_attempts(session, run, direct)
             if direct.error is None:
+                assert direct.proof is not None
                 run.status = Status.COMPLETED
-                session.add(Proof(run_id=run.id, data=direct.proof, test_key=job.test_key))
+                rows.add_proof(session, job, run, direct.proof)
             else:
                 rows.end_run(session, run, direct.error)
             run.finished_at = direct.finished_at

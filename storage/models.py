@@ -226,6 +226,8 @@ class Proof(Base):
 
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), primary_key=True)
     data: Mapped[bytes]
+    crc32: Mapped[int]
+    """Of `data`. A stored proof is returned without being verified again."""
     test_key: Mapped[bool]
 
 

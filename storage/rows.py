@@ -1,8 +1,9 @@
 """Steps that the ledger's transactions share."""
 
 import time
+import zlib
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from sqlalchemy import ColumnElement, Select, delete, func, insert, select, update
@@ -10,6 +11,7 @@ from sqlalchemy.orm import Session
 
 from cuzk.timings import HEADLINES
 from cuzk.trace import Phase
+from storage.errors import DamagedError
 from storage.models import Attempt, Job, PartialResult, PhaseRow, Proof, Run, Status
 from storage.records import JobState, Task, explain, status_after
 
@@ -24,15 +26,15 @@ def lock_job(session: Session, job_id: str) -> tuple[Job, Run]:
 
 def select_states() -> Select[Any, Any, Any]:
     return (
-        select(Job, Run, Proof.data)
+        select(Job, Run, Proof)
         .join(Run, Run.id == Job.run_id)
         .outerjoin(Proof, Proof.run_id == Run.id)
     )
 
 
-def job_state(job: Job, run: Run, proof: bytes | None) -> JobState:
-    timings = {name: getattr(run, f"{name}_ms") for name in HEADLINES}
-    return JobState(
+def job_state(job: Job, run: Run, proof: Proof | None) -> JobState:
+    """A job whose stored proof is damaged counts as failed, and so can be proved again."""
+    state = JobState(
         job_id=job.id,
         status=Status(run.status),
         kind=job.kind,
@@ -42,7 +44,7 @@ def job_state(job: Job, run: Run, proof: bytes | None) -> JobState:
         partitions=job.partitions,
         key_digest=job.key_digest,
         test_key=job.test_key,
-        proof=proof,
+        proof=None if proof is None else proof.data,
         run_id=run.id,
         direct=run.direct,
         label=run.label,
@@ -51,11 +53,28 @@ def job_state(job: Job, run: Run, proof: bytes | None) -> JobState:
         flow_run_id=run.flow_run_id,
         received_at=run.received_at,
         finished_at=run.finished_at,
-        timings_ms={name: ms for name, ms in timings.items() if ms is not None},
+        timings_ms=timings_of(run),
         redone=run.redone,
         cause=run.cause,
         error=run.error,
     )
+    if run.status == Status.COMPLETED and not _is_sound(proof):
+        cause, error = DamagedError.__name__, "its stored proof is damaged; prove it again"
+        return replace(state, status=Status.FAILED, proof=None, cause=cause, error=error)
+    return state
+
+
+def _is_sound(proof: Proof | None) -> bool:
+    # SQLite keeps a value of any type in any column.
+    return (
+        proof is not None
+        and isinstance(proof.data, bytes)
+        and zlib.crc32(proof.data) == proof.crc32
+    )
+
+
+def add_proof(session: Session, job: Job, run: Run, proof: bytes) -> None:
+    session.add(Proof(run_id=run.id, data=proof, crc32=zlib.crc32(proof), test_key=job.test_key))
 
 
 def read_state(session: Session, job_id: str) -> JobState:
@@ -77,6 +96,10 @@ def queue_run(session: Session, job: Job, after: Run | None, **values: Any) -> R
     session.flush()
     job.run_id = run.id
     return run
+
+
+def timings_of(run: Run) -> dict[str, float]:
+    return {name: ms for name in HEADLINES if (ms := getattr(run, f"{name}_ms")) is not None}
 
 
 def set_timings(run: Run, timings_ms: dict[str, float]) -> None:

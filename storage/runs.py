@@ -12,7 +12,7 @@ from cuzk.timings import timings_ms
 from cuzk.trace import Phase
 from storage import rows
 from storage.database import Database
-from storage.models import Attempt, Job, PartialResult, Proof, Run, Stage, Status
+from storage.models import Attempt, Job, PartialResult, Run, Stage, Status
 from storage.records import JobState, Task
 from storage.timing.totals import record_totals
 
@@ -120,7 +120,7 @@ class HeldRun:
 
         def change(session: Session, job: Job, run: Run) -> None:
             _close(session, attempt_id, Status.COMPLETED, seconds, phases)
-            session.add(Proof(run_id=run.id, data=proof, test_key=job.test_key))
+            rows.add_proof(session, job, run, proof)
             run.status, run.finished_at = Status.COMPLETED, time.time()
             _set_timings(session, run)
 

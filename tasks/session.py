@@ -15,7 +15,8 @@ from cuzk.errors import CancelledError, CuzkError, InputError, InvalidProofError
 from cuzk.filecoin.request import Request
 from cuzk.filecoin.statement import Statement, load_statement
 from cuzk.trace import Phase, Trace
-from storage.arrays import ArrayStore, DamagedError
+from storage.arrays import ArrayStore
+from storage.errors import DamagedError
 from storage.models import Stage
 from storage.records import Task
 from storage.runs import HeldRun
@@ -102,7 +103,7 @@ class Session:
         task = Task(Stage.SYNTHESIS, k)
         self._check_cancelled()
         try:
-            self._hand_on(k, self._store.assignment(self.results[task].decode()))
+            self._hand_on(k, self._store.assignment(self.results[task].decode(errors="replace")))
         except DamagedError:
             self.run.discard_assignment(k)
             del self.results[task]

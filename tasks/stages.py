@@ -11,7 +11,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.states import Cancelled, Failed
 
 from cuzk import errors
-from storage.arrays import DamagedError
+from storage.errors import DamagedError
 from storage.models import Stage
 from storage.records import Task, explain
 from tasks.session import Session

@@ -4,16 +4,19 @@ Command modules import heavy packages inside their functions, so that every comm
 """
 
 import inspect
-import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
 
+from cuzk.errors import InputError
 from flows.cli import options
+from flows.cli.exits import print_json, say
+from flows.cli.output import OutputFile
+from storage.home import make_home
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -48,12 +51,26 @@ class Invocation:
         }
         self.flags = given
         """Settings from the command line, by name."""
+        self._stdout_is_taken = False
 
     @cached_property
     def settings(self) -> "Settings":
         from flows.settings import load_settings
 
-        return load_settings(self.flags, self.config)
+        settings = load_settings(self.flags, self.config)
+        with suppress(InputError):  # Whatever cannot do without it says so.
+            make_home(settings.engine.home)  # Or a cache would make it, open to everyone.
+        return settings
+
+    def output(self, path: Path | None, others: Iterable[Path] = ()) -> OutputFile | None:
+        """If it is standard output, what is emitted goes to standard error."""
+        if path is None:
+            return None
+        file = OutputFile(path, others)
+        if file.is_stdout and (self.json or self._stdout_is_taken):
+            raise InputError(f"cannot write {path}: standard output holds the command's result")
+        self._stdout_is_taken |= file.is_stdout
+        return file
 
     def request(self, inputs: list[Path]) -> "Request":
         from cuzk.filecoin.request import read_request
@@ -63,15 +80,15 @@ class Invocation:
     def emit(self, value: Any, *for_people: "RenderableType") -> None:
         """Print the command's result. Call it once."""
         if self.json:
-            print(json.dumps(value, indent=2), flush=True)
+            print_json(value)
             return
-        console = _console(stderr=False)
+        console = _console(stderr=self._stdout_is_taken)
         for part in for_people:
             console.print(part, soft_wrap=isinstance(part, str))
 
     def note(self, text: str) -> None:
         """Say something that is not part of the result."""
-        typer.echo(text, err=True)
+        say(text)
 
     @contextmanager
     def progress(self, title: str) -> Iterator[Callable[[int, int], None]]:

@@ -1,6 +1,5 @@
-"""Commands that prove samples to time them: bench and ab."""
+"""The command that proves samples to time them."""
 
-import itertools
 from contextlib import closing
 from dataclasses import asdict, replace
 from enum import StrEnum, auto
@@ -12,16 +11,12 @@ import typer
 from cuzk.errors import InputError, KeyFileError
 from flows.cli import options
 from flows.cli.app import Invocation, command
-from flows.cli.jobs import table
-from flows.cli.proving import report
-from flows.timing import wording
+from flows.cli.outcome import show_outcome, timings
 from flows.timing.wording import duration
 
 if TYPE_CHECKING:
     from cuzk.filecoin.registry import CircuitSpec
     from flows.settings import Settings
-    from flows.timing.experiment import Changes, Effect
-    from storage.models import Trial
     from storage.records import JobState
 
 _LARGEST_UNASKED_KEY = 8 << 20
@@ -69,8 +64,7 @@ def _bench_proofs(
     from flows.timing.benchmark import time_proofs, warm_up
 
     def done(job: "JobState") -> None:
-        timings = " ".join(f"{name}={ms:.0f}ms" for name, ms in job.timings_ms.items())
-        cli.note(f"{job.job_id[:12]} {job.status}: {timings}")
+        cli.note(f"{job.job_id[:12]} {job.status}: {timings(job)}")
 
     with closing(Jobs(cli.settings)) as ledger:
         served = not direct and bool(ledger.services())
@@ -79,14 +73,14 @@ def _bench_proofs(
             f"a service is running, and would prove with its own {', '.join(own)}: "
             "pass --direct or another --home"
         )
-    with RecordingProver(cli.settings if served else _with_key(cli, spec, cli.settings)) as prover:
+    with RecordingProver(cli.settings if served else with_key(cli, spec, cli.settings)) as prover:
         cli.note("Warming up the service." if served else "Warming up.")
         warm_up(prover, spec, direct)
         jobs, elapsed = time_proofs(
             prover, spec, count=count, in_flight=in_flight, direct=direct, label=label, done=done
         )
     if failed := next((job for job in jobs if job.proof is None), None):
-        report(cli, failed)
+        show_outcome(cli, failed)
     seconds = [job.timings_ms["total"] / 1000 for job in jobs]
     cli.emit(
         {"circuit": spec.name, "label": label, "direct": direct, "in_flight": in_flight}
@@ -128,109 +122,7 @@ def _bench_primitive(cli: Invocation, name: str, bits: int, count: int) -> None:
     )
 
 
-@command(options.KEYS, options.ENGINE)
-def ab(
-    cli: Invocation,
-    name: options.CircuitName,
-    changes: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="SETTING=VALUE...", help="With none, show the results so far."),
-    ] = None,
-    baseline: Annotated[
-        list[str] | None, typer.Option(metavar="SETTING=VALUE", help="Holds for every trial.")
-    ] = None,
-    partitions: Annotated[
-        int | None, typer.Option(min=1, help="How many make one trial. Default: all.")
-    ] = None,
-    count: Annotated[int, typer.Option(min=1, max=100_000, help="Trials of each arm.")] = 6,
-    rounds: Annotated[int, typer.Option(min=1, help="Turns of arms that reload the key.")] = 2,
-    together: Annotated[bool, typer.Option(help="Also try all the changes at once.")] = True,
-    label: Annotated[str, typer.Option(help="Trials under one name add up.")] = "ab",
-    threshold: options.Threshold = "2",
-) -> None:
-    """Measure changes of settings against a baseline: each alone, and all together."""
-    from cuzk.filecoin.registry import spec_named
-    from flows.jobs import Jobs
-    from flows.timing import experiment
-    from storage.timing.trials import read_trials
-
-    spec, least = spec_named(name), options.fraction(threshold)
-    fixed = dict(item for word in baseline or () for item in experiment.parse_change(word).items())
-    settings = replace(cli.settings, engine=replace(cli.settings.engine, **fixed))
-    if changes:
-        arms = experiment.arms_of([experiment.parse_change(word) for word in changes], together)
-        visits = list(experiment.schedule(arms, count, rounds))
-        _run_trials(cli, _with_key(cli, spec, settings), spec, visits, partitions, label)
-    with closing(Jobs(settings)) as jobs:
-        recorded = read_trials(jobs.database, label, spec.name)
-    trials = experiment.comparable(recorded)
-    if not (effects := experiment.effects(trials, least)):
-        raise InputError(
-            f"no change has been tried on {spec.name} under the label {label!r}; "
-            "name some, such as threads=1"
-        )
-    if others := len(recorded) - len(trials):
-        cli.note(f"{others} earlier trials had another baseline, unit, build or host: left out.")
-    _show_effects(cli, trials, effects)
-
-
-def _run_trials(
-    cli: Invocation,
-    settings: "Settings",
-    spec: "CircuitSpec",
-    visits: list[list["Changes"]],
-    partitions: int | None,
-    label: str,
-) -> None:
-    from cuzk.filecoin.statement import load_statement
-    from flows.provenance import provenance
-    from flows.prover import RecordingProver
-    from flows.timing.benchmark import fresh_sample
-    from flows.timing.experiment import run_trials, spell
-
-    numbers, total = itertools.count(1), sum(map(len, visits))
-
-    def done(changes: "Changes", seconds: float) -> None:
-        cli.note(f"{next(numbers)}/{total} {spell(changes)}: {duration(seconds)}")
-
-    statement = load_statement(fresh_sample(spec, settings.engine.threads), settings.engine.threads)
-    if (partitions := partitions or statement.partitions) > statement.partitions:
-        raise InputError(f"--partitions is at most {statement.partitions} for {spec.name}")
-    with RecordingProver(settings) as prover:
-        conditions = provenance(prover.engine, settings) | {"partitions": partitions}
-        run_trials(prover.engine, prover.jobs.database, statement, visits, label, conditions, done)
-
-
-def _show_effects(cli: Invocation, trials: list["Trial"], effects: list["Effect"]) -> None:
-    from flows.timing.experiment import spell
-
-    last, sittings = trials[-1], len({trial.sitting for trial in trials})
-    rows, notes = [], []
-    for effect in effects:
-        name, found = spell(effect.changes), effect.comparison
-        outcome = found.verdict.replace("_", " ")
-        times = duration(found.a), duration(found.b), wording.percent(found.relative)
-        rows.append((name, found.runs[1], *times, outcome))
-        if found.change.beyond_noise:
-            notes += [f"{name}: {line}" for line in wording.explanation(found)]
-        if (extra := effect.interaction) is not None:
-            judgement = "so they interact" if extra.beyond_noise else "which may be noise"
-            notes.append(
-                f"{name}: {duration(extra.value, '+')} ({wording.interval(extra)}) beyond the sum "
-                f"of the effects alone, {judgement}."
-            )
-    cli.emit(
-        {"circuit": last.circuit, "label": last.label, "conditions": last.conditions}
-        | {"trials": len(trials), "sittings": sittings}
-        | {"effects": [effect.to_json() for effect in effects]},
-        f"{last.circuit}, partitions a trial: {last.conditions['partitions']}, "
-        f"sittings: {sittings}",
-        table(("change", "trials", "baseline", "changed", "effect (95% interval)", ""), rows),
-        *notes,
-    )
-
-
-def _with_key(cli: Invocation, spec: "CircuitSpec", settings: "Settings") -> "Settings":
+def with_key(cli: Invocation, spec: "CircuitSpec", settings: "Settings") -> "Settings":
     """A sample's proof goes nowhere, so where no folder is named a test key will do."""
     from cuzk.engine import Engine
     from cuzk.keys.store import KeyStore

@@ -11,6 +11,7 @@ def config(cli: Invocation) -> None:
     """Show each effective setting, and where it came from."""
     from rich.table import Table
 
+    from flows.settings import load_settings
     from flows.settings.schema import RULES
     from flows.settings.show import public_values
     from flows.settings.values import show_size
@@ -18,13 +19,13 @@ def config(cli: Invocation) -> None:
     table = Table("setting", "value", "source", box=None, pad_edge=False)
     for column in table.columns:
         column.overflow = "fold"
-    shown = {}
-    for name, value in public_values(cli.settings).items():
-        source = cli.settings.sources.get(name, "default")
+    settings, shown = load_settings(cli.flags, cli.config), {}  # This makes no home.
+    for name, value in public_values(settings).items():
+        source = settings.sources.get(name, "default")
         shown[name] = {"value": value, "source": source, "meaning": RULES[name].meaning}
         is_size = RULES[name].is_size and value is not None
         table.add_row(name, show_size(value) if is_size else _spell(value), source)
-    cli.emit({"settings": shown, "ignored": cli.settings.ignored}, table)
+    cli.emit({"settings": shown, "ignored": settings.ignored}, table)
 
 
 def _spell(value: Any) -> str:

@@ -1,19 +1,18 @@
 """Commands that work with jobs without waiting: submit, status, retry and cancel."""
 
-from collections.abc import Iterable, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cuzk.errors import InputError
 from flows.cli import options
 from flows.cli.app import Invocation, command
-from flows.cli.proving import Output, check_writable, report
-from flows.timing.wording import printable
+from flows.cli.outcome import show_outcome
+from flows.cli.output import OutputFile
+from flows.cli.tables import table
 
 if TYPE_CHECKING:
-    from rich.table import Table
-
     from flows.jobs import Jobs
     from storage.records import JobState
 
@@ -25,15 +24,6 @@ def open_jobs(cli: Invocation) -> "closing[Jobs]":
     jobs = Jobs(cli.settings)
     jobs.recover()
     return closing(jobs)
-
-
-def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> "Table":
-    from rich.table import Table
-
-    result = Table(*headings, box=None, pad_edge=False)
-    for row in rows:
-        result.add_row(*("" if cell is None else printable(cell) for cell in row))
-    return result
 
 
 @command(options.REQUEST, options.KEYS, options.THREADS)
@@ -55,22 +45,21 @@ def status(
     cli: Invocation,
     job: Annotated[str | None, typer.Argument(metavar="JOB", help="One job's id.")] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Until the job, or all, finish.")] = False,
-    output: Output = None,
+    output: options.Output = None,
     check: Annotated[
         bool, typer.Option("--check", help="Exit 1 unless this home's service is ready.")
     ] = False,
 ) -> None:
     """Show the services and the unfinished jobs, or one job."""
-    check_writable(output)
+    if (job is None and output) or (job is not None and check):
+        raise InputError("-o needs a job's id, and --check takes none")
+    file = cli.output(output)
     with open_jobs(cli) as jobs:
         if job is not None:
-            state = jobs.follow(job) if wait else jobs.ledger.state(job)
-            if state.proof is not None or wait:
-                report(cli, state, output)
-            else:
-                _show(cli, jobs, state)
+            _status_of_job(cli, jobs, jobs.ledger.state(job), wait, file)
             return
         while (unfinished := jobs.ledger.unfinished()) and wait:
+            _note_if_unattended(cli, jobs, unfinished[0])
             jobs.follow(unfinished[0].job_id)
         services = jobs.services()
     lines = [
@@ -86,6 +75,20 @@ def status(
     )
     if check and not any(service["local"] and service["ready"] for service in services):
         raise typer.Exit(1)
+
+
+def _status_of_job(
+    cli: Invocation, jobs: "Jobs", state: "JobState", wait: bool, file: OutputFile | None
+) -> None:
+    if wait:
+        _note_if_unattended(cli, jobs, state)
+        state = jobs.follow(state.job_id)
+    if state.proof is not None or wait:
+        show_outcome(cli, state, file)
+        return
+    _show(cli, jobs, state)
+    if file:
+        cli.note(f"It has no proof, so nothing was written to {file}.")
 
 
 @command()
@@ -113,5 +116,9 @@ def cancel(cli: Invocation, job: options.JobId) -> None:
 def _show(cli: Invocation, jobs: "Jobs", state: "JobState") -> None:
     reason = f": {state.error}" if state.error else "."
     cli.emit(state.to_json(), f"Job {state.job_id} ({state.title}) is {state.status}{reason}")
+    _note_if_unattended(cli, jobs, state)
+
+
+def _note_if_unattended(cli: Invocation, jobs: "Jobs", state: "JobState") -> None:
     if state.status == "queued" and not jobs.services():
         cli.note("No service is running. `cuzk serve` will take the job, as will `cuzk prove`.")

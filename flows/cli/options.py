@@ -78,6 +78,7 @@ Inputs = Annotated[
 ]
 CircuitName = Annotated[str, typer.Argument(metavar="NAME", help="A circuit, such as porep-32g.")]
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="A job's id, or the start of one.")]
+Output = Annotated[Path | None, typer.Option("--output", "-o", help="A file for the raw proof.")]
 Label = Annotated[str | None, typer.Option(help="A name under which to record the timings.")]
 Direct = Annotated[bool, typer.Option("--direct", help="Prove afresh, without Prefect or Zarr.")]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Prove again, even if a proof is stored.")]

@@ -1,24 +1,18 @@
 """Commands that make or check a proof: demo, prove and verify."""
 
-import os
 import secrets
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from cuzk.errors import InputError, InvalidProofError, KeyFileError
 from flows.cli import options
 from flows.cli.app import Invocation, command
-from flows.files import write_atomically
+from flows.cli.outcome import TEST_KEY, show_outcome
 
-if TYPE_CHECKING:
-    from storage.records import JobState
-
-Output = Annotated[Path | None, typer.Option("--output", "-o", help="A file for the raw proof.")]
-_TEST_KEY = "The key is a test key: the network will not accept this proof."
 _LONGEST_PROOF_FILE = 16 << 20
 
 
@@ -38,7 +32,7 @@ def demo(
     engine = replace(cli.settings.engine, params=None, test_params=True)
     with RecordingProver(replace(cli.settings, engine=engine), use_service=False) as prover:
         if not direct:
-            prover.warm_up()
+            prover.start_server()
         try:
             prover.engine.keys.find(spec)
         except KeyFileError:
@@ -52,14 +46,14 @@ def demo(
             job = prover.prove(request, direct=direct, label="demo", progress=advance)
         if job.proof and find_fault(prover.engine.keys, load_statement(request), job.proof):
             raise InvalidProofError(f"the stored proof of job {job.job_id} does not verify")
-        report(cli, job)
+        show_outcome(cli, job)
 
 
 @command(options.REQUEST, options.KEYS, options.ENGINE)
 def prove(
     cli: Invocation,
     inputs: options.Inputs,
-    output: Output = None,
+    output: options.Output = None,
     direct: options.Direct = False,
     fresh: options.Fresh = False,
     label: options.Label = None,
@@ -67,7 +61,7 @@ def prove(
     """Prove an input and wait, on the running service if there is one."""
     from flows.prover import RecordingProver
 
-    check_writable(output)
+    file = cli.output(output, inputs)
     started, request = time.time(), cli.request(inputs)
     with RecordingProver(cli.settings) as prover:
         if not direct and (service := prover.service()):
@@ -78,7 +72,7 @@ def prove(
             job = prover.prove(request, direct=direct, label=label, fresh=fresh, progress=advance)
         if job.proof and job.finished_at and job.finished_at < started:
             cli.note("This input is already proved, so this is its stored proof; see --fresh.")
-        report(cli, job, output)
+        show_outcome(cli, job, file)
 
 
 @command(options.REQUEST, options.KEYS, options.THREADS)
@@ -99,37 +93,9 @@ def verify(
     test_key = not keys.find_verifying_key(statement.spec).official
     verdict = f"The proof is not valid: {problem}." if problem else "The proof is valid."
     facts = {"valid": not problem, "circuit": statement.spec.name, "test_key": test_key}
-    cli.emit(facts | {"error": problem}, verdict, *[_TEST_KEY] * (test_key and not problem))
+    cli.emit(facts | {"error": problem}, verdict, *[TEST_KEY] * (test_key and not problem))
     if problem:
         raise typer.Exit(1)
-
-
-def check_writable(output: Path | None) -> None:
-    """Before the work, not after it."""
-    if output is None:
-        return
-    if output.is_dir():
-        raise InputError(f"cannot write {output}: it is a folder")
-    if not os.access(output if output.exists() else output.parent, os.W_OK):
-        raise InputError(f"cannot write {output}: its folder is missing, or it is read-only")
-
-
-def report(cli: Invocation, job: "JobState", output: Path | None = None) -> None:
-    """Print a finished job, and exit as its status demands."""
-    if job.proof is None:
-        cli.emit(job.to_json())
-        cli.note(f"cuzk: job {job.job_id} {job.status}: {job.error}")
-        raise typer.Exit(2 if job.bad_input else 1)
-    if output is not None:
-        write_atomically(output, job.proof)
-    lines = [
-        f"job:     {job.job_id} ({job.title})",
-        f"proof:   {f'{len(job.proof)} bytes in {output}' if output else job.proof.hex()}",
-        f"status:  completed and verified{f', {job.redone} redone' if job.redone else ''}",
-        *[f"note:    {_TEST_KEY}"] * job.test_key,
-        "timings: " + " ".join(f"{name}={ms:.0f}ms" for name, ms in job.timings_ms.items()),
-    ]
-    cli.emit(job.to_json(), *lines)
 
 
 def _read_proof(path: Path) -> bytes:

@@ -2,24 +2,24 @@
 
 from flows.cli import options
 from flows.cli.app import Invocation, command
-from flows.cli.proving import Output, check_writable, report
+from flows.cli.outcome import show_outcome
 
 
 @command(options.KEYS, options.ENGINE)
 def replay(
     cli: Invocation,
     job: options.JobId,
-    output: Output = None,
+    output: options.Output = None,
     direct: options.Direct = False,
     label: options.Label = None,
 ) -> None:
     """Prove a job's saved request again from the start, on the running service if there is one."""
     from flows.prover import RecordingProver
 
-    check_writable(output)
+    file = cli.output(output)
     with RecordingProver(cli.settings) as prover:
         request = prover.jobs.request(prover.jobs.ledger.state(job).job_id)
         direct = direct or not prover.service()
         with cli.progress("Proving") as advance:
             state = prover.prove(request, direct=direct, label=label, fresh=True, progress=advance)
-        report(cli, state, output)
+        show_outcome(cli, state, file)

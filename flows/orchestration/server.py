@@ -14,6 +14,7 @@ import time
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from filelock import FileLock
 
@@ -55,6 +56,8 @@ class PrefectServer:
         self._process: subprocess.Popen[bytes] | None = None
         self._starting = FileLock(self._folder / "start.lock", thread_local=False)
         if given := os.environ.get("PREFECT_API_URL"):
+            if not _is_web_address(given):
+                raise InputError("PREFECT_API_URL must be like http://HOST:4200/api")
             self.api_url = given
             self.ui_url = re.sub(r"//[^/]*@", "//", given).rstrip("/").removesuffix("/api")
             return
@@ -97,7 +100,10 @@ class PrefectServer:
                 break
             except httpx.HTTPError as error:
                 if self._process is not None and self._process.poll() is not None:
-                    raise CuzkError(f"Prefect's server did not start; see {self._log}") from None
+                    raise CuzkError(
+                        f"Prefect's server did not start; see {self._log}. If its database is "
+                        "damaged, delete that folder: no job or proof is lost with it"
+                    ) from None
                 if time.monotonic() > deadline:
                     raise CuzkError(
                         f"Prefect's server at {self.ui_url} does not answer "
@@ -160,6 +166,14 @@ class PrefectServer:
                 pass_fds=[descriptor],
                 start_new_session=True,  # Ctrl-C must leave it running while jobs drain.
             )
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -11,10 +11,10 @@ from cuzk.engine import Job, Priority
 from cuzk.errors import CuzkError, DeviceLostError, InputError
 from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.request import Request
-from cuzk.filecoin.statement import Statement, load_statement
+from cuzk.filecoin.statement import Statement
 from cuzk.trace import Phase, Trace
 from flows.host import Host
-from flows.jobs import job_facts, refused_facts
+from flows.intake import job_facts, load_provable, refused_facts
 from storage.records import DirectRun, JobFacts, JobState
 
 log = logging.getLogger("cuzk.rpc")
@@ -45,10 +45,7 @@ class RequestSteps:
         self.facts = refused_facts(self.request)
         with self._keeping_error():
             engine = self._host.engine
-            with self._trace.phase("load"):
-                statement = load_statement(self.request, engine.settings.threads)
-            if statement.refusal:
-                raise InputError(statement.refusal)
+            statement = load_provable(self.request, engine.settings.threads, self._trace)
             if statement.spec.kind is Kind.WPOST and statement.partitions > 1:
                 raise InputError(
                     f"a WindowPoSt request is one partition of at most {statement.spec.sectors} "

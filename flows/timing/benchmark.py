@@ -17,6 +17,7 @@ from cuzk.filecoin.request import Request, read_request, write_request
 from cuzk.filecoin.statement import load_statement, make_sample
 from cuzk.trace import Trace
 from flows.prover import RecordingProver
+from storage.home import make_home
 from storage.records import JobState
 
 
@@ -31,7 +32,7 @@ def warm_up(prover: RecordingProver, spec: CircuitSpec, direct: bool) -> None:
         prover.prove(fresh_sample(spec, threads), label="warm-up")
         return
     if not direct:
-        prover.warm_up()
+        prover.start_server()
     prover.engine.preload(spec)
     prover.engine.job(load_statement(fresh_sample(spec, threads), threads)).prove(Trace(), [0])
     prover.get_ready(direct)
@@ -57,7 +58,7 @@ def time_proofs(
         done(job)
         return job
 
-    settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
+    make_home(settings.home)
     with tempfile.TemporaryDirectory(prefix="bench-", dir=settings.home) as folder:
         paths = [Path(folder) / f"{n}.json" for n in range(count)]
         for path in paths:

@@ -42,7 +42,7 @@ def tiny_prover(tmp_path, monkeypatch):
             prover.engine.generate_key(spec)
         return prover
 
-    for module in ("flows.prover", "tasks.session"):
+    for module in ("flows.intake", "tasks.session"):
         monkeypatch.setattr(f"{module}.load_statement", load)
     with ExitStack() as provers:
         yield open_one

@@ -1,17 +1,15 @@
 """Makes this release's folder under stored/. Run `python -m tests.release.freeze` as it is cut.
 
-surface.txt    the Python API, the commands and the settings
+surface.txt    the Python API, commands, settings, RPCs, routes, metrics, views and flows
+outputs.txt    the keys of the commands' JSON
 home.tar.gz    a config, a ledger and a store, with a completed, a failed and a queued wpost-2k job
 expected.json  what this release shows of them
 """
 
-import io
 import json
 import socket
 import tarfile
 import tempfile
-from contextlib import redirect_stdout
-from importlib import metadata
 from pathlib import Path
 from unittest.mock import patch
 
@@ -19,13 +17,14 @@ import cuzk
 from cuzk.engine import Engine, EngineSettings
 from cuzk.errors import DeviceError
 from cuzk.filecoin.registry import spec_named
-from flows import cli
 from flows.prover import RecordingProver
 from flows.settings import load_settings
 from flows.settings.show import public_values
+from flows.version import version
 from storage.models import Stage
 from storage.pruning import prune
 from tests.engine.conftest import golden_setup
+from tests.release.outputs import outputs, run_json
 from tests.release.stages import run_stages
 from tests.release.surface import surface
 
@@ -72,9 +71,7 @@ def fill(home):
 
 
 def history(home, job_id):
-    with redirect_stdout(io.StringIO()) as shown:
-        assert not cli.run(["history", job_id, "--json", "--home", str(home)])
-    job = json.loads(shown.getvalue())
+    job = run_json(home, "history", job_id)
     if job["status"] == "queued":
         del job["phase_totals"]  # Its wait goes on.
     return job
@@ -85,15 +82,20 @@ def anonymous(entry):
 
 
 def main():
-    folder = Path(__file__).with_name("stored") / metadata.version("cuzk")
+    folder = Path(__file__).with_name("stored") / version()
     folder.mkdir(parents=True)
     (folder / "surface.txt").write_text("\n".join(surface()) + "\n")
-    with tempfile.TemporaryDirectory() as name, patch.object(socket, "gethostname", lambda: "host"):
+    with (
+        tempfile.TemporaryDirectory() as name,
+        patch.object(socket, "gethostname", lambda: "host"),
+        patch("flows.provenance.public_values", lambda s: public_values(s) | {"home": "HOME"}),
+    ):
         expected = fill(home := Path(name))
         with tarfile.open(folder / "home.tar.gz", "w:gz") as archive:
             for part in ("config.toml", "ledger.db*", "store"):
                 for path in home.glob(part):
                     archive.add(path, path.name, filter=anonymous)
+        (folder / "outputs.txt").write_text("\n".join(outputs(home)) + "\n")
     (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
 
 

@@ -2,23 +2,29 @@
 
 import dataclasses
 import inspect
-from importlib import import_module
+import re
+import tempfile
+from contextlib import closing
+from functools import cache
+from pathlib import Path
 
-import typer
+import sqlalchemy
+from prometheus_client.parser import text_string_to_metric_families
 
 import cuzk
+from cuzk.engine.status import DeviceStatus, EngineStatus, KeyStatus
 from flows import cli
 from flows.rpc import bench
+from flows.rpc.schema import SERVICE
+from flows.settings import load_settings
+from flows.settings.file import UPSTREAM_KEYS
 from flows.settings.schema import RULES
+from storage.database import Database
+from tests.rpc.rig import Rig, StandInEngine, sample
 
 
 def programs():
-    for module in cli._MODULES:
-        import_module(f"flows.cli.{module}")
-    return {
-        "cuzk": typer.main.get_command(cli.app),
-        "cuzk-bench": typer.main.get_command(bench.app),
-    }
+    return {"cuzk": cli.root_command(), "cuzk-bench": bench.root_command()}
 
 
 def _command(name, command):
@@ -60,10 +66,64 @@ def _export(name, value):
                 yield from _callable(f"{name}.{method}", getattr(value, method))
 
 
+def _grpc():
+    for method in SERVICE.methods:
+        yield f"grpc {method.full_name}({method.input_type.name}) {method.output_type.name}"
+    enums = [*SERVICE.file.enum_types_by_name.values()]
+    for message in SERVICE.file.message_types_by_name.values():
+        enums += message.enum_types
+        for field in message.fields:
+            yield f"grpc {message.name}.{field.name} = {field.number}, of type {field.type}"
+    yield from (f"grpc {e.name}.{value.name} = {value.number}" for e in enums for value in e.values)
+
+
+class _EngineWithACard(StandInEngine):
+    def provenance(self):
+        return {"backend": "cuda"}
+
+    def status(self):
+        card, key = DeviceStatus(0, "card", 2, 1, None, None), KeyStatus("wpost-2k", 1, 0, 0)
+        return EngineStatus((card,), (key,), 0, 0)
+
+
+def _http(home):
+    """The routes and the metrics of a running service."""
+    settings = load_settings(
+        {"home": home, "listen": "127.0.0.1:0", "metrics_listen": "127.0.0.1:0"}
+    )
+    with closing(Rig(settings, _EngineWithACard(settings.engine), working=False)) as rig:
+        rig.prove(sample("wpost"))
+        yield from (f"http GET {route}" for route in rig.server._web.pages)
+        text = rig.client.GetMetrics().prometheus_text
+    yield from (f"metric {line}" for line in re.findall(r"^# TYPE (cuzk_.*)", text, re.MULTILINE))
+    for family in text_string_to_metric_families(text):
+        for each in family.samples if family.name.startswith("cuzk_") else ():
+            yield from (f"metric {each.name} {{{label}}}" for label in each.labels)
+
+
+def _views(home):
+    with closing(Database(home)) as database:
+        ledger = sqlalchemy.inspect(database.engine)
+        for view in ledger.get_view_names():
+            yield from (f"sql {view}.{column['name']}" for column in ledger.get_columns(view))
+
+
+def _flows():
+    from flows.orchestration.deployments import FLOWS
+    from flows.timing.watch import EVENT
+
+    yield f"event {EVENT}"
+    for name, flow in FLOWS.items():
+        yield from _callable(f"flow {name}", flow.fn)
+
+
+@cache
 def surface():
     lines = [line for name in cuzk.__all__ for line in _export(f"cuzk.{name}", getattr(cuzk, name))]
     lines += [line for name, program in programs().items() for line in _command(name, program)]
-    return sorted({*lines, *(f"setting {name}" for name in RULES)})
+    lines += [f"setting {name}" for name in (*RULES, *UPSTREAM_KEYS)]
+    with tempfile.TemporaryDirectory() as home:
+        return sorted({*lines, *_grpc(), *_http(Path(home)), *_views(Path(home)), *_flows()})
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 from sqlalchemy import event
 
-from storage.database import StorageError
+from storage.errors import StorageError
 from storage.models import Status
 from tests.engine.rig import request
 from tests.release.stages import run_stages
@@ -77,7 +77,7 @@ def outage(request, monkeypatch):
 
 
 def submit(prover):
-    from flows.prover import load_statement  # The fixture's, for the tiny circuits.
+    from flows.intake import load_statement  # The fixture's, for the tiny circuits.
 
     return prover._host().submit(each := request(), load_statement(each))
 

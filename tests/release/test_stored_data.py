@@ -16,6 +16,7 @@ from flows.settings.show import public_values
 from storage.models import Stage, Status
 from tests.engine.conftest import GOLDEN
 from tests.release.freeze import make_key
+from tests.release.outputs import outputs
 from tests.release.stages import run_stages
 
 RELEASES = sorted(Path(__file__).with_name("stored").iterdir())
@@ -62,6 +63,11 @@ def test_its_unfinished_job_resumes_from_its_checkpoint(release, command, tmp_pa
         assert prover.jobs.request(jobs["queued"]["job_id"]).miner_id == 1000
     stages = [task["stage"] for task in command("history", state.job_id)[1]["tasks"]]
     assert stages.count(Stage.SYNTHESIS) == stages.count(Stage.B_G2) == 1
+
+
+def test_every_command_still_prints_the_keys_that_it_did(release, tmp_path):
+    make_key(home := tmp_path / "home")
+    assert not set((release / "outputs.txt").read_text().splitlines()) - set(outputs(home))
 
 
 def newer_ledger(home):

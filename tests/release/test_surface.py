@@ -1,5 +1,6 @@
 """What a release offered stays. Each folder under stored/ is a release's, and is never edited."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -24,3 +25,23 @@ def test_the_api_grows_only_on_purpose():
         line for line in lines if line.startswith("cuzk.")
     ]
     assert dir(cuzk) == sorted(cuzk.__all__)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "page"),
+    [
+        (r"cuzk (?:params )?([a-z]+)$", "commands"),
+        (r"cuzk-bench ([a-z][a-z-]*)$", "curio"),
+        (r"setting (.*)", "configuration"),
+        (r"grpc cuzk\.v1\.ProvingEngine\.(\w+)", "curio"),
+        (r"http GET (.*)", "curio"),
+        (r"metric (\w+) [a-z]", "curio"),
+        (r"sql \w+\.(.*)", "sql"),
+        (r"flow ([a-z-]+)\(\)$", "compatibility"),
+    ],
+)
+def test_whatever_is_public_is_in_the_manual(pattern, page):
+    text = (Path(__file__).parents[2] / f"docs/{page}.md").read_text()
+    quoted = set(" ".join(re.findall(r"`([^`\n]+)`", text)).split())
+    names = {found[1] for line in surface() if (found := re.match(pattern, line))}
+    assert names and not names - quoted

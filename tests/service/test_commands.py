@@ -89,6 +89,8 @@ def test_the_direct_path_needs_no_ledger(home):
         (["circuit", "porep-3k"], "porep-3k"),
         (["history", "abc"], "no job"),
         (["retry", "abc"], "no job"),
+        (["status", "-o", "proof"], "needs a job"),
+        (["serve", "--inbox", POREP / "c1.json"], "is not a folder"),
         (["cancel"], "Missing argument"),
         (["serve", "--inbox-schedule", "* * * * funday"], "cron"),
         (["worker"], "PREFECT_API_URL"),
@@ -113,9 +115,16 @@ def test_the_ui_is_not_exposed_without_a_password_nor_put_on_a_taken_port(home):
     assert "--ui-port" in error
 
 
+@pytest.mark.parametrize("url", ["127.0.0.1:1", "http://127.0.0.1:x/api"])
+def test_a_malformed_address_of_prefect_is_bad_usage(home, monkeypatch, url):
+    monkeypatch.setenv("PREFECT_API_URL", url)
+    assert "PREFECT_API_URL" in home.run("serve", code=2)["error"]
+
+
 def test_options_may_come_first(home, capsys):
     assert cli.run(["--home", str(home.folder), "--json", "history"]) == 0
     assert json.loads(capsys.readouterr().out) == []
+    assert home.run("--wait", "status")["jobs"] == home.run("--label", "status", "history") == []
 
 
 def folder_of_namesakes(path):

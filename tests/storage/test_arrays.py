@@ -9,8 +9,8 @@ import pytest
 from cuzk.circuit.system import Assignment
 from cuzk.errors import InputError
 from storage import arrays
-from storage.arrays import ArrayStore, DamagedError
-from storage.database import StorageError
+from storage.arrays import ArrayStore
+from storage.errors import DamagedError, StorageError
 from tests.servers import free_ports
 
 
@@ -106,7 +106,7 @@ def test_an_unreachable_bucket_is_not_taken_for_damage(tmp_path, monkeypatch):
 def test_a_newer_store_is_refused_untouched(tmp_path):
     ArrayStore(tmp_path)
     marker = tmp_path / "store/zarr.json"
-    newer = json.dumps(json.loads(marker.read_text()) | {"attributes": {"cuzk_store": 2}})
+    newer = json.dumps({"zarr_format": 4, "attributes": {"cuzk_store": 2}})
     marker.write_text(newer)
     with pytest.raises(InputError, match="newer cuzk"):
         ArrayStore(tmp_path)
@@ -119,3 +119,19 @@ def test_several_may_make_a_new_store_at_once(tmp_path):
             stores = list(pool.map(ArrayStore, [tmp_path / str(round_)] * 8))
     reference, _ = stores[0].put_request("job", b"input")
     assert stores[-1].request(reference) == b"input"
+
+
+@pytest.mark.parametrize("junk", [b"", b"\xff{", b"[]", b'{"attributes": {"cuzk_store": "x"}}'])
+def test_a_damaged_root_is_named_and_its_remedy_loses_nothing(tmp_path, junk):
+    reference, _ = ArrayStore(tmp_path).put_request("job", b"input")
+    (tmp_path / "store/zarr.json").write_bytes(junk)
+    with pytest.raises(StorageError, match=r"zarr\.json.*damaged\. Delete"):
+        ArrayStore(tmp_path)
+    (tmp_path / "store/zarr.json").unlink()
+    assert ArrayStore(tmp_path).request(reference) == b"input"
+
+
+@pytest.mark.parametrize("reference", ["{", "[]", '{"path": "job", "arrays": {}}'])
+def test_a_damaged_reference_is_damage_too(tmp_path, reference):
+    with pytest.raises(DamagedError, match="reference"):
+        ArrayStore(tmp_path).assignment(reference)

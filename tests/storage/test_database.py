@@ -9,7 +9,8 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from cuzk.errors import InputError
-from storage.database import Database, StorageError
+from storage.database import Database
+from storage.errors import StorageError
 from storage.ledger import Ledger
 from storage.models import Base
 from tests.servers import free_ports
@@ -29,14 +30,17 @@ def test_many_may_open_a_new_ledger_at_once(tmp_path, database_url):
         assert list(pool.map(open_and_read, range(4))) == [[]] * 4
 
 
-def test_a_newer_ledger_is_refused_untouched(tmp_path):
+@pytest.mark.parametrize(
+    ("schema", "whose"), [("9999", "newer cuzk"), ("a1b2c3", "another program")]
+)
+def test_a_newer_ledger_or_a_foreign_database_is_refused_untouched(tmp_path, schema, whose):
     with closing(sqlite3.connect(tmp_path / "ledger.db")) as connection:
         connection.executescript(
             "CREATE TABLE alembic_version (version_num TEXT);"
-            "INSERT INTO alembic_version VALUES ('9999');"
+            f"INSERT INTO alembic_version VALUES ('{schema}');"
         )
     before = (tmp_path / "ledger.db").read_bytes()
-    with pytest.raises(InputError, match="newer cuzk"):
+    with pytest.raises(InputError, match=whose):
         Database(tmp_path)
     assert (tmp_path / "ledger.db").read_bytes() == before
 
@@ -47,7 +51,21 @@ def test_a_file_that_is_no_ledger_is_named(tmp_path):
         Database(tmp_path)
 
 
-@pytest.mark.parametrize("url", ["mysql://user:hunter2@127.0.0.1/x", "hunter2"])
+def test_the_check_finds_a_damaged_page_that_opening_does_not_read(tmp_path):
+    with closing(Database(tmp_path)) as database:
+        database.check()
+        proofs = text("SELECT rootpage FROM sqlite_master WHERE name = 'proofs'")
+        page = database.read(lambda session: session.scalar(proofs))
+    with (tmp_path / "ledger.db").open("r+b") as file:
+        file.seek(4096 * (page - 1))
+        file.write(b"\xff" * 4096)
+    with closing(Database(tmp_path)) as database, pytest.raises(StorageError, match="is damaged"):
+        database.check()
+
+
+@pytest.mark.parametrize(
+    "url", ["mysql://user:hunter2@127.0.0.1/x", "hunter2", "sqlite:///:memory:"]
+)
 def test_a_bad_url_is_refused_without_quoting_it(tmp_path, url):
     with pytest.raises(InputError) as caught:
         Database(tmp_path, url)

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
+from sqlalchemy import update
 
 from cuzk.errors import CancelledError, DeviceError, InputError
 from cuzk.timings import timings_ms
@@ -11,7 +12,7 @@ from storage import leases
 from storage.arrays import ArrayStore
 from storage.history import job_runs, job_tasks, recent_jobs
 from storage.ledger import Ledger
-from storage.models import Stage
+from storage.models import Proof, Stage
 from storage.pruning import prune
 from storage.records import DirectRun, JobFacts, Task
 from storage.runs import LeaseLostError, claim_run
@@ -45,6 +46,18 @@ def finish(run, task, result=b"r"):
 
 def complete(run):
     run.complete(run.start(Task(Stage.ASSEMBLE), time.time()), 0.1, [], b"proof")
+
+
+@pytest.mark.parametrize("again", ["enqueue", "retry"])
+def test_a_damaged_proof_is_never_returned_and_can_be_made_again(ledger, again):
+    complete(start(ledger))
+    ledger.database.write(lambda session: session.execute(update(Proof).values(data=b"prooe")))
+    for state in (ledger.state(JOB), *recent_jobs(ledger.database, 1)):
+        assert (state.status, state.proof, state.cause) == ("failed", None, "DamagedError")
+    queued = ledger.retry(JOB) if again == "retry" else ledger.enqueue(FACTS, ("reference", 10))
+    assert queued.status == "queued"
+    complete(start(ledger))
+    assert ledger.state(JOB).proof == b"proof"
 
 
 def test_a_job_is_its_content_and_its_key():
@@ -206,7 +219,7 @@ def test_pruning_takes_the_oldest_finished_jobs_and_nothing_else(ledger, tmp_pat
     assert kept() == ["failed", "running"]
     assert ledger.state(jobs["old"]).proof == b"proof"
     assert job_tasks(ledger.database, jobs["old"])
-    with pytest.raises(InputError, match="no longer stored"):
+    with pytest.raises(InputError, match="it was pruned"):
         ledger.retry(jobs["old"], 0)
     ledger.cancel(jobs["failed"])
     prune(ledger.database, store, -1, 0)

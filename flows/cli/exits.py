@@ -1,0 +1,82 @@
+"""How a program ends: its exit code and its last words, wherever its streams lead."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from io import TextIOWrapper
+from typing import Any, NoReturn
+
+import typer
+
+from cuzk.errors import CuzkError, InputError
+
+INTERRUPTED = 130
+
+_owes_json: ContextVar[bool] = ContextVar("owes_json", default=False)
+
+
+def print_json(value: Any) -> None:
+    """A failure that follows adds nothing to standard output."""
+    text = json.dumps(value, indent=2)
+    _owes_json.set(False)
+    print(text, flush=True)
+
+
+def say(text: str) -> None:
+    """On standard error, whose reader's leaving must not stop a proof."""
+    with suppress(OSError):
+        print(text, file=sys.stderr, flush=True)
+
+
+def exit_code(program: str, invoke: Callable[[], int | None], as_json: bool = False) -> int:
+    """Turns every failure into one message."""
+    _owes_json.set(as_json)
+    try:
+        if (code := invoke() or 0) == INTERRUPTED:  # Typer has caught it, and said nothing.
+            raise KeyboardInterrupt
+        sys.stdout.flush()
+        return code
+    except BrokenPipeError:
+        return 1
+    except (Exception, KeyboardInterrupt) as error:
+        if os.environ.get("CUZK_TRACEBACK") == "1":
+            raise
+        code, message = _explain(error)
+        say(f"{program}: {message}")
+        if _owes_json.get():
+            with suppress(OSError):
+                print_json({"status": "failed", "error": message})
+        return code
+
+
+def run_as_process(run: Callable[[Sequence[str]], int]) -> NoReturn:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # It was closed, and print() would fall back on stdout.
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # File names need not be text.
+    try:
+        sys.exit(run(sys.argv[1:]))
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            try:
+                stream.flush()
+            except OSError:  # Python would try again as it ends, complain, and exit 120.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _explain(error: BaseException) -> tuple[int, str]:
+    if isinstance(error, CuzkError):
+        return 2 if isinstance(error, InputError) else 1, str(error)
+    if isinstance(error, KeyboardInterrupt | typer.Abort):
+        return INTERRUPTED, "interrupted"
+    # Typer does not export the class of its usage errors.
+    if hasattr(error, "format_message"):
+        return 2, error.format_message()
+    if isinstance(error, OSError):
+        where = f"cannot use {error.filename}: " if error.filename else ""
+        return 1, f"{where}{error.strerror or error}"
+    return 1, f"unexpected {type(error).__name__}: {error} (CUZK_TRACEBACK=1 shows where)"

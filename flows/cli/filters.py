@@ -1,0 +1,63 @@
+"""From the options in `options.FILTERS` to the runs that they choose."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from typing import TYPE_CHECKING, TypeVar
+
+from cuzk.errors import InputError
+from flows.cli.app import Invocation
+
+if TYPE_CHECKING:
+    from storage.timing.selection import Selection
+
+T = TypeVar("T")
+
+
+def chosen_runs(cli: Invocation) -> "Selection":
+    from cuzk.filecoin.registry import spec_named
+    from cuzk.filecoin.spelling import parse_kind, parse_miner, parse_number
+    from storage.timing.selection import Selection
+
+    given = cli.filters
+
+    def parsed(name: str, parse: Callable[[str], T]) -> T | None:
+        return parse(given[name]) if name in given else None
+
+    return Selection(
+        since=parsed("since", _moment),
+        until=parsed("until", _moment),
+        kind=parsed("kind", lambda text: parse_kind(text).value),
+        circuit=parsed("circuit", lambda text: spec_named(text).name),
+        miner_id=parsed("miner", lambda text: _storable(parse_miner(text))),
+        sector_number=parsed("sector", lambda text: _storable(parse_number(text, "the sector"))),
+        label=given.get("label"),
+        status=parsed("status", _status),
+        host=given.get("host"),
+    )
+
+
+def _moment(text: str) -> float:
+    from flows.settings.values import duration
+
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(text).timestamp()
+    with suppress(ValueError):
+        if text.strip()[-1:].isalpha():
+            return time.time() - duration(text)
+    raise InputError(f"{text!r} is no time: give 2026-03-01, 2026-03-01T14:00Z, or an age as 12h")
+
+
+def _status(text: str) -> str:
+    from storage.models import Status
+
+    if text.lower() not in list(Status):
+        raise InputError(f"{text!r} is no status: give one of {', '.join(Status)}")
+    return text.lower()
+
+
+def _storable(number: int) -> int:
+    if number >> 63:
+        raise InputError(f"the history holds no number as large as {number}")
+    return number

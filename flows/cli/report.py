@@ -1,0 +1,52 @@
+"""The command that draws the history."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cuzk.errors import InputError
+from flows.cli import options
+from flows.cli.app import Invocation, command
+from flows.cli.filters import chosen_runs
+from flows.cli.jobs import open_jobs
+from flows.timing import wording
+
+
+@command(options.FILTERS)
+def report(
+    cli: Invocation,
+    job: Annotated[
+        str | None, typer.Argument(metavar="JOB", help="Whose timeline to draw. Default: newest.")
+    ] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The page.")] = Path("report.html"),
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the job's Perfetto trace.")
+    ] = None,
+    threshold: options.Threshold = "10",
+) -> None:
+    """Write one HTML page: trends with regressions marked, phases, and a job's timeline."""
+    from flows.timing.perfetto import trace_json
+    from flows.timing.report import chosen_timeline, render
+
+    least, selection = options.fraction(threshold), chosen_runs(cli)
+    page_file, trace_file = cli.output(output), cli.output(trace, [output])
+    assert page_file is not None
+    with open_jobs(cli) as jobs:
+        timeline = chosen_timeline(jobs.ledger, selection, job)
+        if trace and timeline is None:
+            raise InputError("there is no completed job to trace")
+        page, regressions = render(jobs.database, selection, timeline, least)
+    page_file.write(page.encode())
+    if trace_file and timeline:
+        trace_file.write(trace_json(timeline))
+    cli.emit(
+        {
+            "path": str(output),
+            "trace": trace and str(trace),
+            "job_id": timeline and timeline.job.job_id,
+            "regressions": [regression.to_json() for regression in regressions],
+        },
+        *(regression.message for regression in regressions),
+        *(f"Wrote {wording.printable(file)}" for file in (page_file, trace_file) if file),
+    )
