@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks.latency import winning_during
+from benchmarks.latency import post_during
 from benchmarks.proofs import cold, on_the_cpu, primitive, synthesis, warm
 from benchmarks.rig import Figures, Rig
 from benchmarks.service import service
@@ -28,10 +28,10 @@ ROWS: dict[str, Callable[[Rig], Figures]] = {
     "porep-service": service,
     "porep-16g": partial(warm, kind="porep", in_flight=2, cap=16),
     "porep-10g": partial(warm, kind="porep", cap=10),
-    "winning-during-porep": partial(winning_during, kind="porep"),
+    "post-during-porep": partial(post_during, kind="porep"),
     "wpost": partial(warm, kind="wpost"),
     "wpost-16g": partial(warm, kind="wpost", cap=16),
-    "winning-during-wpost": partial(winning_during, kind="wpost"),
+    "post-during-wpost": partial(post_during, kind="wpost"),
     "snap-cold": partial(cold, kind="snap"),
     "snap": partial(warm, kind="snap"),
     "snap-16g": partial(warm, kind="snap", cap=16),
