@@ -33,7 +33,7 @@ def part_sizes(qap: Qap, sections: Collection[str]) -> dict[Part, int]:
     """Bytes of each part, from the most to the least worth keeping on the device: bit wires' points
     are read once for a whole batch."""
     counts = {Part(name): len(query.elements) for name, query in qap.queries.items()}
-    counts[Part("h")] = qap.counts["h"]
+    counts[Part("h")] = qap.domain - 1
     counts |= {Part(name, "bits"): len(query.bits) for name, query in qap.queries.items()}
     return {
         part: count * group_of(part.section).point_bytes

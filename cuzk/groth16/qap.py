@@ -53,11 +53,6 @@ class Qap:
         }
 
     @property
-    def counts(self) -> dict[str, int]:
-        """The points in each of the key's lists, in the file's order."""
-        return {"h": self.domain - 1} | {name: len(query) for name, query in self.queries.items()}
-
-    @property
     def vector_bytes(self) -> int:
         return SCALAR_BYTES * self.domain
 
