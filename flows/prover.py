@@ -3,9 +3,9 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -198,26 +198,26 @@ class RecordingProver:
         state = host.submit(request, statement, trace.phases, **options)
         while not state.finished:
             if state.status == Status.QUEUED:
-                server = self.start_server()
-                self.engine.start()
-                with trace.phase("key_load"):
-                    self.engine.preload(statement.spec)
-                self._run_flow(host, server, state, watch)
+                with self._cancelling_on_ctrl_c(state):
+                    server = self.start_server()
+                    self.engine.start()
+                    with trace.phase("key_load"):
+                        self.engine.preload(statement.spec)
+                    alone = self._alone(host, server)
+                with ThreadPoolExecutor(1, "flow") as pool, self._cancelling_on_ctrl_c(state):
+                    running = pool.submit(alone.run, state.job_id)
+                    while not wait([running], 0.25).done:
+                        watch(state)
+                running.result()
             # It may be in another process's hands, and that process may die.
             state = self.jobs.wait(state.job_id, 2, watch)
             self.jobs.recover()
         return state
 
-    def _run_flow(
-        self, host: "Host", server: PrefectServer, job: JobState, watch: Callable[[JobState], None]
-    ) -> None:
-        alone = self._alone(host, server)
-        with ThreadPoolExecutor(1, "flow") as pool:
-            running = pool.submit(alone.run, job.job_id)
-            try:
-                while not wait([running], 0.25).done:
-                    watch(job)
-            except KeyboardInterrupt:
-                self.jobs.ledger.cancel(job.job_id)
-                raise
-        running.result()
+    @contextmanager
+    def _cancelling_on_ctrl_c(self, job: JobState) -> Iterator[None]:
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.jobs.ledger.cancel(job.job_id)
+            raise

@@ -13,6 +13,7 @@ import pytest
 from flows import cli, version
 from flows.cli import output
 from flows.jobs import Jobs
+from flows.prover import RecordingProver
 from storage.errors import StorageError
 from storage.records import DirectRun, JobFacts
 
@@ -113,6 +114,12 @@ def test_json_stays_one_value_after_ctrl_c_and_after_a_late_failure(home, monkey
         assert home.run("status", JOB, code=1)["proof"] == PROOF.hex()
         patch.setattr(Jobs, "recover", raising(KeyboardInterrupt()))
         assert home.run("status", code=130) == {"status": "failed", "error": "interrupted"}
+
+
+def test_ctrl_c_while_the_server_starts_cancels_the_job(home, monkeypatch):
+    monkeypatch.setattr(RecordingProver, "start_server", raising(KeyboardInterrupt()))
+    home.run("prove", home.sample(), code=130)
+    assert home.run("history")[0]["status"] == "cancelled"
 
 
 @pytest.mark.parametrize("command", ["history", "serve", "bench wpost-2k"])
