@@ -5,15 +5,12 @@ import resource
 import shutil
 import time
 from collections.abc import Iterable
-from contextlib import closing
 from statistics import median
 
 from benchmarks.meters import Meter, card_of
 from benchmarks.rig import Figures, Rig
 from cuzk.filecoin.request import read_request
 from cuzk.filecoin.statement import load_statement
-from flows.jobs import Jobs
-from flows.settings import load_settings
 from storage.timing.timeline import Timeline, read_timeline
 
 
@@ -64,7 +61,7 @@ def on_the_cpu(rig: Rig) -> Figures:
 
 
 def timelines(rig: Rig, reported: Iterable[Figures]) -> list[Timeline]:
-    with closing(Jobs(load_settings({"home": str(rig.home)}))) as jobs:
+    with rig.jobs() as jobs:
         return [read_timeline(jobs.database, jobs.ledger.state(job["job_id"])) for job in reported]
 
 

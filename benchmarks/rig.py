@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,9 @@ from typing import Any
 from cuzk.filecoin.circuits import build_circuit
 from cuzk.filecoin.registry import spec_named
 from cuzk.groth16.keyfile import SECTION_POINT_BYTES, list_lengths
+from flows.jobs import Jobs
+from flows.settings import load_settings
+from storage.pruning import prune
 
 Figures = dict[str, Any]
 _LARGE_KEY_BYTES = 2**30
@@ -39,20 +42,32 @@ class Rig:
         return self.home / "test-params" / f"{spec_named(circuit).cache_name}.params"
 
     def with_key(self, kind: str, size: str | None = None) -> str:
-        """The circuit's name, once it has a key. Large keys give way where the disk is short."""
+        """The circuit's name, once it has a key."""
         circuit = f"{kind}-{size or self.size}"
         if not (path := self.key_path(circuit)).exists():
             counts = list_lengths(build_circuit(spec_named(circuit), self.home / "cache"))
-            needed = sum(counts[name] * size for name, size in SECTION_POINT_BYTES.items())
             path.parent.mkdir(parents=True, exist_ok=True)
-            for other in path.parent.glob("*.params"):
-                short = shutil.disk_usage(path.parent).free < needed + 4 * _LARGE_KEY_BYTES
-                if short and other.stat().st_size > _LARGE_KEY_BYTES:
-                    other.unlink()
+            self.make_room(sum(counts[name] * size for name, size in SECTION_POINT_BYTES.items()))
             started = time.perf_counter()
             self.run("params", "generate", circuit)
             print(f"Made the {circuit} key in {time.perf_counter() - started:.0f} s.")
         return circuit
+
+    def make_room(self, needed: int) -> None:
+        """Where the disk is short, earlier rows' checkpoints give way, then their large keys."""
+
+        def short() -> bool:
+            return shutil.disk_usage(self.home).free < needed + 4 * _LARGE_KEY_BYTES
+
+        if short():
+            with self.jobs() as jobs:
+                prune(jobs.database, jobs.store, max_age=0, budget=0)
+        for key in self.home.glob("test-params/*.params"):
+            if short() and key.stat().st_size > _LARGE_KEY_BYTES:
+                key.unlink()
+
+    def jobs(self) -> "closing[Jobs]":
+        return closing(Jobs(load_settings({"home": str(self.home)})))
 
     @contextmanager
     def samples(self, circuit: str, count: int) -> Iterator[list[Path]]:
