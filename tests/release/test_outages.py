@@ -9,10 +9,11 @@ from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
 import pytest
-from sqlalchemy import event
+from sqlalchemy import event, func, update
 
+from cuzk.errors import InvalidProofError
 from storage.errors import StorageError
-from storage.models import Status
+from storage.models import PartialResult, Status
 from tests.engine.rig import request
 from tests.release.stages import run_stages
 
@@ -117,3 +118,16 @@ def test_a_full_ledger_is_named_and_loses_no_direct_proof(tiny_prover, caplog):
     event.remove(database, "connect", forbid_growth)
     database.dispose()
     assert run_stages(prover, prover.jobs.ledger.unfinished()[0]).status == Status.COMPLETED
+
+
+@pytest.mark.parametrize("size", [288, 192], ids=["G1", "G2"])
+@pytest.mark.parametrize("byte", [b"", b"\xff", b"\0"])
+def test_sums_that_were_damaged_in_the_ledger_send_their_partition_back(tiny_prover, size, byte):
+    prover = tiny_prover()
+    job = run_stages(prover, prover.submit(request(partitions=2)))
+    sums = func.length(PartialResult.data) == size
+    damage = update(PartialResult).where(sums).values(data=byte * size)
+    assert prover.jobs.database.write(lambda session: session.execute(damage).rowcount) == 2
+    prover.jobs.ledger.retry(job.job_id, partition=1)
+    with pytest.raises(InvalidProofError, match="partition 0 did not verify"):
+        run_stages(prover, job)
