@@ -42,6 +42,16 @@ def program(name, *more_folders):
 
 
 @pytest.fixture(scope="session")
+def wpost_params(tmp_path_factory):
+    """A folder with a wpost-2k test key, for the services to share."""
+    from flows import cli
+
+    folder = tmp_path_factory.mktemp("params")
+    assert not cli.run(["params", "generate", "wpost-2k", "--backend=cpu", f"--params={folder}"])
+    return folder
+
+
+@pytest.fixture(scope="session")
 def prefect_home(tmp_path_factory):
     return tmp_path_factory.mktemp("prefect")
 
@@ -81,13 +91,14 @@ class Postgres:
         self._run("pg_ctl", action, "-w", "-m", "fast", "-l", "log", "-o", options)
 
     def new_database(self):
+        """A schema, which serves as well and is far quicker to make and to remove."""
         import psycopg
 
         name = f"test_{secrets.token_hex(4)}"
-        server = f"postgresql://cuzk:{self.password}@127.0.0.1:{self._port}"
-        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return f"{server}/{name}"
+        url = f"postgresql://cuzk:{self.password}@127.0.0.1:{self._port}/postgres"
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute(f"CREATE SCHEMA {name}")
+        return f"{url}?options=-csearch_path%3D{name}"
 
     def _run(self, name, *arguments):
         command = [self._bin / name, "-D", "data", *arguments]
@@ -128,6 +139,7 @@ def s3(tmp_path_factory):
     ports = dict(zip(names, free_ports(len(names)), strict=True))
     command = [weed, "server", "-ip=127.0.0.1", "-dir=.", "-s3", "-s3.config=s3.json"]
     command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=32"]
+    command += ["-master.peers=none"]  # Or the first write waits 15 s for an election.
     command += ["-s3.port.iceberg=0", "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
     command += [f"-{name}={port}" for name, port in ports.items()]
     endpoint = f"http://127.0.0.1:{ports['s3.port']}"

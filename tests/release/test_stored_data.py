@@ -2,6 +2,7 @@
 
 import gc
 import json
+import shutil
 import sqlite3
 import tarfile
 from contextlib import closing
@@ -30,6 +31,18 @@ def release(request, tmp_path):
     return request.param
 
 
+@pytest.fixture(scope="module")
+def stored_key(tmp_path_factory):
+    make_key(home := tmp_path_factory.mktemp("key"))
+    return home / "test-params"
+
+
+@pytest.fixture
+def home(release, stored_key, tmp_path):
+    """The release's home, with the key that its jobs are for."""
+    return shutil.copytree(stored_key, tmp_path / "home/test-params").parent
+
+
 def keeps(now, then):
     """Later releases may add keys."""
     if isinstance(then, dict):
@@ -52,9 +65,7 @@ def test_its_history_and_settings_read_as_they_did(release, command, tmp_path):
     assert keeps(public_values(settings), expected["settings"]) and not settings.ignored
 
 
-def test_its_unfinished_job_resumes_from_its_checkpoint(release, command, tmp_path):
-    home = tmp_path / "home"
-    make_key(home)
+def test_its_unfinished_job_resumes_from_its_checkpoint(home, command):
     jobs = {job["status"]: job for job in command("history")[1]}
     assert command("retry", jobs["failed"]["job_id"])[0] == 0
     with RecordingProver(load_settings({"home": home}), use_service=False) as prover:
@@ -65,8 +76,7 @@ def test_its_unfinished_job_resumes_from_its_checkpoint(release, command, tmp_pa
     assert stages.count(Stage.SYNTHESIS) == stages.count(Stage.B_G2) == 1
 
 
-def test_every_command_still_prints_the_keys_that_it_did(release, tmp_path):
-    make_key(home := tmp_path / "home")
+def test_every_command_still_prints_the_keys_that_it_did(release, home):
     assert not set((release / "outputs.txt").read_text().splitlines()) - set(outputs(home))
 
 

@@ -23,18 +23,9 @@ from tests.rpc.rig import FAILED, sample
 from tests.servers import until
 
 
-@pytest.fixture(scope="module")
-def keys(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("keys")
-    with Engine(EngineSettings(params=folder, backend="cpu")) as engine:
-        for name in ("wpost-2k", "winning-2k"):
-            engine.generate_key(spec_named(name))
-    return folder
-
-
 @pytest.fixture
-def real(start, keys):
-    flags = {"params": keys, "test_params": True, "backend": "cpu"}
+def real(start, wpost_params):
+    flags = {"params": wpost_params, "test_params": True, "backend": "cpu"}
     return lambda **more: start(Engine, **flags | more)
 
 
@@ -77,9 +68,14 @@ def test_defect_3_a_size_without_a_key_is_refused_by_name(real):
     assert "no key for winning-64g" in result.error_message
 
 
-def test_defects_6_and_7_winning_post_is_warm_and_keys_can_be_evicted(real, caplog):
+def test_defects_6_and_7_winning_post_is_warm_and_keys_can_be_evicted(
+    real, wpost_params, tmp_path, caplog
+):
+    keys = shutil.copytree(wpost_params, tmp_path / "both")
+    with Engine(EngineSettings(params=keys, backend="cpu")) as engine:
+        engine.generate_key(spec_named("winning-2k"))
     caplog.set_level("INFO", "cuzk")
-    client = real().client
+    client = real(params=keys).client
     assert "a trial of winning-2k took" in caplog.text
 
     def loaded():
@@ -111,13 +107,15 @@ def test_defect_9_a_job_above_the_budget_fails_at_once(real):
     assert "cannot be proved here" in result.error_message
 
 
-def test_a_failed_request_is_replayed_once_its_cause_is_mended(real, keys, tmp_path, capsys):
+def test_a_failed_request_is_replayed_once_its_cause_is_mended(
+    real, wpost_params, tmp_path, capsys
+):
     rig, request = real(params=tmp_path / "empty"), sample(Kind.WPOST)
     job_id = rig.prove(request).job_id
     assert "no key" in until(lambda: rig.jobs.ledger.find(job_id)).error
     replay = ["replay", job_id[:8], "--params", str(tmp_path / "empty"), "--test-params", "--json"]
     assert cli.run(replay) == 2
-    shutil.copytree(keys, tmp_path / "empty")
+    shutil.copytree(wpost_params, tmp_path / "empty")
     capsys.readouterr()
     assert cli.run([*replay, "--backend", "cpu"]) == 0
     assert verifies(rig, request, bytes.fromhex(json.loads(capsys.readouterr().out)["proof"]))

@@ -1,14 +1,6 @@
 import pytest
 
-from flows import cli
 from tests.service.homes import Home
-
-
-@pytest.fixture(scope="session")
-def wpost_params(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("params")
-    assert not cli.run(["params", "generate", "wpost-2k", "--backend=cpu", f"--params={folder}"])
-    return folder
 
 
 @pytest.fixture

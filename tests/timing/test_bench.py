@@ -6,18 +6,14 @@ import sys
 
 import pytest
 
-from cuzk.engine import Engine, EngineSettings
-from cuzk.filecoin.registry import spec_named
+from cuzk.engine import Engine
 from flows.timing import benchmark
 from storage.timing.trials import read_trials
 
 
-@pytest.fixture(scope="module")
-def keys(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("keys")
-    with Engine(EngineSettings(params=folder, backend="cpu")) as engine:
-        engine.generate_key(spec_named("wpost-2k"))
-    return "--params", str(folder), "--test-params", "--backend", "cpu"
+@pytest.fixture
+def keys(wpost_params):
+    return "--params", str(wpost_params), "--test-params", "--backend", "cpu"
 
 
 def in_a_process(*words, **environment):
