@@ -201,6 +201,7 @@ class Residency:
                     self._host.allocate(on_host, part, size, self.device)
                     self._between_slices()
         started = time.time()
+        decode_key(key.file.vk, self._between_slices)
         parts = {
             part: Bases(group_of(part.section), on_host.parts[part], resident=False)
             if part in streamed
@@ -216,7 +217,6 @@ class Residency:
             on_device.release()
             raise
         on_host.filled.update(streamed)
-        decode_key(key.file.vk)
         read = sum(needs.parts[part] for part in missing)
         trace.add(Phase("key_load", started, time.time() - started, bytes_moved=read))
         return on_device

@@ -11,6 +11,8 @@ from cuzk.field import R
 from cuzk.groth16.keyfile import VerifyingKey
 from cuzk.groth16.points import G1_BYTES, Point, decode_proof, g1_from_file, g2_from_file
 
+_IC_PIECE = 256
+
 
 @dataclass(frozen=True)
 class DecodedKey:
@@ -43,20 +45,32 @@ def verify_proof(vk: VerifyingKey, proof: bytes, public_inputs: Sequence[int]) -
     return GT.pairing_check([-a, key.alpha, statement, c], [b, key.beta, key.gamma, key.delta])
 
 
+def decode_key(vk: VerifyingKey, between_pieces: Callable[[], None] = lambda: None) -> DecodedKey:
+    """Check every point. That takes seconds for WindowPoSt, so call it early to warm the caches."""
+    head, ic = _decode_head(vk), list[G1Point]()
+    for first in range(0, vk.inputs, _IC_PIECE):
+        between_pieces()
+        ic += _decode_ic(first, vk.ic[first * G1_BYTES : (first + _IC_PIECE) * G1_BYTES])
+    return DecodedKey(*head, ic)
+
+
 @lru_cache(maxsize=32)
-def decode_key(vk: VerifyingKey) -> DecodedKey:
-    """Check every point. That takes seconds for WindowPoSt, so call it early to warm the cache."""
+def _decode_head(vk: VerifyingKey) -> tuple[G1Point, G2Point, G2Point, G2Point]:
     _decode(g1_from_file, "beta_g1", vk.beta_g1)
     _decode(g1_from_file, "delta_g1", vk.delta_g1)
-    return DecodedKey(
-        alpha=_decode(g1_from_file, "alpha_g1", vk.alpha_g1),
-        beta=_decode(g2_from_file, "beta_g2", vk.beta_g2),
-        gamma=_decode(g2_from_file, "gamma_g2", vk.gamma_g2),
-        delta=_decode(g2_from_file, "delta_g2", vk.delta_g2),
-        ic=[
-            _decode(g1_from_file, f"ic[{index}]", vk.ic[index * G1_BYTES : (index + 1) * G1_BYTES])
-            for index in range(vk.inputs)
-        ],
+    return (
+        _decode(g1_from_file, "alpha_g1", vk.alpha_g1),
+        _decode(g2_from_file, "beta_g2", vk.beta_g2),
+        _decode(g2_from_file, "gamma_g2", vk.gamma_g2),
+        _decode(g2_from_file, "delta_g2", vk.delta_g2),
+    )
+
+
+@lru_cache(maxsize=1024)
+def _decode_ic(first: int, data: bytes) -> tuple[G1Point, ...]:
+    return tuple(
+        _decode(g1_from_file, f"ic[{index}]", data[at : at + G1_BYTES])
+        for index, at in enumerate(range(0, len(data), G1_BYTES), first)
     )
 
 

@@ -13,6 +13,7 @@ from cuzk.circuit.system import Assignment
 from cuzk.engine import Priority
 from cuzk.engine.queue import Step
 from cuzk.errors import CancelledError, DeviceError, InputError, ResourceError
+from cuzk.groth16 import verify
 from cuzk.trace import Trace
 from tests.engine import rig
 from tests.engine.rig import OTHER, TINY, WINNING, Proving, held, labels, proves
@@ -167,6 +168,26 @@ def test_winning_post_does_not_wait_for_a_disk_that_holds_up_another_key(tiny_en
     finally:
         released.set()
     assert loading.succeeds()
+
+
+def test_winning_post_interrupts_the_check_of_a_verifying_key(tiny_engine, batches, monkeypatch):
+    engine, decode, winning, seen = tiny_engine(devices=(0,)), verify._decode_ic, [], []
+    engine.preload(WINNING)
+    engine.job(rig.sample())
+    actions = [
+        lambda: winning.append(Proving(engine, WINNING, label="win").queued()),
+        lambda: seen.extend(names[0] for _, names in batches),
+    ]
+
+    def decode_piece(*piece):
+        if actions:
+            actions.pop(0)()
+        return decode(*piece)
+
+    monkeypatch.setattr(verify, "_IC_PIECE", 1)
+    monkeypatch.setattr(verify, "_decode_ic", decode_piece)
+    engine.preload(TINY)
+    assert winning[0].succeeds() and "win" in seen
 
 
 @pytest.mark.parametrize("loaded", [True, False], ids=["in a sum", "in a key load"])

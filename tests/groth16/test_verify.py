@@ -79,8 +79,11 @@ def test_inputs_are_neither_reduced_nor_cut_short():
             verify_proof(vk, proof, miscounted)
 
 
-def test_a_damaged_point_of_the_key_is_named():
+@pytest.mark.parametrize("piece", [3, 256])
+def test_a_damaged_point_of_the_key_is_named(piece, monkeypatch):
+    monkeypatch.setattr("cuzk.groth16.verify._IC_PIECE", piece)
     vk, [(proof, inputs), *_] = case("wpost-2k")
+    assert verify_proof(vk, proof, inputs)
     ic = bytearray(vk.ic)
     ic[5 * 96 + 70] ^= 1
     with pytest.raises(KeyFileError, match=r"damaged point, ic\[5\]"):
