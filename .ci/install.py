@@ -50,7 +50,10 @@ def main() -> int:
     if offline.returncode == 0:
         return 0
     print(f"Installing packages into {sys.prefix}", file=sys.stderr)
-    return subprocess.run([*pip, "--constraint", ROOT / "constraints.txt", *needed]).returncode
+    online = subprocess.run([*pip, "--constraint", ROOT / "constraints.txt", *needed])
+    if online.returncode:  # Without a network, pip blames the first package and not the absent one.
+        print(f"What this environment lacks:\n{offline.stderr.decode()}", file=sys.stderr)
+    return online.returncode
 
 
 if __name__ == "__main__":
