@@ -9,6 +9,7 @@ import cuzk
 from tests.release.surface import surface
 
 PINNED = sorted(Path(__file__).parent.glob("stored/*/surface.txt"))
+UNRELEASED = Path(__file__).with_name("unreleased.txt")
 
 
 @pytest.mark.parametrize("path", PINNED, ids=lambda path: path.parent.name)
@@ -20,10 +21,15 @@ def test_nothing_public_is_taken_away_or_made_compulsory(path):
 
 
 def test_the_api_grows_only_on_purpose():
-    lines = PINNED[-1].read_text().splitlines()
-    assert [line for line in surface() if line.startswith("cuzk.")] == [
-        line for line in lines if line.startswith("cuzk.")
-    ]
+    def api(lines):
+        return {line for line in lines if line.startswith("cuzk.")}
+
+    new = api(surface()) - api(PINNED[-1].read_text().splitlines())
+    for name in api(UNRELEASED.read_text().splitlines()):
+        listed = {line for line in api(surface()) if re.match(rf"{re.escape(name)}([ .(]|$)", line)}
+        assert listed, f"{name} is listed as unreleased, but does not exist"
+        new -= listed
+    assert not new
     assert dir(cuzk) == sorted(cuzk.__all__)
 
 
