@@ -1,13 +1,12 @@
 """Compiles the kernels with NVRTC, and keeps the results under a hash of all that shapes them."""
 
 import hashlib
-import os
-import tempfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from cuzk.errors import DeviceError, ResourceError
+from cuzk.files import write_atomically
 
 KERNELS = Path(__file__).parent / "kernels"
 
@@ -70,6 +69,4 @@ def _read_sealed(path: Path) -> bytes | None:
 def _write_sealed(path: Path, code: bytes) -> None:
     with suppress(OSError):  # A cache that can't be written only costs time.
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(hashlib.sha256(code).digest() + code)
-        os.replace(file.name, path)  # noqa: PTH105
+        write_atomically(path, hashlib.sha256(code).digest() + code)

@@ -9,7 +9,6 @@ import json
 import logging
 import math
 import time
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from numpy.typing import NDArray
 from cuzk.circuit.blueprint import Blueprint
 from cuzk.circuit.program import Program
 from cuzk.circuit.system import Circuit, Matrix, Placement, Template
+from cuzk.files import write_atomically
 
 _SUFFIX = ".circuit-v1"
 _SUPERSEDED_SECONDS = 24 * 3600
@@ -52,17 +52,11 @@ def cached_blueprint(
     except (OSError, ValueError) as error:
         _log.warning("Building %s again, since %s can't be used: %s", name, path, error)
     blueprint = build()
-    # Other processes may be writing the same file.
-    partial = path.with_suffix(f".{uuid.uuid4().hex}{_SUFFIX}")
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(_encode(blueprint, key))
-        partial.replace(path)
+        write_atomically(path, _encode(blueprint, key))
     except OSError as error:
         _log.warning("%s can't be cached in %s: %s", name, folder, error)
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
     _remove_superseded(folder, name)
     return blueprint
 
@@ -70,7 +64,7 @@ def cached_blueprint(
 def _remove_superseded(folder: Path, name: str) -> None:
     """Drop what earlier releases and killed writers have left of this circuit."""
     with contextlib.suppress(OSError):
-        for path in folder.glob(f"{name}-*{_SUFFIX}"):
+        for path in folder.glob(f"*{name}-*{_SUFFIX}*"):
             if path.stat().st_mtime < time.time() - _SUPERSEDED_SECONDS:
                 path.unlink()
 

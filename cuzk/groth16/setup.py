@@ -28,6 +28,7 @@ from cuzk.backends.wires import DeviceWires, WireSet
 from cuzk.backends.workspace import Workspace
 from cuzk.errors import ResourceError
 from cuzk.field import R
+from cuzk.files import replacing, sync, write_atomically
 from cuzk.groth16.keyfile import COUNT_BYTES, SECTION_POINT_BYTES, VerifyingKey, list_lengths
 from cuzk.groth16.qap import Qap
 
@@ -68,27 +69,18 @@ def write_key(
     progress: Progress | None = None,
 ) -> None:
     """Writes `path` and the .vk beside it. Neither name appears before its file is whole."""
-    drafts = {
-        each: each.with_name(f".{each.name}.{os.getpid()}")
-        for each in (path.with_suffix(".vk"), path)
-    }
     try:
         _remove_abandoned_drafts(path)
-        with drafts[path].open("wb") as file, ThreadPoolExecutor(_WRITERS) as pool:
-            writer = _Writer(space, qap, path, file.fileno(), pool, progress)
-            vk = _write_lists(space, ntt, qap, trapdoor, writer).to_bytes()
-            writer.finish()
-            file.write(vk)
-            file.flush()
-            os.fsync(file.fileno())
-        drafts[path.with_suffix(".vk")].write_bytes(vk)
-        for final, draft in drafts.items():
-            draft.replace(final)
+        with replacing(path) as draft:
+            with draft.open("wb") as file, ThreadPoolExecutor(_WRITERS) as pool:
+                writer = _Writer(space, qap, path, file.fileno(), pool, progress)
+                vk = _write_lists(space, ntt, qap, trapdoor, writer).to_bytes()
+                writer.finish()
+                file.write(vk)
+            sync(draft)  # The slow part comes before either name changes.
+            write_atomically(path.with_suffix(".vk"), vk)
     except OSError as error:
         raise ResourceError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        for draft in drafts.values():
-            draft.unlink(missing_ok=True)
 
 
 def _remove_abandoned_drafts(path: Path) -> None:

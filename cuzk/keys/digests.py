@@ -6,12 +6,12 @@ import logging
 import os
 import threading
 import time
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from cuzk.errors import KeyFileError
+from cuzk.files import write_atomically
 from cuzk.keys.manifest import manifest_digest
 
 Progress = Callable[[int, int], None]
@@ -81,15 +81,11 @@ class DigestMemory:
     def remember(self, path: Path, digest: str) -> None:
         path = path.resolve()
         self._records[path] = record = _identity(path), digest
-        draft = self._folder / f"{uuid.uuid4().hex}.tmp"
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            draft.write_text(json.dumps(record))
-            draft.replace(self._record_path(path))
+            write_atomically(self._record_path(path), json.dumps(record).encode())
         except OSError as error:
             log.warning("cannot remember the digest of %s: %s", path, error)
-            with suppress(OSError):
-                draft.unlink()
 
     def forget(self, path: Path) -> None:
         self._records.pop(path.resolve(), None)
