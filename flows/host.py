@@ -21,7 +21,7 @@ from flows.provenance import provenance
 from storage.leases import Lease
 from storage.models import Status
 from storage.pruning import Pruned, prune
-from storage.records import JobState
+from storage.records import JobState, explain
 from storage.runs import HeldRun, LeaseLostError, claim_run
 from tasks.session import Loaded, Session
 
@@ -119,8 +119,8 @@ class Host:
         while not self._closed.wait(WATCH_SECONDS):
             with self._lock:
                 sessions = list(self._sessions)
-            self._check_health(sessions)
             try:
+                self._check_health(sessions)
                 if time.monotonic() - renewed > self.lease.seconds / 4:
                     self.lease.renew()
                     renewed = time.monotonic()
@@ -132,9 +132,9 @@ class Host:
                     with suppress(LeaseLostError):
                         run.stop(reason)
                     del self._abandoned[0]
-            except CuzkError as error:
-                log.warning("%s", error)
-                self._closed.wait(5)
+            except Exception as error:  # Without this thread, every run here would be lost.
+                log.warning("%s", explain(error), exc_info=not isinstance(error, CuzkError))
+                self._closed.wait(min(5, self.lease.seconds / 4))
 
     def _check_health(self, sessions: list[Session]) -> None:
         # Across all runs, since one of them may wait behind the others for any length of time.

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -55,16 +56,30 @@ class Jobs:
         known = self.ledger.find(facts.job_id)
         if known and (not known.finished or (known.status == Status.COMPLETED and not fresh)):
             return known
-        stored = self.store.put_request(facts.job_id, request.to_bytes())
-        return self.ledger.enqueue(
-            facts, stored, label=label, priority=priority, received_at=received_at, fresh=fresh
-        )
+        with self._storing(request, facts.job_id) as stored:
+            return self.ledger.enqueue(
+                facts, stored, label=label, priority=priority, received_at=received_at, fresh=fresh
+            )
 
     def record_direct(self, request: "Request", facts: JobFacts, run: DirectRun) -> None:
         """A failed request is saved, for `retry` and `replay`."""
-        save = run.error is not None and self.ledger.request(facts.job_id) is None
-        stored = self.store.put_request(facts.job_id, request.to_bytes()) if save else None
-        self.ledger.record_direct(facts, run, stored)
+        if run.error is None or self.ledger.request(facts.job_id) is not None:
+            return self.ledger.record_direct(facts, run)
+        with self._storing(request, facts.job_id) as stored:
+            self.ledger.record_direct(facts, run, stored)
+
+    @contextmanager
+    def _storing(self, request: "Request", job_id: str) -> Iterator[tuple[str, int]]:
+        """Stores the input, and deletes it again unless the ledger takes it."""
+        from storage.arrays import name_in
+
+        reference, size = self.store.put_request(job_id, request.to_bytes())
+        try:
+            yield reference, size
+        except Exception:
+            with suppress(CuzkError):
+                self.store.delete(job_id, filter(None, [name_in(reference)]))
+            raise
 
     def request(self, job_id: str) -> "Request":
         from cuzk.filecoin.request import Request

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -27,6 +29,7 @@ from storage.errors import DamagedError, StorageError
 VERSION = 1
 CHUNK_BYTES = 4 << 20
 _ROOT = "zarr.json"
+_OURS = re.compile("[0-9a-z-]+")
 
 
 class ArrayStore:
@@ -55,15 +58,31 @@ class ArrayStore:
         return Assignment(**self._get(reference, "bits", "elements"))
 
     def put_request(self, job_id: str, request: bytes) -> tuple[str, int]:
-        return self._put(job_id, "input", request=np.frombuffer(request, np.uint8))
+        name = f"input-{int(time.time())}"
+        return self._put(job_id, name, request=np.frombuffer(request, np.uint8))
 
     def request(self, reference: str) -> bytes:
         return self._get(reference, "request")["request"].tobytes()
 
-    def delete_job(self, job_id: str) -> None:
-        """Takes what crashed writers left, too."""
+    def names(self, folder: str = "") -> list[str]:
+        """The ids of the jobs that have something stored, or what one of them has."""
+
+        async def listed() -> list[str]:
+            return [name async for name in self._store.list_dir(folder) if _OURS.fullmatch(name)]
+
         with self._reaching():
-            sync(self._store.delete_dir(job_id))
+            return sync(listed())
+
+    def delete(self, job_id: str, names: Iterable[str]) -> None:
+        """Never the job's whole folder, where someone may just be writing its input again."""
+        with self._reaching(), suppress(FileNotFoundError):  # Another process is at it too.
+            for name in names:
+                sync(self._store.delete_dir(f"{job_id}/{name}"))
+            if not self.names(job_id):
+                sync(self._store.delete(f"{job_id}/{_ROOT}"))
+                if self._folder:
+                    with suppress(OSError):
+                        (self._folder / job_id).rmdir()
 
     def _check_version(self) -> None:
         """Without Zarr's parser, which a newer store may be beyond."""
@@ -144,6 +163,19 @@ class ArrayStore:
                 reason = str(error).partition("\n")[0]
                 raise StorageError(f"cannot use the store at {self.name}: {reason}") from None
             raise
+
+
+def name_in(reference: str | None) -> str | None:
+    """What a reference calls its arrays, within their job's folder. None if it is damaged."""
+    with suppress(ValueError, TypeError, LookupError):
+        return str(json.loads(reference or "")["path"]).partition("/")[2]
+    return None
+
+
+def input_age(name: str) -> float | None:
+    """Seconds since an input was written. None for anything else, and for release 0.1's inputs."""
+    found = re.fullmatch("input-([0-9]+)-[0-9a-f]{8}", name)
+    return time.time() - int(found[1]) if found else None
 
 
 def _s3_store(url: str) -> Store:

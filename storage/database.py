@@ -69,7 +69,10 @@ class Database:
         return self._transact(query, "BEGIN")
 
     def write(self, change: Callable[[Session], T]) -> T:
-        """Apply `change` in one transaction, again if the database was away or busy."""
+        """Apply `change` in one transaction, again if the database was away or busy.
+
+        A commit may go through and its reply be lost, so `change` must bear being applied twice.
+        """
         with self._writer:
             return self._transact(change, "BEGIN IMMEDIATE")
 

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from cuzk.errors import CancelledError, CuzkError
 from storage import rows
 from storage.database import Database
-from storage.models import Attempt, Run, Status, Worker
+from storage.models import Attempt, PartialResult, Run, Status, Worker
 
 MAX_CRASHES = 25
 """A job that takes its worker down this often, getting nowhere, is given up."""
@@ -103,10 +103,9 @@ def _crash(session: Session, job_id: str, run_id: int) -> bool:
     if run.cancelling:
         rows.end_run(session, run, CancelledError("the job was cancelled"))
         return False
-    finished = select(func.count()).where(
-        Attempt.run_id == run.id, Attempt.status == Status.COMPLETED
-    )
-    crashes = 0 if session.scalar(finished) else run.crashes + 1
+    # A task that left no result, such as a synthesis with no checkpoint, has to be done again.
+    results = select(func.count()).join_from(Attempt, PartialResult).where(Attempt.run_id == run.id)
+    crashes = 0 if session.scalar(results) else run.crashes + 1
     if crashes >= MAX_CRASHES:
         reason = f"its worker died {crashes} times in a row without finishing a task"
         rows.end_run(session, run, CrashError(reason))

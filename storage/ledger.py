@@ -132,10 +132,15 @@ class Ledger:
         self, facts: JobFacts, direct: DirectRun, request: tuple[str, int] | None = None
     ) -> None:
         """This run becomes the job's, unless another is under way or did better."""
+        added: dict[str, object] | None = None
 
         def change(session: Session) -> None:
+            nonlocal added
+            if added and session.scalar(select(Run.id).filter_by(**added)):
+                return  # This call, replayed.
             job, current = _upsert(session, facts, request)
             run = rows.queue_run(session, job, None, direct=True, label=direct.label)
+            added = {"id": run.id, "job_id": job.id, "received_at": direct.received_at}
             run.received_at = run.queued_at = run.started_at = direct.received_at
             run.provenance, run.host = direct.provenance, direct.provenance.get("host")
             run.redone = direct.redone
@@ -172,7 +177,7 @@ def _upsert(
         session.flush()
     else:
         job, run = rows.lock_job(session, facts.job_id)
-    if request is not None:
+    if request is not None and request[0] != job.request:
         job.request = request[0]
         job.stored_bytes += request[1]
     return job, run

@@ -30,9 +30,13 @@ def claim_run(
 
     A job that has stopped is taken too: that is what Retry in Prefect's UI comes to.
     """
+    claimed_at: float | None = None
 
     def change(session: Session) -> HeldRun | None:
+        nonlocal claimed_at
         job, run = rows.lock_job(session, job_id)
+        if (run.status, run.worker_id, run.started_at) == (Status.RUNNING, worker_id, claimed_at):
+            return HeldRun(database, rows.job_state(job, run, None))  # This call, replayed.
         if run.status in (Status.RUNNING, Status.COMPLETED):
             return None
         if run.status != Status.QUEUED:
@@ -40,7 +44,7 @@ def claim_run(
                 return None  # Cancelled in the queue, and Prefect has yet to hear of it.
             run = rows.queue_run(session, job, run)
         run.status = Status.RUNNING
-        run.started_at = run.dispatched_at = time.time()
+        run.started_at = run.dispatched_at = claimed_at = time.time()
         run.worker_id, run.flow_run_id = worker_id, flow_run_id
         run.provenance, run.host = provenance, provenance.get("host")
         run.resumed = bool(
@@ -55,6 +59,7 @@ class HeldRun:
     def __init__(self, database: Database, job: JobState) -> None:
         self.job = job
         self._database = database
+        self._redone = 0
 
     def results(self) -> dict[Task, bytes]:
         query = (
@@ -71,7 +76,14 @@ class HeldRun:
 
     def start(self, task: Task, started: float) -> int:
         """Returns the new attempt's id."""
-        return self._write(lambda session, _, run: rows.add_attempt(session, run, task, started).id)
+        replayed = select(Attempt.id).filter_by(
+            run_id=self.job.run_id, started_at=started, **task._asdict()
+        )
+
+        def change(session: Session, job: Job, run: Run) -> int:
+            return session.scalar(replayed) or rows.add_attempt(session, run, task, started).id
+
+        return self._write(change)
 
     def succeed(
         self,
@@ -107,9 +119,11 @@ class HeldRun:
         self._write(lambda session, job, _: rows.discard_results(session, job.id, *which))
 
     def redo(self, partitions: Sequence[int]) -> None:
+        self._redone += len(partitions)
+
         def change(session: Session, job: Job, run: Run) -> None:
             rows.discard_results(session, job.id, Attempt.partition.in_(partitions))
-            run.redone += len(partitions)
+            run.redone = self._redone
 
         self._write(change)
 
@@ -122,27 +136,35 @@ class HeldRun:
             _close(session, attempt_id, Status.COMPLETED, seconds, phases)
             rows.add_proof(session, job, run, proof)
             run.status, run.finished_at = Status.COMPLETED, time.time()
-            _set_timings(session, run)
 
-        self._write(change)
+        self._end(change)
 
     def stop(self, error: BaseException) -> None:
         """End the run as failed or cancelled."""
+        self._end(lambda session, _, run: rows.end_run(session, run, error))
 
-        def change(session: Session, job: Job, run: Run) -> None:
-            rows.end_run(session, run, error)
+    def _end(self, change: Callable[[Session, Job, Run], None]) -> None:
+        ended_at: float | None = None
+
+        def end(session: Session) -> None:
+            nonlocal ended_at
+            if ended_at and session.get_one(Run, self.job.run_id).finished_at == ended_at:
+                return  # This call, replayed.
+            job, run = self._lock(session)
+            change(session, job, run)
             _set_timings(session, run)
+            ended_at = run.finished_at
 
-        self._write(change)
+        self._database.write(end)
 
     def _write(self, change: Callable[[Session, Job, Run], T]) -> T:
-        def fenced(session: Session) -> T:
-            job, run = rows.lock_job(session, self.job.job_id)
-            if run.id != self.job.run_id or run.status != Status.RUNNING:
-                raise LeaseLostError("this worker's lease on the job has run out")
-            return change(session, job, run)
+        return self._database.write(lambda session: change(session, *self._lock(session)))
 
-        return self._database.write(fenced)
+    def _lock(self, session: Session) -> tuple[Job, Run]:
+        job, run = rows.lock_job(session, self.job.job_id)
+        if run.id != self.job.run_id or run.status != Status.RUNNING:
+            raise LeaseLostError("this worker's lease on the job has run out")
+        return job, run
 
 
 def _close(

@@ -39,7 +39,8 @@ def test_what_is_written_reads_back_until_its_job_is_deleted(store, assignment):
     assert np.array_equal(found.bits, assignment.bits)
     assert np.array_equal(found.elements, assignment.elements)
     assert size == 7200
-    store.delete_job("job")
+    store.delete("job", store.names("job"))
+    assert store.names() == ["job2"]
     with pytest.raises(DamagedError):
         store.assignment(reference)
     assert store.request(other) == b"request"
