@@ -95,6 +95,7 @@ def _run_tasks(session: Session) -> Exception | None:
             return None
         if not session.unverified:
             break
+        session.forget_unverified()
     return _worst(list(session.errors.values()))
 
 

@@ -60,7 +60,7 @@ class Session:
         self.errors: dict[Task, Exception] = {}
         """Why each task that has not since succeeded failed."""
         self.unverified: list[int] = []
-        """The partitions that the last assembly rejected."""
+        """The partitions with a sum that is off the curve, or a proof that did not verify."""
         self.progressed_at = time.monotonic()
         self._engine, self._store, self._request, self._loaded = engine, store, request, loaded
         self._job: Job | None = None
@@ -113,11 +113,22 @@ class Session:
         task = Task(stage, k)
         compute = self.job.sum_g1 if stage == Stage.NTT_MSM else self.job.sum_b_g2
         with self._attempt(task) as attempt:
-            result = compute(k, self._assignments[task], attempt.trace)
+            try:
+                result = compute(k, self._assignments[task], attempt.trace)
+            except InvalidProofError:
+                self.unverified.append(k)
+                raise
             self._save(task, attempt, attempt.seconds, result)
 
     def release(self, stage: Stage, k: int) -> None:
         self._assignments.pop(Task(stage, k), None)
+
+    def forget_unverified(self) -> None:
+        """The fault may lie in the assignment as well as in the sums."""
+        self._finish_checkpoints()
+        self.unverified = sorted(set(self.unverified))
+        self.run.redo(self.unverified)
+        self.results = {t: v for t, v in self.results.items() if t.partition not in self.unverified}
 
     def assemble(self) -> None:
         with self._attempt(Task(Stage.ASSEMBLE)) as attempt:
@@ -130,7 +141,6 @@ class Session:
                     self.unverified.append(k)
             self._finish_checkpoints()
             if self.unverified:
-                self._forget(self.unverified)
                 raise InvalidProofError(
                     f"the proof of partition {', '.join(map(str, self.unverified))} did not "
                     "verify. The input is good, so the prover, its key or the hardware is at fault"
@@ -191,13 +201,6 @@ class Session:
     def _finish_checkpoints(self) -> None:
         while self._checkpoints:
             self._checkpoints.pop().result()
-
-    def _forget(self, partitions: list[int]) -> None:
-        """The fault may lie in the assignment as well as in the sums."""
-        self.run.redo(partitions)
-        self.results = {
-            task: data for task, data in self.results.items() if task.partition not in partitions
-        }
 
     def _save(
         self, task: Task, attempt: _Attempt, seconds: float, result: bytes | None, size: int = 0
