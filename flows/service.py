@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from cuzk.engine import Engine
 from cuzk.errors import CuzkError, InputError
 from cuzk.filecoin.registry import spec_named
+from cuzk.keys.scrub import Scrubber
 from flows.host import Host, favour_the_device
 from flows.inbox import outbox_of
 from flows.jobs import Jobs
@@ -42,8 +43,8 @@ class Service:
         settings, closing = self.settings, self._closing
         self._lock_home()
         folders = self._make_folders()
-        if self._head:
-            self._rpc = RpcServer(settings)
+        if self._head or settings.metrics_listen:
+            self._rpc = RpcServer(settings, takes_calls=self._head)
             closing.callback(self._rpc.close)
         jobs = Jobs(settings)
         closing.callback(jobs.close)
@@ -63,9 +64,13 @@ class Service:
         if self._rpc:
             self._rpc.start(self.host)
             closing.callback(self._rpc.close)  # Before the engine and the ledger that it uses.
-            addresses["grpc"] = self._rpc.address
+            if self._head:
+                addresses["grpc"] = self._rpc.address
             if self._rpc.metrics_address:
                 addresses["metrics"] = f"http://{self._rpc.metrics_address}/metrics"
+        scrubber = Scrubber(engine.keys)
+        scrubber.start(settings.scrub_every)
+        closing.callback(scrubber.close)
         self._start_worker()
         addresses |= folders
         favour_the_device()

@@ -40,7 +40,7 @@ def worker(cli: Invocation) -> None:
         raise InputError(
             "set PREFECT_API_URL to the fleet's Prefect server, as http://HOST:4200/api"
         )
-    if not cli.settings.database_url:
+    if not (cli.settings.database_url and cli.settings.store_url):
         raise InputError("set CUZK_DATABASE_URL and CUZK_STORE_URL to the fleet's ledger and store")
     _stay_resident(cli, head=False)
 

@@ -20,7 +20,6 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from cuzk.errors import CuzkError, InputError
 from cuzk.filecoin.registry import Kind, spec_named
 from cuzk.filecoin.statement import load_statement, make_sample
-from cuzk.keys.scrub import Scrubber
 from cuzk.trace import Trace
 from flows.host import Host
 from flows.rpc.access import Guard, make_way_for_socket
@@ -48,9 +47,12 @@ for _module in (health_pb2, reflection_pb2):
 
 
 class RpcServer:
-    """Binds when it is made, so that a taken address is refused before any key is loaded."""
+    """Binds when it is made, so that a taken address is refused before any key is loaded.
 
-    def __init__(self, settings: Settings) -> None:
+    Without `takes_calls` it has no gRPC address, and serves only the pages of `metrics_listen`.
+    """
+
+    def __init__(self, settings: Settings, takes_calls: bool = True) -> None:
         self._settings = settings
         self._guard = Guard(settings.allowed_networks)
         self._broker: Broker | None = None
@@ -65,7 +67,7 @@ class RpcServer:
             if settings.metrics_listen:
                 self._web = WebServer(settings.metrics_listen, self._guard)
                 closing.callback(self._web.close)
-            self.address = self._call(self._bind(settings.listen))
+            self.address = self._call(self._bind(settings.listen if takes_calls else ""))
             self._closing = closing.pop_all()
         self._closing.callback(lambda: self._call(self._stop()))
         self.metrics_address = self._web.address if self._web else None
@@ -74,11 +76,9 @@ class RpcServer:
 
     def start(self, host: Host) -> None:
         """The engine must be started. Prefect need not be: sealing waits in the ledger."""
-        _warm_winning_keys(host)
+        if self.address:
+            _warm_winning_keys(host)
         service = self._call(self._serve(host))
-        scrubber = Scrubber(host.engine.keys)
-        scrubber.start(self._settings.scrub_every)
-        self._closing.callback(scrubber.close)
 
         def metrics() -> str:
             return str(self._call(service.GetMetrics()).prometheus_text)
@@ -105,6 +105,8 @@ class RpcServer:
 
     async def _bind(self, address: str) -> str:
         self._server = grpc.aio.server(interceptors=[self._guard], options=_OPTIONS)
+        if not address:
+            return address
         if not address.startswith("unix://"):
             return f"{address.rpartition(':')[0]}:{self._add_port(address)}"
         path = Path(address.removeprefix("unix://"))
