@@ -12,13 +12,18 @@ from flows.settings import load_settings
 from tests.release.surface import programs
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 def blocks(page, *languages):
     found = re.findall(r"^ *```(\w*)\n(.*?)^ *```$", page.read_text(), re.DOTALL | re.MULTILINE)
     return [textwrap.dedent(text) for language, text in found if language in languages]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text().lower(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
 
 
 def commands(page):
@@ -61,25 +66,37 @@ def test_configuration_files_load(page, tmp_path):
 
 
 @each_page
-def test_links_and_named_tests_lead_somewhere(page):
+def test_links_and_named_files_lead_somewhere(page):
     text = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
-    for target in re.findall(r"\]\((?!\w+:)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
-    for path in re.findall(r"`(tests/[\w/]+\.py)", text):
+    for target, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)", text):
+        linked = page.parent / (target or page.name)
+        assert linked.exists() and (not anchor or anchor in anchors(linked)), (target, anchor)
+    for path in re.findall(r"`((?:tests|cuzk|flows|tasks|storage)/[\w/]+\.py)", text):
         assert (ROOT / path).exists(), path
+
+
+def test_the_readme_leads_to_every_page():
+    assert [p for p in PAGES[1:] if f"({p.relative_to(ROOT)})" not in PAGES[0].read_text()] == []
+
+
+def test_the_circuits_page_runs():
+    names = {}
+    for block in blocks(ROOT / "docs/contribute/circuits.md", "python"):
+        exec(block, names)
+    assert names["synthesizer"].circuit.constraints == 3000
 
 
 def test_the_python_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for block in blocks(ROOT / "docs/python.md", "python"):
+    for block in blocks(ROOT / "docs/start/python.md", "python"):
         exec(block, names)
     assert names["proof"].circuit == "wpost-2k" and names["proof"].timings_ms["gpu"] > 0
 
 
-def test_the_page_on_checking_a_host_runs(tmp_path, monkeypatch, capsys):
+def test_the_page_of_a_first_proof_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CUZK_HOME", str(tmp_path / "home"))
-    for _, *words in commands(ROOT / "docs/doctor.md"):
+    for _, *words in commands(ROOT / "docs/start/first-proof.md"):
         assert cli.run(words) == 0, words
     assert "The proof is valid." in capsys.readouterr().out

@@ -37,17 +37,17 @@ def test_the_api_grows_only_on_purpose():
     ("pattern", "page"),
     [
         (r"cuzk (?:params )?([a-z]+)$", "commands"),
-        (r"cuzk-bench ([a-z][a-z-]*)$", "curio"),
+        (r"cuzk-bench ([a-z][a-z-]*)$", "grpc"),
         (r"setting (.*)", "configuration"),
-        (r"grpc cuzk\.v1\.ProvingEngine\.(\w+)", "curio"),
-        (r"http GET (.*)", "curio"),
-        (r"metric (\w+) [a-z]", "curio"),
-        (r"sql \w+\.(.*)", "sql"),
+        (r"grpc cuzk\.v1\.ProvingEngine\.(\w+)", "grpc"),
+        (r"http GET (.*)", "monitoring"),
+        (r"metric (\w+) [a-z]", "monitoring"),
+        (r"sql \w+\.(.*)", "monitoring"),
         (r"flow ([a-z-]+)\(\)$", "compatibility"),
     ],
 )
 def test_whatever_is_public_is_in_the_manual(pattern, page):
-    text = (Path(__file__).parents[2] / f"docs/{page}.md").read_text()
+    text = (Path(__file__).parents[2] / f"docs/reference/{page}.md").read_text()
     quoted = set(" ".join(re.findall(r"`([^`\n]+)`", text)).split())
     names = {found[1] for line in surface() if (found := re.match(pattern, line))}
     assert names and not names - quoted

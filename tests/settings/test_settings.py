@@ -210,7 +210,7 @@ def test_defect_10_nothing_is_silently_replaced_or_dropped(load, tmp_path, capsy
 
 
 def test_the_manual_lists_every_setting_and_its_example_loads(load):
-    page = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/configuration.md").read_text()
     assert [name for name in RULES if f"\n| `{name}` |" not in page] == []
     example = load(page.split("```toml")[1].split("```")[0])
     assert (example.ignored, example.engine.reserved_devices) == ((), {0: ("winning", "wpost")})

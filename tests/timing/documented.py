@@ -3,7 +3,7 @@ from pathlib import Path
 
 from sqlalchemy import text
 
-_PAGE = Path(__file__).parents[2] / "docs" / "sql.md"
+_PAGE = Path(__file__).parents[2] / "docs/reference/monitoring.md"
 QUERIES = dict(re.findall(r"### ([^\n]+)\s+```sql\n(.*?)```", _PAGE.read_text(), re.DOTALL))
 
 
