@@ -15,10 +15,21 @@ from cuzk.errors import (
 )
 
 if TYPE_CHECKING:
-    from cuzk.api import Proof, Prover, Request, read_request, sample, verify, write_request
+    from cuzk.api import (
+        ChainData,
+        Proof,
+        Prover,
+        Request,
+        read_chain_data,
+        read_request,
+        sample,
+        verify,
+        write_request,
+    )
 
 __all__ = [
     "CancelledError",
+    "ChainData",
     "CuzkError",
     "DeviceError",
     "DeviceLostError",
@@ -30,6 +41,7 @@ __all__ = [
     "Prover",
     "Request",
     "ResourceError",
+    "read_chain_data",
     "read_request",
     "sample",
     "verify",

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
@@ -10,7 +11,10 @@ from typing import Literal, Self
 from cuzk.engine import Engine, EngineSettings
 from cuzk.engine.settings import default_home
 from cuzk.errors import InputError
+from cuzk.filecoin import chain_json
 from cuzk.filecoin import request as requests
+from cuzk.filecoin.chain import ChainData
+from cuzk.filecoin.proof_files import parse_proof
 from cuzk.filecoin.registry import spec_named
 from cuzk.filecoin.request import Request, write_request
 from cuzk.filecoin.statement import load_statement, make_sample
@@ -19,7 +23,17 @@ from cuzk.timings import timings_ms
 from cuzk.trace import Trace
 from cuzk.verdict import find_fault
 
-__all__ = ["Proof", "Prover", "Request", "read_request", "sample", "verify", "write_request"]
+__all__ = [
+    "ChainData",
+    "Proof",
+    "Prover",
+    "Request",
+    "read_chain_data",
+    "read_request",
+    "sample",
+    "verify",
+    "write_request",
+]
 
 Location = str | os.PathLike[str]
 
@@ -51,6 +65,28 @@ def read_request(
         comm_r_new=spelled(comm_r_new),
         comm_d_new=spelled(comm_d_new),
     )
+
+
+def read_chain_data(
+    path: Location | None = None,
+    *,
+    kind: str | None = None,
+    registered_proof: int | str | None = None,
+    miner_id: int | str | None = None,
+    sector_number: int | str | None = None,
+    comm_r: bytes | str | None = None,
+    comm_d: bytes | str | None = None,
+    ticket: bytes | str | None = None,
+    seed: bytes | str | None = None,
+    comm_r_old: bytes | str | None = None,
+    comm_r_new: bytes | str | None = None,
+    comm_d_new: bytes | str | None = None,
+    randomness: bytes | str | None = None,
+    sectors: Location | Sequence[tuple[int, bytes | str] | Mapping[str, object]] | None = None,
+) -> ChainData:
+    """Reads a proof's chain data as `cuzk verify` does: from a JSON file, such as Lotus's
+    SealVerifyInfo, and from arguments spelled as on its command line, which override the file."""
+    return chain_json.read_chain_data(**locals())
 
 
 def sample(circuit: str, seed: int = 0) -> Request:
@@ -145,20 +181,34 @@ class Prover:
 
 
 def verify(
-    request: Request,
+    request: Request | ChainData,
     proof: Proof | bytes,
     *,
     home: Location | None = None,
     params: Location | None = None,
     test_params: bool = False,
 ) -> bool:
-    """Whether the proof is one of this request. Needs only the verifying key, and no device."""
-    data = proof.data if isinstance(proof, Proof) else proof
-    if not isinstance(data, bytes | bytearray | memoryview):
-        raise InputError(f"a proof must be a Proof or bytes, not {type(data).__name__}")
+    """Whether the proof is one of this request or chain data. Its bytes may spell hex or base64.
+
+    Needs only the verifying key, and no device.
+    """
+    if not isinstance(request, Request | ChainData):
+        raise InputError(f"expected a Request or ChainData, not {type(request).__name__}")
     settings = _key_settings(home, params, test_params)
     keys = KeyStore(settings.home, settings.params, settings.test_params)
-    return find_fault(keys, load_statement(request), bytes(data)) is None
+    data = _proof_bytes(proof)
+    statement = load_statement(request) if isinstance(request, Request) else request
+    return find_fault(keys, statement, data) is None
+
+
+def _proof_bytes(proof: Proof | bytes) -> bytes:
+    if isinstance(proof, Proof):
+        return proof.data
+    if not isinstance(proof, bytes | bytearray | memoryview):
+        raise InputError(f"a proof must be a Proof or bytes, not {type(proof).__name__}")
+    with suppress(InputError):  # Any bytes may be offered as a proof.
+        return parse_proof(bytes(proof), "the proof")
+    return bytes(proof)
 
 
 def _key_settings(

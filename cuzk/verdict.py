@@ -1,16 +1,17 @@
-"""Checking a whole proof against a statement, as the chain would."""
+"""Checking a whole proof against a statement or chain data, as the chain would."""
 
 from cuzk.errors import InputError
+from cuzk.filecoin.chain import ChainData
 from cuzk.filecoin.checked import Statement
 from cuzk.groth16.points import PROOF_BYTES
 from cuzk.groth16.verify import verify_proof
 from cuzk.keys.store import KeyStore
 
 
-def find_fault(keys: KeyStore, statement: Statement, proof: bytes) -> str | None:
+def find_fault(keys: KeyStore, statement: Statement | ChainData, proof: bytes) -> str | None:
     """What is wrong with the proof, or None if it is valid."""
-    if statement.refusal:
-        raise InputError(statement.refusal)
+    if refusal := statement.proof_type.refusal:
+        raise InputError(refusal)
     vk = keys.verifying_key(statement.spec)
     if len(proof) != (size := PROOF_BYTES * statement.partitions):
         return f"it has {len(proof)} bytes, and a proof of this input has {size}"

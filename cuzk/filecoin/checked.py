@@ -8,7 +8,7 @@ from typing import Any
 
 from cuzk.field import Scalars, from_scalars
 from cuzk.filecoin.openings import Openings
-from cuzk.filecoin.registry import Challenges, CircuitSpec, ProofType
+from cuzk.filecoin.registry import CircuitSpec, ProofType
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,12 +45,7 @@ class Statement:
     @property
     def refusal(self) -> str | None:
         """Why no proof that the network accepts can be made of this, if that is so."""
-        if self.proof_type.challenges is Challenges.NON_INTERACTIVE:
-            return (
-                f"{self.proof_type.name} is a non-interactive PoRep, whose proof is a SnarkPack "
-                f"aggregate of {self.partitions} partitions; aggregation is not implemented"
-            )
-        return None
+        return self.proof_type.refusal
 
     def public_inputs(self, partition: int) -> list[int]:
         """Derived from the public data alone, and without the constant one."""

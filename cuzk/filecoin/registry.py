@@ -192,6 +192,20 @@ class ProofType:
         return self.number.to_bytes(32, "little")
 
     @property
+    def needs_seed(self) -> bool:
+        return self.challenges is not Challenges.NON_INTERACTIVE
+
+    @property
+    def refusal(self) -> str | None:
+        """Why no proof of this type can be made or checked here, if that is so."""
+        if self.challenges is Challenges.NON_INTERACTIVE:
+            return (
+                f"{self.name} is a non-interactive PoRep, whose proof is a SnarkPack "
+                f"aggregate of {self.partitions} partitions; aggregation is not implemented"
+            )
+        return None
+
+    @property
     def partitions(self) -> int:
         if self.challenges is Challenges.NON_INTERACTIVE:
             return 126 if self.spec.sector_size >= 32 * GIB else 13

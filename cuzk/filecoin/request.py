@@ -21,6 +21,8 @@ from cuzk.filecoin.spelling import (
     parse_kind,
     parse_miner,
     parse_number,
+    require_bytes32,
+    require_number,
 )
 from cuzk.filecoin.wrapping import MAX_BYTES, Json, decode_base64, plain, unwrap
 
@@ -69,11 +71,7 @@ class Request:
         object.__setattr__(self, "payloads", tuple(self.payloads))
         _require_within_limits(len(self.payloads), sum(map(len, self.payloads)))
         for name, value in self._public_data().items():
-            if name in _NUMBERS and not (type(value) is int and 0 <= value < 1 << 64):
-                raise InputError(f"{name} must be a whole number below 2^64, not {value!r:.80}")
-            if name in _BYTE_STRINGS and not (isinstance(value, bytes) and len(value) == 32):
-                found = len(value) if isinstance(value, bytes) else type(value).__name__
-                raise InputError(f"{name} must be 32 bytes, not {found}")
+            (require_number if name in _NUMBERS else require_bytes32)(value, name)
 
     def source(self, position: int) -> str:
         if position < len(self.sources):

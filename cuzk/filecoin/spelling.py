@@ -27,6 +27,17 @@ def as_text(value: object) -> str:
     return f"{value:.0f}" if exact else str(value)
 
 
+def require_number(value: object, name: str) -> None:
+    if not (type(value) is int and 0 <= value < 1 << 64):
+        raise InputError(f"{name} must be a whole number below 2^64, not {value!r:.80}")
+
+
+def require_bytes32(value: object, name: str) -> None:
+    if not (isinstance(value, bytes) and len(value) == 32):
+        found = len(value) if isinstance(value, bytes) else type(value).__name__
+        raise InputError(f"{name} must be 32 bytes, not {found}")
+
+
 def parse_kind(text: str) -> Kind:
     for kind, names in _KINDS.items():
         if text.strip().lower().replace("_", "-") in names:

@@ -217,7 +217,7 @@ def test_a_stray_file_among_sectors_is_given_no_number():
     [
         ("wpost-2k", {"randomness": bytes([1] * 32)}, "the randomness or the registered proof"),
         ("wpost-2k", {"randomness": None}, "none was given"),
-        ("wpost-2k", {"randomness": R.to_bytes(32, "little")}, "outside the scalar field"),
+        ("wpost-2k", {"randomness": R.to_bytes(32, "little")}, "top two bits were cleared"),
         ("wpost-2k", {"registered_proof": 5}, "4 of 5 sectors are bad"),
         ("wpost-2k", {"registered_proof": 13}, "registered proof 13 is of wpost-32g"),
         ("wpost-2k", {"registered_proof": 0}, "not a registered proof type for wpost"),

@@ -22,7 +22,7 @@ from cuzk.filecoin.openings import Paths, PorepOpenings
 from cuzk.filecoin.porep.c1 import C1, parse_c1
 from cuzk.filecoin.porep.challenges import derive_challenges, derive_replica_id, public_inputs
 from cuzk.filecoin.porep.graph import label_parents, make_labels, parents_of
-from cuzk.filecoin.registry import DRG_PARENTS, Challenges, CircuitSpec, ProofType
+from cuzk.filecoin.registry import DRG_PARENTS, CircuitSpec, ProofType
 from cuzk.filecoin.request import Request
 
 _PUBLIC = ("replica_id", "comm_d", "comm_r", "seed", "ticket")
@@ -48,8 +48,7 @@ def check_porep(request: Request, spec: CircuitSpec | None, threads: int | None)
         for name in _COLUMNS
     ]
     proof_type = _matching_type(c1.types, data.paths.indices[0, 0], drg, expander)
-    needs_seed = proof_type.challenges is not Challenges.NON_INTERACTIVE
-    for name in ("comm_d", "comm_r", *["seed"] * needs_seed):
+    for name in ("comm_d", "comm_r", *["seed"] * proof_type.needs_seed):
         if not public[name].any():
             raise InputError(f"{name} is all zeros, which the network refuses")
 

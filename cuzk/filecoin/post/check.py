@@ -1,17 +1,24 @@
 """Checks a WindowPoSt or WinningPoSt request, and lays its sectors out in partitions."""
 
 from collections import Counter
+from itertools import product
 
 import numpy as np
 
 from cuzk.errors import InputError
 from cuzk.filecoin.checked import Statement
-from cuzk.filecoin.elements import Indices, Mask, checked_element, equal, from_numbers, to_hex
+from cuzk.filecoin.elements import Indices, Mask, equal, from_bytes, outside_field, to_hex
 from cuzk.filecoin.hashes import poseidon_pair
 from cuzk.filecoin.layout import Records
 from cuzk.filecoin.merkle import Tree
 from cuzk.filecoin.openings import Paths, PostOpenings
-from cuzk.filecoin.post.vanilla import derive_challenges, sector_layout
+from cuzk.filecoin.post.vanilla import (
+    derive_challenges,
+    masked,
+    partition_rows,
+    public_inputs,
+    sector_layout,
+)
 from cuzk.filecoin.registry import CircuitSpec, Kind, ProofType, possible_types
 from cuzk.filecoin.request import Request
 from cuzk.filecoin.wrapping import bincode_family
@@ -24,8 +31,6 @@ def check_post(request: Request, spec: CircuitSpec | None, threads: int | None) 
     types = possible_types(request.kind, request.registered_proof, spec)
     if request.kind is Kind.WINNING and len(request.payloads) > 1:
         raise InputError(f"WinningPoSt takes one vanilla proof, not {len(request.payloads)}")
-    randomness = request.randomness or bytes(32)
-    checked_element(randomness, "the randomness (Lotus and Curio clear its top two bits)")
     spec = _likeliest_circuit(request.payloads, types)
     sectors = _Sectors(request, spec)
     if not len(sectors.positions):
@@ -36,10 +41,13 @@ def check_post(request: Request, spec: CircuitSpec | None, threads: int | None) 
 
     paths = tree.read(records, "")[:, 0]
     types = tuple(known for known in types if known.spec == spec)
-    proof_type, challenges = _matching_type(types, randomness, sectors, paths.indices)
+    drawn = request.randomness or bytes(32)
+    proof_type, randomness, challenges = _matching_rules(types, drawn, sectors, paths.indices)
     right = paths.indices == challenges
     if not sectors.faults and not right.all(axis=1).any() and right.mean() < 0.5:
         assumed = "" if request.randomness else "; none was given, so zeros were taken"
+        if randomness != drawn:
+            assumed = "; its top two bits were cleared, as Lotus and Curio do"
         raise InputError(
             f"no sector opens the leaves that the randomness challenges under "
             f"{' or '.join(known.name for known in types)}: "
@@ -69,13 +77,9 @@ def check_post(request: Request, spec: CircuitSpec | None, threads: int | None) 
     else:
         partitions = [
             PostOpenings(comm_r[rows], comm_c[rows], comm_r_last[rows], paths[rows])
-            for rows in _partition_rows(len(comm_r), spec.sectors)
+            for rows in partition_rows(len(comm_r), spec.sectors)
         ]
-    # The opened leaves' indices are by now the challenges that the randomness gives.
-    inputs = [
-        np.hstack([each.comm_r[:, None], from_numbers(each.replica.indices)]).reshape(-1, 4)
-        for each in partitions
-    ]
+    inputs = public_inputs(spec, comm_r, challenges)
     listed = zip(sectors.numbers, comm_r, strict=True)
     claims = {
         "randomness": randomness.hex(),
@@ -145,18 +149,25 @@ def _likeliest_circuit(blobs: tuple[bytes, ...], types: tuple[ProofType, ...]) -
     return max(specs, key=lambda s: (lengths[layouts[s].size], layouts[s].agreement(blobs[0])))
 
 
-def _matching_type(
-    types: tuple[ProofType, ...], randomness: bytes, sectors: _Sectors, opened: Indices
-) -> tuple[ProofType, Indices]:
-    """The API version under which most of the opened leaves are the challenged ones."""
-    numbers, positions = sectors.records["sector_id"], np.array(sectors.positions)
+def _matching_rules(
+    types: tuple[ProofType, ...], drawn: bytes, sectors: _Sectors, opened: Indices
+) -> tuple[ProofType, bytes, Indices]:
+    """The API version and the randomness under which most opened leaves are the challenged ones.
 
-    def challenges(known: ProofType, rows: slice) -> Indices:
+    The reference library itself takes any field element as randomness, without masking it.
+    """
+    numbers, positions = sectors.records["sector_id"], np.array(sectors.positions)
+    values = [masked(drawn), *[drawn] * (not outside_field(from_bytes(drawn)))]
+
+    def challenges(known: ProofType, randomness: bytes, rows: slice) -> Indices:
         return derive_challenges(known, randomness, numbers[rows], positions[rows])
 
     some = slice(-_SAMPLED, None)
-    best = max(types, key=lambda known: np.count_nonzero(challenges(known, some) == opened[some]))
-    return best, challenges(best, slice(None))
+    best, randomness = max(
+        product(types, dict.fromkeys(values)),
+        key=lambda rules: np.count_nonzero(challenges(rules[0], rules[1], some) == opened[some]),
+    )
+    return best, randomness, challenges(best, randomness, slice(None))
 
 
 def _by_slot(paths: Paths, spec: CircuitSpec) -> Paths:
@@ -166,13 +177,3 @@ def _by_slot(paths: Paths, spec: CircuitSpec) -> Paths:
         paths.leaves.reshape(*shape, 4),
         paths.siblings.reshape(*shape, -1, 4),
     )
-
-
-def _partition_rows(count: int, slots: int) -> list[slice | Indices]:
-    """A short last partition repeats its last sector."""
-    return [
-        slice(at, at + slots)
-        if at + slots <= count
-        else np.arange(at, at + slots).clip(max=count - 1)
-        for at in range(0, count, slots)
-    ]

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from cuzk.filecoin.elements import Indices
+from cuzk.filecoin.elements import Elements, Indices, from_bytes, from_numbers, truncate
 from cuzk.filecoin.layout import ELEMENT, Layout, List, Number, Struct
 from cuzk.filecoin.merkle import Tree
 from cuzk.filecoin.registry import CircuitSpec, Kind, ProofType
@@ -24,6 +24,11 @@ def sector_layout(spec: CircuitSpec) -> Layout:
     return Layout(Struct({"sector_id": Number(8), "comm_r": ELEMENT, "sectors": List(sector, 1)}))
 
 
+def masked(randomness: bytes) -> bytes:
+    """Lotus and Curio clear the top two bits of what the chain draws, to prove and to verify."""
+    return truncate(from_bytes(randomness)).tobytes()
+
+
 def derive_challenges(
     proof_type: ProofType, randomness: bytes, sectors: NDArray[np.uint64], positions: Indices
 ) -> Indices:
@@ -39,3 +44,20 @@ def derive_challenges(
     ]
     words = np.frombuffer(b"".join(digests), np.uint64).reshape(-1, count)
     return (words % proof_type.spec.nodes).astype(np.int64)
+
+
+def partition_rows(count: int, slots: int) -> list[slice | Indices]:
+    """Which of `count` sectors fill each partition. A short last one repeats its last sector."""
+    return [
+        slice(at, at + slots)
+        if at + slots <= count
+        else np.arange(at, at + slots).clip(max=count - 1)
+        for at in range(0, count, slots)
+    ]
+
+
+def public_inputs(spec: CircuitSpec, comm_r: Elements, challenges: Indices) -> list[Elements]:
+    """By partition: each slot's comm_r, then its challenges."""
+    leaves = from_numbers(challenges).reshape(-1, spec.challenges, 4)
+    slots = np.hstack([comm_r.repeat(len(leaves) // len(comm_r), axis=0)[:, None], leaves])
+    return [slots[rows].reshape(-1, 4) for rows in partition_rows(len(slots), spec.sectors)]

@@ -5,14 +5,19 @@ import numpy as np
 from cuzk.errors import InputError
 from cuzk.filecoin.audit import Proofs, require
 from cuzk.filecoin.checked import Statement
-from cuzk.filecoin.elements import Elements, checked_element, encode, equal, from_numbers, to_hex
+from cuzk.filecoin.elements import Elements, checked_element, encode, equal, to_hex
 from cuzk.filecoin.hashes import sha256
 from cuzk.filecoin.layout import Records
 from cuzk.filecoin.merkle import Tree
 from cuzk.filecoin.openings import Paths, SnapOpenings
 from cuzk.filecoin.registry import CircuitSpec, ProofType, possible_types
 from cuzk.filecoin.request import Request
-from cuzk.filecoin.snap.vanilla import derive_challenges, derive_rhos, partition_layout
+from cuzk.filecoin.snap.vanilla import (
+    derive_challenges,
+    derive_rhos,
+    partition_layout,
+    public_inputs,
+)
 
 _COMMITMENTS = ("comm_r_old", "comm_d_new", "comm_r_new")
 
@@ -47,16 +52,14 @@ def check_snap(request: Request, spec: CircuitSpec | None, threads: int | None) 
         f"proof_r_new.leaf is not the old leaf plus the data times rho, with h = {spec.h}",
     )
 
-    h_select = 1 << spec.hs.index(spec.h)
-    selectors = from_numbers(np.arange(spec.partitions) | h_select << spec.partition_bits)
+    inputs = public_inputs(spec, comm_r_old, comm_d_new, comm_r_new)
     commitments = (comm_r_old, comm_d_new, comm_r_new, comm_c[0], root_r_old, root_r_new)
     openings = [
         SnapOpenings(
-            selectors[k], *commitments, apex_leaves[k], old.paths[k], data.paths[k], new.paths[k]
+            inputs[k][0], *commitments, apex_leaves[k], old.paths[k], data.paths[k], new.paths[k]
         )
         for k in range(spec.partitions)
     ]
-    inputs = [np.stack([selector, *public.values()]) for selector in selectors]
     claims = {name: to_hex(value) for name, value in public.items()}
     return Statement(proof_type, request.miner_id, request.sector_number, claims, inputs, openings)
 

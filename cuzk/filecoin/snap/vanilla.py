@@ -44,3 +44,12 @@ def derive_rhos(
     """The factor by which the data is multiplied, for each value of an index's h high bits."""
     phi = poseidon_pair(comm_d_new, comm_r_old, 1, RANDOMNESS_TAG)
     return poseidon_pair(phi, from_numbers(np.arange(1 << spec.h)), threads, RANDOMNESS_TAG)
+
+
+def public_inputs(
+    spec: CircuitSpec, comm_r_old: Elements, comm_d_new: Elements, comm_r_new: Elements
+) -> list[Elements]:
+    """By partition. The first packs the partition's number with the choice of h."""
+    h_select = 1 << spec.hs.index(spec.h)
+    selectors = from_numbers(np.arange(spec.partitions) | h_select << spec.partition_bits)
+    return [np.stack([selector, comm_r_old, comm_d_new, comm_r_new]) for selector in selectors]
