@@ -177,7 +177,7 @@ class _Examination:
         try:
             store.request(store.put_request(name, b"probe")[0])
         finally:
-            store.delete(name, store.names(name))
+            store.delete(name, set(store.names(name)))
         yield Finding("store", "ok", f"{store.name} keeps what is written")
 
     def _proof(self) -> Iterator[Finding]:

@@ -78,7 +78,7 @@ class Jobs:
             yield reference, size
         except Exception:
             with suppress(CuzkError):
-                self.store.delete(job_id, filter(None, [name_in(reference)]))
+                self.store.delete(job_id, {str(name_in(reference))})
             raise
 
     def request(self, job_id: str) -> "Request":

@@ -73,12 +73,12 @@ class ArrayStore:
         with self._reaching():
             return sync(listed())
 
-    def delete(self, job_id: str, names: Iterable[str]) -> None:
+    def delete(self, job_id: str, names: set[str]) -> None:
         """Never the job's whole folder, where someone may just be writing its input again."""
         with self._reaching(), suppress(FileNotFoundError):  # Another process is at it too.
             for name in names:
                 sync(self._store.delete_dir(f"{job_id}/{name}"))
-            if not self.names(job_id):
+            if names.issuperset(self.names(job_id)):  # SeaweedFS lists emptied folders for a while.
                 sync(self._store.delete(f"{job_id}/{_ROOT}"))
                 if self._folder:
                     with suppress(OSError):

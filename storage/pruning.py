@@ -81,5 +81,5 @@ def _prune_strays(database: Database, store: ArrayStore, max_age: float) -> None
     """Inputs that the ledger does not name, such as those of a submitter that was killed."""
     holding = select(Job.id).where(Job.stored_bytes > 0)
     for job_id in set(store.names()) - database.read(lambda session: set(session.scalars(holding))):
-        if old := [name for name in store.names(job_id) if (input_age(name) or 0) > max_age]:
+        if old := {name for name in store.names(job_id) if (input_age(name) or 0) > max_age}:
             store.delete(job_id, old)

@@ -39,8 +39,8 @@ def test_what_is_written_reads_back_until_its_job_is_deleted(store, assignment):
     assert np.array_equal(found.bits, assignment.bits)
     assert np.array_equal(found.elements, assignment.elements)
     assert size == 7200
-    store.delete("job", store.names("job"))
-    assert store.names() == ["job2"]
+    assert sorted(store.names()) == ["job", "job2"]
+    store.delete("job", set(store.names("job")))
     with pytest.raises(DamagedError):
         store.assignment(reference)
     assert store.request(other) == b"request"
