@@ -1,29 +1,48 @@
 """A circuit's matrices on a device: products with an assignment, and with weights on the rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cuzk.backends.device import Argument, Buffer
+from cuzk.backends.device import Buffer
 from cuzk.backends.ntt import RADIX, SCALAR_BYTES
-from cuzk.backends.wires import DeviceWires
+from cuzk.backends.wires import DeviceWires, WireSet
 from cuzk.backends.workspace import Workspace
-from cuzk.circuit.system import Matrix, Placement, Template, Words
+from cuzk.circuit.system import Assignment, Matrix, Placement, Template, Words
 from cuzk.field import from_scalars, to_scalars
 
 Side = Literal["a", "b", "c"]
 SIDES: tuple[Side, ...] = ("a", "b", "c")
 Put = Callable[[NDArray[Any]], Buffer]
 _LONG_ROW = 24
+_WINDOWS = 64
 
 
 @dataclass(frozen=True)
 class DeviceAssignment:
     bits: Buffer
     elements: Buffer
+    window: range | None = None
+    """The wires that `elements` covers, if not all."""
+
+
+def window_wires(field: WireSet) -> int:
+    return 32 * -(-len(field.mask) // _WINDOWS)
+
+
+def windows(space: Workspace, field: WireSet, z: Assignment) -> Iterator[DeviceAssignment]:
+    """An assignment that is too large for the device, a stretch of wires at a time and in order.
+    Their memory is in the caller's scope."""
+    step, words = window_wires(field), len(field.mask)
+    bits, room = space.put(z.bits), space.take(SCALAR_BYTES * min(step, len(field)))
+    for low in range(0, 32 * words, step):
+        first, end = field.before[[low // 32, min((low + step) // 32, words)]]
+        space.upload(room, z.elements[first:end])
+        yield DeviceAssignment(bits, room, range(low, low + step))
+        space.end_slice()
 
 
 class Rows:
@@ -32,12 +51,10 @@ class Rows:
     def __init__(self, placement: Placement, put: Put) -> None:
         template = placement.template
         table, renumbered = _coefficient_table(template)
-        self._instances = len(placement.first_row)
-        arrays = table, placement.first_row, placement.first_wire, placement.ports
-        self._shared: list[Argument] = [
-            *map(put, map(np.ascontiguousarray, arrays)),
-            template.ports,
-        ]
+        self._placement, self._table = placement, put(table)
+        arrays = placement.first_row, placement.first_wire, placement.ports
+        self._by_instance = [put(np.ascontiguousarray(array)) for array in arrays]
+        self._reach: list[range] = []
         self._sides = {}
         for side in SIDES:
             matrix: Matrix = getattr(template, side)
@@ -50,18 +67,44 @@ class Rows:
     def evaluate(
         self, space: Workspace, side: Side, field: DeviceWires, z: DeviceAssignment, out: Buffer
     ) -> None:
-        """Writes the value of each row that has terms."""
+        """Writes the value of each row that has terms, or adds a later window's share of it."""
         lists, *matrix = self._sides[side]
+        count, window = (
+            len(self._placement.first_row),
+            z.window or range(32 * len(field.wires.mask)),
+        )
+        instances = self._instances_in(window, field.wires) if z.window else range(count)
+        if not instances:
+            return
+        own = [each.part(each.size // count * instances.start) for each in self._by_instance]
         for across, rows in enumerate(lists):
             listed = rows.size // 4
             space.device.launch(
                 "matrix.evaluate_rows",
-                listed * self._instances,
-                *(out, rows, listed, self._instances, across),
+                listed * len(instances),
+                *(out, rows, listed, len(instances), across),
                 *matrix,
-                *self._shared,
-                *(field.table, z.bits, z.elements),
+                self._table,
+                *own,
+                self._placement.template.ports,
+                *(field.table, z.bits, z.elements, window.start, len(window)),
             )
+
+    def _instances_in(self, window: range, field: WireSet) -> range:
+        """From the first to the last instance that has a wire in the window."""
+        step = window_wires(field)
+        if not self._reach:
+            placement, count = self._placement, len(self._placement.first_row)
+            touched = np.zeros((count, _WINDOWS + 1), bool)
+            np.put_along_axis(touched, placement.ports // step, True, axis=1)
+            for own in range(0, placement.template.wires + step, step):
+                wire = placement.first_wire + max(0, min(own, placement.template.wires - 1))
+                touched[np.arange(count), wire // step] = True
+            found = map(np.flatnonzero, touched.T)
+            self._reach = [
+                range(each[0], each[-1] + 1) if len(each) else range(0) for each in found
+            ]
+        return self._reach[window.start // step]
 
 
 def add_columns(

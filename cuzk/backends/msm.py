@@ -46,7 +46,7 @@ def add_products(
         widest = BucketPass(space, bases.group, points, 1, widths[0] - 1, rounds)
         return widest.working_bytes + 4 * points
 
-    with space.scope(), closing(bases.chunks(space, _chunk_size(space, bases, need))) as chunks:
+    with space.scope(), closing(bases.chunks(space, partial(_chunk_size, space, need))) as chunks:
         for first, chunk in chunks:
             with space.scope():
                 picks = pick(first, chunk.count) if pick else None
@@ -77,7 +77,7 @@ def add_bits(
     with space.scope():
         whole = [mask.part(0, wires.wires.mask.nbytes).address for mask in masks]
         addresses = space.put(np.array(whole, np.uint64))
-        size = _chunk_size(space, bases, lambda points: plan(points).working_bytes)
+        size = partial(_chunk_size, space, lambda points: plan(points).working_bytes)
         with closing(bases.chunks(space, size)) as chunks:
             for first, chunk in chunks:
                 buckets, words = plan(chunk.count), wires.wires.words(first, chunk.count)
@@ -133,7 +133,7 @@ def _add_windows(
         total.include(folds, np.arange(len(exponents)), exponents)
 
 
-def _chunk_size(space: Workspace, bases: Bases, need: Callable[[int], int]) -> int:
+def _chunk_size(space: Workspace, need: Callable[[int], int], bases: Bases) -> int:
     """The most points that a chunk can have."""
     chunks = -(-bases.count // (MOST_ENTRIES // 2))
     if not bases.resident:  # Nothing hides the first chunk's copy.

@@ -1,9 +1,11 @@
 """The two groups, arrays of their points, and sums that a device is still working on."""
 
-from collections.abc import Callable, Generator
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import Any
+from itertools import accumulate, chain, pairwise
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -37,49 +39,87 @@ def times(scalar: int, point: Point) -> Point:
     return point * Scalar.from_le_bytes((scalar % R).to_bytes(32, "little"))
 
 
+NO_POINTS = Buffer(0, 0, None)
+
+
+class FiledPoints(Protocol):
+    """Points that are read from a file each time that they are used."""
+
+    @property
+    def count(self) -> int: ...
+
+    def runs(self, space: Workspace) -> AbstractContextManager[Iterator[Buffer]]:
+        """Entering starts the reading. Each run lies on the device until the next is asked for."""
+
+
 @dataclass(frozen=True)
 class Bases:
-    """Affine points in Montgomery form, on the device or else in `allocate_host` memory."""
+    """Affine points in Montgomery form: those on the device, then those on the host, then those
+    in a file."""
 
     group: Group
     memory: Buffer
-    resident: bool = True
+    on_host: Sequence[Buffer] = ()
+    """Pieces of `allocate_host` memory."""
+    in_file: FiledPoints | None = None
 
     @property
     def count(self) -> int:
-        return self.memory.size // self.group.point_bytes
+        size = self.memory.size + sum(piece.size for piece in self.on_host)
+        return size // self.group.point_bytes + (self.in_file.count if self.in_file else 0)
+
+    @property
+    def resident(self) -> bool:
+        return not (self.on_host or self.in_file)
 
     @property
     def buffer_bytes(self) -> int:
         """The working memory that `chunks` takes for each point of a chunk."""
         return 0 if self.resident else 2 * self.group.point_bytes
 
-    def chunks(self, space: Workspace, most: int) -> Generator[tuple[int, "Bases"], None, None]:
-        """Even pieces on the device, each with its first index.
+    def chunks(
+        self, space: Workspace, most: Callable[["Bases"], int]
+    ) -> Generator[tuple[int, "Bases"], None, None]:
+        """Pieces on the device, each with its first index. `most` says how many points a piece may
+        have, of bases that all lie in one place."""
+        group, first = self.group, 0
+        with self.in_file.runs(space) if self.in_file else nullcontext(iter(())) as runs:
+            in_memory = Bases(group, self.memory), Bases(group, NO_POINTS, self.on_host)
+            for stretch in chain(in_memory, (Bases(group, run) for run in runs)):
+                if stretch.count:
+                    with space.scope(), closing(stretch._cut(space, most(stretch))) as pieces:
+                        for piece in pieces:
+                            yield first, Bases(group, piece)
+                            first += piece.size // group.point_bytes
 
-        While the device works on one piece from the host, the next is copied in.
-        """
-        pieces, size, device = -(-self.count // most), self.group.point_bytes, space.device
-        bounds = [self.count * index // pieces for index in range(pieces)] + [self.count]
-        parts = [self.memory.part(size * low, size * (end - low)) for low, end in pairwise(bounds)]
-        if self.resident or not parts:
-            for first, part in zip(bounds, parts, strict=False):
-                yield first, Bases(self.group, part)
+    def _cut(self, space: Workspace, most: int) -> Generator[Buffer, None, None]:
+        """Even pieces. While the device works on one from the host, the next is copied in."""
+        count, size, device = self.count, self.group.point_bytes, space.device
+        pieces = -(-count // most)
+        spans = list(pairwise(size * (count * index // pieces) for index in range(pieces + 1)))
+        if self.resident:
+            yield from (self.memory.part(low, end - low) for low, end in spans)
             return
 
-        buffers = [space.take(size * most) for _ in parts[:2]]
+        buffers = [space.take(size * most) for _ in spans[:2]]
+        starts = list(accumulate((piece.size for piece in self.on_host), initial=0))
 
         def fetch(index: int) -> Mark:
-            space.bytes_moved += parts[index].size
-            return device.transfer(buffers[index % 2], parts[index], after=device.mark())
+            (low, end), last = spans[index], device.mark()
+            space.bytes_moved += end - low
+            for at in range(bisect_right(starts, low) - 1, bisect_left(starts, end)):
+                start, stop = max(low, starts[at]), min(end, starts[at + 1])
+                source = self.on_host[at].part(start - starts[at], stop - start)
+                last = device.transfer(buffers[index % 2].part(start - low), source, after=last)
+            return last
 
         arrival = fetch(0)
         try:
-            for index, part in enumerate(parts):
+            for index, (low, end) in enumerate(spans):
                 device.follow(arrival)
                 if index + 1 < pieces:
                     arrival = fetch(index + 1)
-                yield bounds[index], Bases(self.group, buffers[index % 2].part(0, part.size))
+                yield buffers[index % 2].part(0, end - low)
         finally:
             device.follow(arrival)  # Abandoned work must not write into memory that is reused.
 

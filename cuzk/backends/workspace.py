@@ -1,11 +1,13 @@
 """A device with its working memory, as the algorithms use it."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from cuzk.backends.device import Buffer, Device, Mark
@@ -13,7 +15,9 @@ from cuzk.errors import OutOfMemoryError
 from cuzk.trace import Phase
 
 ALIGNMENT = 256
-_SLICES_AHEAD = 4
+_SLICES_AHEAD, _LONG_SLICES_AHEAD = 4, 2
+_LONG_SLICE_SECONDS = 0.025
+_UPLOAD_SLICE_BYTES = 256 << 20
 
 
 def aligned(size: int, multiple: int = ALIGNMENT) -> int:
@@ -70,6 +74,7 @@ class Workspace:
     _used: int = 0
     _peak: int = 0
     _slices: deque[Mark] = field(default_factory=deque)
+    _ahead: int = _SLICES_AHEAD
 
     @property
     def free(self) -> int:
@@ -97,9 +102,19 @@ class Workspace:
 
     def put(self, array: NDArray[Any]) -> Buffer:
         buffer = self.take(array.nbytes)
-        self.device.upload(buffer, array)
-        self.bytes_moved += array.nbytes
+        self.upload(buffer, array)
         return buffer
+
+    def upload(self, to: Buffer, array: NDArray[Any]) -> None:
+        """Fills the start of the buffer. A large array takes several slices."""
+        self.bytes_moved += array.nbytes
+        if array.nbytes <= _UPLOAD_SLICE_BYTES:
+            self.device.upload(to, array)
+            return
+        data = np.frombuffer(array.data, np.uint8)
+        for start in range(0, len(data), _UPLOAD_SLICE_BYTES):
+            self.device.upload(to.part(start), data[start : start + _UPLOAD_SLICE_BYTES])
+            self.end_slice()
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -117,8 +132,12 @@ class Workspace:
         self.spans.append(Span(name, self.device.name, start, end, moved, self._peak))
 
     def end_slice(self) -> None:
-        """Ends a bounded piece of work, and keeps the host only a few pieces ahead."""
+        """Ends a bounded piece of work, and keeps the host only a few pieces ahead: urgent
+        work waits for all that is queued, so fewer when they are long."""
         self._slices.append(self.device.mark())
-        if len(self._slices) > _SLICES_AHEAD:
+        while len(self._slices) > self._ahead:
+            started = time.perf_counter()
             self._slices.popleft().wait()
+            long = time.perf_counter() - started > _LONG_SLICE_SECONDS
+            self._ahead = _LONG_SLICES_AHEAD if long else _SLICES_AHEAD
         self.between_slices()

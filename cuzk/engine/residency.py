@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from cuzk.backends.device import Buffer
-from cuzk.backends.points import Bases
+from cuzk.backends.points import NO_POINTS, Bases
 from cuzk.backends.workspace import Tuning, Workspace
 from cuzk.engine.devices import LogicalDevice
 from cuzk.engine.host_keys import HostKey, HostKeys
@@ -203,7 +203,7 @@ class Residency:
         started = time.time()
         decode_key(key.file.vk, self._between_slices)
         parts = {
-            part: Bases(group_of(part.section), on_host.parts[part], resident=False)
+            part: Bases(group_of(part.section), NO_POINTS, [on_host.parts[part]])
             if part in streamed
             else Bases(group_of(part.section), self.device.allocate(size))
             for part, size in needs.parts.items()

@@ -33,7 +33,7 @@ def part_sizes(qap: Qap, sections: Collection[str]) -> dict[Part, int]:
     """Bytes of each part, from the most to the least worth keeping on the device: bit wires' points
     are read once for a whole batch."""
     counts = {Part(name): len(query.elements) for name, query in qap.queries.items()}
-    counts[Part("h")] = qap.domain - 1
+    counts[Part("h")] = qap.quotient_points
     counts |= {Part(name, "bits"): len(query.bits) for name, query in qap.queries.items()}
     return {
         part: count * group_of(part.section).point_bytes
@@ -114,7 +114,9 @@ class DeviceKey:
                         chosen = self.wires(part)
                         first, last = _rank(chosen.wires, low), _rank(chosen.wires, high)
                     bases = self.parts[part]
-                    home = bases.memory.part(size * first, size * (last - first))
+                    home = (bases.on_host or [bases.memory])[0].part(
+                        size * first, size * (last - first)
+                    )
                     out = home if bases.resident else space.take(home.size)
                     if query is None:
                         device.launch(

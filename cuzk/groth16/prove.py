@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from cuzk.backends.device import Buffer
-from cuzk.backends.matrices import DeviceAssignment, Side
+from cuzk.backends.matrices import DeviceAssignment, Side, windows
 from cuzk.backends.msm import add_bits, add_products
 from cuzk.backends.ntt import RADIX, Transforms, combine, reverse_order
 from cuzk.backends.points import G1, G2, PendingSum, times
@@ -29,6 +29,7 @@ from cuzk.groth16.qap import group_of
 
 Sums = dict[str, PendingSum]
 """By the name of the key's list."""
+_SPARE_BYTES = 1 << 20
 
 
 def quotient(space: Workspace, ntt: Transforms, key: DeviceKey, assignment: Assignment) -> Buffer:
@@ -41,7 +42,8 @@ def quotient(space: Workspace, ntt: Transforms, key: DeviceKey, assignment: Assi
     with space.scope():
         y = space.take(x.size)
         with space.phase("upload"):
-            z = _upload(space, assignment)
+            fits = key.qap.assignment_bytes + _SPARE_BYTES <= space.free
+            z = _upload(space, assignment) if fits else assignment
         with space.phase("rows"):
             _evaluate(space, key, "a", z, x)
             _evaluate(space, key, "b", z, y)
@@ -128,8 +130,10 @@ def _upload(space: Workspace, z: Assignment) -> DeviceAssignment:
 
 
 def _evaluate(
-    space: Workspace, key: DeviceKey, side: Side, z: DeviceAssignment, out: Buffer
+    space: Workspace, key: DeviceKey, side: Side, z: DeviceAssignment | Assignment, out: Buffer
 ) -> None:
     space.clear(out)
-    for rows in key.rows:
-        rows.evaluate(space, side, key.field, z, out)
+    with space.scope():
+        for window in windows(space, key.qap.field, z) if isinstance(z, Assignment) else [z]:
+            for rows in key.rows:
+                rows.evaluate(space, side, key.field, window, out)

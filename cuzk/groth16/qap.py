@@ -38,6 +38,7 @@ class Qap:
         self.domain = domain_size(circuit)
         if self.domain > 2**MOST_BITS:
             raise ResourceError(f"{circuit.constraints:,} rows exceed a domain of 2^{MOST_BITS}")
+        self.quotient_points = self.domain - 1
         self.field = WireSet(circuit.field_mask)
 
         def query(mask: Words) -> Query:

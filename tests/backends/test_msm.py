@@ -54,7 +54,8 @@ def load(space, group, logs, resident=True):
         return Bases(group, points)
     host = space.device.allocate_host(points.size, pinned=True)
     space.device.transfer(host, points, space.device.mark()).wait()
-    return Bases(group, host, resident=False)
+    low, high = (group.point_bytes * (len(logs) * tenths // 10) for tenths in (1, 4))
+    return Bases(group, points.part(0, low), [host.part(low, high - low), host.part(high)])
 
 
 def check_msm(space, group, scalars, logs, resident=True, room=None):

@@ -4,10 +4,12 @@ import numpy as np
 
 from cuzk.circuit.system import Assignment, Circuit, Matrix, Placement, Template
 from cuzk.field import from_scalars, to_scalars
+from cuzk.filecoin.circuits import build_circuit, synthesize
 from cuzk.groth16.key import DeviceKey
 from cuzk.groth16.prove import quotient
 from cuzk.groth16.qap import Qap
 from tests import model
+from tests.engine import rig
 from tests.model import R
 
 
@@ -39,3 +41,11 @@ def test_the_quotient_is_the_model_s(space, ntt):
     h = quotient(space, ntt, key, Assignment(words(packed), to_scalars(xs)))
     found = from_scalars(space.device.download(h)().view(np.uint64))
     assert found == model.quotient(*zip(*rows, strict=True))
+
+
+def test_an_assignment_with_no_room_beside_the_vectors_gives_the_same_quotient(space, ntt):
+    key = DeviceKey(space, Qap(build_circuit(rig.WINNING)), {})
+    z = synthesize(rig.sample(rig.WINNING), 0)
+    whole = space.device.download(quotient(space, ntt, key, z))()
+    space.take(space.free - 2 * key.qap.vector_bytes - key.qap.assignment_bytes // 256 * 128)
+    assert np.array_equal(space.device.download(quotient(space, ntt, key, z))(), whole)

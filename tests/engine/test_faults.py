@@ -190,7 +190,9 @@ def test_a_key_damaged_in_memory_gives_no_proof_and_is_read_again(tiny_engine, s
         [loaded] = worker._main.keys.values()
         bases = loaded.on_device.parts[Part("h")]
         assert bases.resident != streamed
-        worker.device.upload(bases.memory.part(96 * 5, 8), np.full(8, 0x55, np.uint8))
+        worker.device.upload(
+            (bases.on_host or [bases.memory])[0].part(96 * 5, 8), np.full(8, 0x55, np.uint8)
+        )
 
     need = needs(TINY)
     small = {"vram": need.tables + need.least_arena, "reserved_devices": {0: ("wpost",)}}

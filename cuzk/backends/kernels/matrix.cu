@@ -22,10 +22,13 @@ struct alignas(8) Term {
 
 // Evaluates the `listed` rows of every instance. A warp takes neighbouring rows of one instance,
 // or with `across` one row of neighbouring instances, which keeps it in step on long rows.
+// Only the terms of `wires` wires from `low` count, and `elements` starts with theirs. Unless they
+// are the first wires, the sums are added to `out`.
 KERNEL(evaluate_rows, Fr* out, const u32* rows, u64 listed, u64 instances, u64 across,
        const u32* row_starts, const Term* terms, const Coefficient* table, const u32* first_row,
        const u32* first_wire, const u32* ports, u64 port_count, const MaskWord* field_wires,
-       const u32* bits, const Fr* elements) {
+       const u32* bits, const Fr* elements, u64 low, u64 wires) {
+  elements -= field_wires[low / 32].before;
   FOR_EACH(item) {
     const u32 i = item, divisor = across ? instances : listed;
     const u32 instance = across ? i % divisor : i / divisor;
@@ -36,6 +39,7 @@ KERNEL(evaluate_rows, Fr* out, const u32* rows, u64 listed, u64 instances, u64 a
       const Term term = terms[at];
       const u32 wire = term.index < port_count ? ports[instance * port_count + term.index]
                                                : own_wires + term.index;
+      if (wire - u32(low) >= u32(wires)) continue;
       const MaskWord word = field_wires[wire / 32];
       Fr value;
       if (word.has(wire)) value = term.times(elements[word.rank(wire)], table);
@@ -43,7 +47,9 @@ KERNEL(evaluate_rows, Fr* out, const u32* rows, u64 listed, u64 instances, u64 a
       else continue;
       sum += value;
     }
-    out[first_row[instance] + row] = sum;
+    Fr* value = out + first_row[instance] + row;
+    if (low) sum += Fr(*value);
+    *value = sum;
   }
 }
 
