@@ -4,10 +4,11 @@ Values on a domain are in natural order and coefficients in bit-reversed order, 
 and its inverse follow each other without a permutation. No transform divides by the length.
 """
 
-from collections.abc import Iterator
+from functools import lru_cache
 from itertools import accumulate, repeat
+from typing import NamedTuple
 
-from cuzk.backends.device import Buffer
+from cuzk.backends.device import Argument, Buffer
 from cuzk.backends.workspace import Workspace
 from cuzk.field import R, Scalars, to_scalars
 
@@ -18,7 +19,16 @@ RADIX = 2**256 % R
 MOST_BITS = 27
 _ORDER_BITS, _FINE_BITS, _MOST_STAGES, _COLUMN_BITS = 28, 9, 9, 2  # As in ntt.cu.
 _GENERATOR = 7
-TWIDDLE_BYTES = SCALAR_BYTES * (2 ** (_ORDER_BITS - _FINE_BITS) + 2**_FINE_BITS)
+_MULTIPLIER_BYTES = 8 * SCALAR_BYTES
+_PREPARED = 2**_MOST_STAGES + 2**_FINE_BITS
+TWIDDLE_BYTES = _MULTIPLIER_BYTES * _PREPARED + (SCALAR_BYTES << _ORDER_BITS - _FINE_BITS)
+
+
+class _Pass(NamedTuple):
+    tiles: int
+    stages: int
+    stride_bits: int
+    column_bits: int
 
 
 def root_of_unity(bits: int) -> int:
@@ -52,46 +62,62 @@ class Transforms:
     """Owns the twiddles, which serve every length. Each transform is in place."""
 
     def __init__(self, space: Workspace, twiddles: Buffer) -> None:
-        root = root_of_unity(_ORDER_BITS)
-        fine = twiddles.part(0, SCALAR_BYTES << _FINE_BITS)
-        coarse = twiddles.part(fine.size, TWIDDLE_BYTES - fine.size)
-        fill_powers(space, fine, root, RADIX)
+        self._roots = twiddles.part(0, TWIDDLE_BYTES)
+        root, staged_bytes = root_of_unity(_ORDER_BITS), SCALAR_BYTES << _MOST_STAGES
+        with space.scope():
+            powers = space.take(SCALAR_BYTES * _PREPARED)
+            fill_powers(space, powers.part(0, staged_bytes), root_of_unity(_MOST_STAGES), RADIX)
+            fill_powers(space, powers.part(staged_bytes), root, RADIX)
+            space.device.launch("ntt.prepare_multipliers", _PREPARED, powers, self._roots)
+        coarse = self._roots.part(_MULTIPLIER_BYTES * _PREPARED)
         fill_powers(space, coarse, pow(root, 2**_FINE_BITS, R), RADIX)
-        self._tables = coarse, fine
 
     def interpolate(self, space: Workspace, values: Buffer) -> None:
         """From values on the domain to n times the coefficients."""
-        self._split(space, values, None, shifted=False)
+        self._run(space, "split", values, _passes(values)[::-1], False, None)
 
     def evaluate_on_coset(self, space: Workspace, coefficients: Buffer) -> None:
         """From coefficients to values at the roots of X^n + 1."""
-        for tiles, *shape in _passes(_length_bits(coefficients)):
-            space.device.launch("ntt.merge_pass", tiles, coefficients, *self._tables, *shape)
-        space.end_slice()
+        self._run(space, "merge", coefficients, _passes(coefficients), True)
 
     def interpolate_product_on_coset(self, space: Workspace, x: Buffer, y: Buffer) -> None:
         """From two sets of values there to n/RADIX times the coefficients of x·y mod X^n + 1."""
-        self._split(space, x, y.part(0, x.size), shifted=True)
+        *inner, outermost = _passes(x)
+        self._run(space, "split", x, [outermost], True, y.part(0, x.size))
+        self._run(space, "split", x, inner[::-1], True, None)
 
-    def _split(
-        self, space: Workspace, values: Buffer, factors: Buffer | None, shifted: bool
+    def differentiate(self, space: Workspace, values: Buffer, factor: int = 1) -> None:
+        """From f's values on the domain to those of n·factor·X·f'(X)."""
+        innermost, *outer = _passes(values)
+        self._run(space, "split", values, outer[::-1], False, None)
+        with space.scope():
+            steps = space.put(_digit_multiples(factor * RADIX % R))
+            self._run(space, "weigh", values, [innermost], _length_bits(values), steps)
+        self._run(space, "merge", values, outer, False)
+
+    def _run(
+        self, space: Workspace, kind: str, values: Buffer, passes: list[_Pass], *rest: Argument
     ) -> None:
-        for tiles, *shape in reversed(list(_passes(_length_bits(values)))):
-            space.device.launch(
-                "ntt.split_pass", tiles, values, factors, *self._tables, shifted, *shape
-            )
-            factors = None
+        for tiles, *shape in passes:
+            space.device.launch(f"ntt.{kind}_pass", tiles, values, self._roots, *shape, *rest)
         space.end_slice()
 
 
-def _passes(bits: int) -> Iterator[tuple[int, int, int, int]]:
-    """Tiles, stages, log stride and log columns a tile, by rising stride."""
+def _passes(vector: Buffer) -> list[_Pass]:
+    """By rising stride."""
+    bits, passes = _length_bits(vector), []
     count = max(1, -(-bits // _MOST_STAGES))
     for index in range(count):
         stride_bits = bits * index // count
         stages = bits * (index + 1) // count - stride_bits
         column_bits = min(_COLUMN_BITS + _MOST_STAGES, bits) - stages
-        yield 2 ** (bits - stages - column_bits), stages, stride_bits, column_bits
+        passes.append(_Pass(2 ** (bits - stages - column_bits), stages, stride_bits, column_bits))
+    return passes
+
+
+@lru_cache(maxsize=8)
+def _digit_multiples(factor: int) -> Scalars:
+    return to_scalars(digit * 512**place * factor for place in range(3) for digit in range(512))
 
 
 def _length_bits(vector: Buffer) -> int:

@@ -10,6 +10,7 @@ from tests.model import P, R
 PROGRAM = """
 #include <cstdio>
 #include "inverse.hpp"
+#include "multiplier.hpp"
 using namespace cuzk;
 
 template <class F> void put(F x) { std::fwrite(&x, sizeof x, 1, stdout); }
@@ -18,7 +19,8 @@ template <class F> void answer(F a, F b) { put(a + b), put(a - b), put(a * b), p
 int main() {
   struct { Fr a, b; Fp c, d; } in;
   while (std::fread(&in, sizeof in, 1, stdin))
-    answer(in.a, in.b), answer(in.c, in.d), put(inverse(in.c));
+    answer(in.a, in.b), answer(in.c, in.d), put(inverse(in.c)),
+        put(Multiplier::of(in.a).times(in.b));
 }
 """
 
@@ -46,4 +48,5 @@ def test_the_gpu_s_formulas_agree_with_integers(tmp_path):
         given += b"".join(x.to_bytes(n, "little") for x, n in ((a, 32), (b, 32), (c, 48), (d, 48)))
         inverse = pow(c, -1, P) * 2**768 % P if c else 0
         expected += answers(a, b, R, 32) + answers(c, d, P, 48) + inverse.to_bytes(48, "little")
+        expected += (a * b * pow(2, -256, R) % R).to_bytes(32, "little")
     assert subprocess.run(program, input=given, capture_output=True, check=True).stdout == expected

@@ -65,6 +65,22 @@ def test_transforms_agree_with_evaluation_at_random_points(space, ntt, bits):
     assert read(space, natural) == coefficients
 
 
+@pytest.mark.parametrize("bits", [0, 1, 4, 9, 10, 19])
+def test_differentiation_weighs_each_coefficient_by_its_degree(space, ntt, bits):
+    n, factor = 2**bits, R - 12345
+    vector, natural = space.put(to_scalars(scalars(n, bits))), space.take(32 << bits)
+    copy = space.put(space.device.download(vector)())
+    ntt.differentiate(space, copy, factor)
+
+    def coefficients(values):
+        ntt.interpolate(space, values)
+        reverse_order(space, values, natural)
+        return read(space, natural)
+
+    expected = [n * factor * k * each % R for k, each in enumerate(coefficients(vector))]
+    assert coefficients(copy) == expected
+
+
 def test_a_length_that_is_no_power_of_two_is_refused(space, ntt):
     for count in 0, 3:
         with pytest.raises(ValueError, match="not 2\\^k scalars"):

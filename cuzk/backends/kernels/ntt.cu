@@ -1,7 +1,7 @@
 // Number-theoretic transforms and arithmetic on vectors of scalars. Constants are in Montgomery
 // form, so the data keeps whichever form it came in.
-#include "field.hpp"
 #include "kernel.hpp"
+#include "multiplier.hpp"
 
 namespace cuzk::ntt {
 constexpr char MODULE[] = "ntt";
@@ -10,9 +10,15 @@ constexpr u32 ORDER_BITS = 28;  // of the root Ω, whose powers are all the twid
 constexpr u32 FINE_BITS = 9;
 constexpr u32 MAX_STAGES = 9, COLUMN_BITS = 2;
 
-// Ω^e is coarse[e / 2^FINE_BITS] · fine[e % 2^FINE_BITS].
+// Ω^e is coarse[e / 2^FINE_BITS] · fine[e % 2^FINE_BITS]. The roots that stages use, of order
+// 2^MAX_STAGES, are few enough to be kept ready for quicker products, and so are the fine ones.
+struct Roots {
+  Multiplier staged[1 << MAX_STAGES], fine[1 << FINE_BITS];
+  Fr coarse[1 << (ORDER_BITS - FINE_BITS)];
+};
+
 struct Twiddles {
-  const Fr *coarse, *fine;
+  const Roots* roots;
   bool inverted;
 
   // The exponent of Ω that gives the given power of the root of order 2^order_bits.
@@ -21,14 +27,16 @@ struct Twiddles {
     return (inverted ? -e : e) % (1u << ORDER_BITS);
   }
 
-  INLINE Fr small(u32 power, u32 order_bits) const {
-    return coarse[exponent(power, order_bits) >> FINE_BITS];
+  // x times that power, for an order of at most 2^MAX_STAGES.
+  INLINE Fr turn(const Fr& x, u32 power, u32 order_bits) const {
+    return roots->staged[exponent(power, order_bits) >> (ORDER_BITS - MAX_STAGES)].times(x);
   }
 
-  INLINE Fr any(u32 power, u32 order_bits) const {
-    const Fr root = small(power, order_bits);
-    if (order_bits <= ORDER_BITS - FINE_BITS) return root;
-    return root * fine[exponent(power, order_bits) % (1u << FINE_BITS)];
+  INLINE Fr turn_finely(const Fr& x, u32 power, u32 order_bits) const {
+    const u32 e = exponent(power, order_bits);
+    const Fr root = roots->coarse[e >> FINE_BITS];
+    if (order_bits <= ORDER_BITS - FINE_BITS) return x * root;
+    return roots->fine[e % (1u << FINE_BITS)].times(x * root);
   }
 };
 
@@ -68,10 +76,11 @@ struct Pass {
     return ((column(tile, i) >> stride_bits << stages | row(i)) << stride_bits) | offset(tile, i);
   }
 
-  // The twiddle that joins this pass to those of smaller stride.
-  INLINE Fr link(const Twiddles& twiddles, u32 tile, u32 i, u32 shifted) const {
+  // x times the twiddle that joins this pass to those of smaller stride.
+  INLINE Fr link(const Fr& x, const Twiddles& twiddles, u32 tile, u32 i, u32 shifted) const {
+    if (!stride_bits && !shifted) return x;
     const u32 power = (2 * offset(tile, i) + shifted) * reverse_bits(row(i), stages);
-    return twiddles.any(power, stages + stride_bits + 1);
+    return twiddles.turn_finely(x, power, stages + stride_bits + 1);
   }
 };
 
@@ -110,83 +119,109 @@ INLINE void lone_stage(const Tile& local, const Pass& pass) {
   }
 }
 
-// Gentleman-Sande: from natural order towards bit-reversed, by passes of falling stride.
-// Each value is first multiplied by its entry in `factors`, if that is given. It uses
-// the inverse roots, and with `shifted` it undoes merge_pass, but for a factor.
-SHAPED_KERNEL(256, 3, split_pass, Fr* values, const Fr* factors, const Fr* coarse,
-              const Fr* fine, u64 shifted, u64 stages, u64 stride_bits, u64 column_bits) {
+// Gentleman-Sande on a tile's columns: from natural order to bit-reversed.
+INLINE void split_stages(const Tile& local, const Pass& pass, const Twiddles& twiddles) {
+  for (int stage = pass.stages - 2; stage >= 0; stage -= 2) {
+    tile_barrier();
+    FOR_EACH_IN_TILE(i, pass.size() / 4) {
+      const Quartet at(pass, i, stage);
+      Fr x0 = local.get(at[0]), x1 = local.get(at[1]);
+      Fr x2 = local.get(at[2]), x3 = local.get(at[3]);
+      butterfly(x0, x2), butterfly(x1, x3);
+      x3 = twiddles.turn(x3, at.power + (1u << stage), stage + 2);
+      butterfly(x0, x1);
+      local.set(at[0], x0);
+      if (at.power) x2 = twiddles.turn(x2, at.power, stage + 2);
+      butterfly(x2, x3);
+      local.set(at[2], x2);
+      if (at.power) {
+        x1 = twiddles.turn(x1, at.power, stage + 1);
+        x3 = twiddles.turn(x3, at.power, stage + 1);
+      }
+      local.set(at[1], x1), local.set(at[3], x3);
+    }
+  }
+  lone_stage(local, pass);
+  tile_barrier();
+}
+
+// Cooley-Tukey on a tile's columns: from bit-reversed order to natural.
+INLINE void merge_stages(const Tile& local, const Pass& pass, const Twiddles& twiddles) {
+  lone_stage(local, pass);
+  for (u32 stage = pass.stages % 2; stage < pass.stages; stage += 2) {
+    tile_barrier();
+    FOR_EACH_IN_TILE(i, pass.size() / 4) {
+      const Quartet at(pass, i, stage);
+      Fr x1 = local.get(at[1]), x3 = local.get(at[3]);
+      if (at.power) {
+        x1 = twiddles.turn(x1, at.power, stage + 1);
+        x3 = twiddles.turn(x3, at.power, stage + 1);
+      }
+      Fr x2 = local.get(at[2]);
+      butterfly(x2, x3);
+      if (at.power) x2 = twiddles.turn(x2, at.power, stage + 2);
+      x3 = twiddles.turn(x3, at.power + (1u << stage), stage + 2);
+      Fr x0 = local.get(at[0]);
+      butterfly(x0, x1), butterfly(x0, x2), butterfly(x1, x3);
+      local.set(at[0], x0), local.set(at[1], x1), local.set(at[2], x2), local.set(at[3], x3);
+    }
+  }
+  tile_barrier();
+}
+
+#define PASS_KERNEL(name, ...) \
+  SHAPED_KERNEL(256, 3, name, Fr* values, const Roots* roots, u64 stages, u64 stride_bits, \
+                u64 column_bits, __VA_ARGS__)
+
+// From natural order towards bit-reversed, by passes of falling stride. Each value is first
+// multiplied by its entry in `factors`, if that is given. It uses the inverse roots, and undoes
+// merge_pass, but for a factor.
+PASS_KERNEL(split_pass, u64 shifted, const Fr* factors) {
   TILE_MEMORY(memory, 2 * Tile::CAPACITY);
   const Tile local{memory};
-  const Twiddles twiddles{coarse, fine, true};
+  const Twiddles twiddles{roots, true};
   const Pass pass{u32(stages), u32(stride_bits), u32(column_bits)};
   FOR_EACH_TILE(tile) {
     FOR_EACH_IN_TILE(i, pass.size()) {
       const Fr x = values[pass.address(tile, i)];
       local.set(i, factors ? x * factors[pass.address(tile, i)] : x);
     }
-    for (int stage = pass.stages - 2; stage >= 0; stage -= 2) {
-      tile_barrier();
-      FOR_EACH_IN_TILE(i, pass.size() / 4) {
-        const Quartet at(pass, i, stage);
-        Fr x0 = local.get(at[0]), x1 = local.get(at[1]);
-        Fr x2 = local.get(at[2]), x3 = local.get(at[3]);
-        butterfly(x0, x2), butterfly(x1, x3);
-        x3 *= twiddles.small(at.power + (1u << stage), stage + 2);
-        butterfly(x0, x1);
-        local.set(at[0], x0);
-        if (at.power) x2 *= twiddles.small(at.power, stage + 2);
-        butterfly(x2, x3);
-        local.set(at[2], x2);
-        if (at.power) {
-          const Fr twiddle = twiddles.small(at.power, stage + 1);
-          x1 *= twiddle, x3 *= twiddle;
-        }
-        local.set(at[1], x1), local.set(at[3], x3);
-      }
-    }
-    lone_stage(local, pass);
-    tile_barrier();
-    FOR_EACH_IN_TILE(i, pass.size()) {
-      const Fr x = local.get(i);
-      const bool linked = stride_bits || shifted;
-      values[pass.address(tile, i)] = linked ? x * pass.link(twiddles, tile, i, shifted) : x;
-    }
+    split_stages(local, pass, twiddles);
+    FOR_EACH_IN_TILE(i, pass.size())
+      values[pass.address(tile, i)] = pass.link(local.get(i), twiddles, tile, i, shifted);
   }
 }
 
-// Cooley-Tukey: from bit-reversed order towards natural, by passes of rising stride. It evaluates
+// From bit-reversed order towards natural, by passes of rising stride. With `shifted` it evaluates
 // at the odd powers of the root of twice the order, the coset on which X^n = -1.
-SHAPED_KERNEL(256, 3, merge_pass, Fr* values, const Fr* coarse, const Fr* fine, u64 stages,
-              u64 stride_bits, u64 column_bits) {
+PASS_KERNEL(merge_pass, u64 shifted) {
   TILE_MEMORY(memory, 2 * Tile::CAPACITY);
   const Tile local{memory};
-  const Twiddles twiddles{coarse, fine, false};
+  const Twiddles twiddles{roots, false};
   const Pass pass{u32(stages), u32(stride_bits), u32(column_bits)};
   FOR_EACH_TILE(tile) {
+    FOR_EACH_IN_TILE(i, pass.size())
+      local.set(i, pass.link(values[pass.address(tile, i)], twiddles, tile, i, shifted));
+    merge_stages(local, pass, twiddles);
+    FOR_EACH_IN_TILE(i, pass.size()) values[pass.address(tile, i)] = local.get(i);
+  }
+}
+
+// The last split_pass and the first merge_pass of 2^bits values, and between them coefficient k
+// times k·factor. `steps` holds the multiples of the factor by each digit of k, in base 2^9.
+PASS_KERNEL(weigh_pass, u64 bits, const Fr (*steps)[512]) {
+  TILE_MEMORY(memory, 2 * Tile::CAPACITY);
+  const Tile local{memory};
+  const Pass pass{u32(stages), u32(stride_bits), u32(column_bits)};
+  FOR_EACH_TILE(tile) {
+    FOR_EACH_IN_TILE(i, pass.size()) local.set(i, values[pass.address(tile, i)]);
+    split_stages(local, pass, {roots, true});
     FOR_EACH_IN_TILE(i, pass.size()) {
-      const Fr x = values[pass.address(tile, i)];
-      local.set(i, x * pass.link(twiddles, tile, i, 1));
+      const u32 k = reverse_bits(pass.address(tile, i), bits);
+      const Fr weight = steps[0][k % 512] + steps[1][k / 512 % 512] + steps[2][k / 512 / 512];
+      local.set(i, local.get(i) * weight);
     }
-    lone_stage(local, pass);
-    for (u32 stage = pass.stages % 2; stage < pass.stages; stage += 2) {
-      tile_barrier();
-      FOR_EACH_IN_TILE(i, pass.size() / 4) {
-        const Quartet at(pass, i, stage);
-        Fr x1 = local.get(at[1]), x3 = local.get(at[3]);
-        if (at.power) {
-          const Fr twiddle = twiddles.small(at.power, stage + 1);
-          x1 *= twiddle, x3 *= twiddle;
-        }
-        Fr x2 = local.get(at[2]);
-        butterfly(x2, x3);
-        if (at.power) x2 *= twiddles.small(at.power, stage + 2);
-        x3 *= twiddles.small(at.power + (1u << stage), stage + 2);
-        Fr x0 = local.get(at[0]);
-        butterfly(x0, x1), butterfly(x0, x2), butterfly(x1, x3);
-        local.set(at[0], x0), local.set(at[1], x1), local.set(at[2], x2), local.set(at[3], x3);
-      }
-    }
-    tile_barrier();
+    merge_stages(local, pass, {roots, false});
     FOR_EACH_IN_TILE(i, pass.size()) values[pass.address(tile, i)] = local.get(i);
   }
 }
@@ -197,6 +232,10 @@ KERNEL(reverse_order, const Fr* in, Fr* out, u64 bits) {
     const u32 i = bits < 5 ? item : (item & 7) | item >> 5 << 3 | (item >> 3 & 3) << (bits - 2);
     out[reverse_bits(i, bits)] = in[i];
   }
+}
+
+KERNEL(prepare_multipliers, const Fr* constants, Multiplier* out) {
+  FOR_EACH(i) out[i] = Multiplier::of(constants[i]);
 }
 
 // x = weights[0]·x + weights[1]·y
