@@ -1,5 +1,7 @@
 """Every failure that cuzk reports on purpose."""
 
+from typing import Any
+
 
 class CuzkError(Exception):
     """A failure whose message names its cause and is fit to show to an operator."""
@@ -7,6 +9,9 @@ class CuzkError(Exception):
 
 class InputError(CuzkError):
     """The request or a setting is wrong. Trying again cannot help."""
+
+    bad_sectors: tuple[dict[str, Any], ...] = ()
+    """Of a PoSt: each one's `sector_number` (None if its file has none), `source` and `error`."""
 
 
 class KeyFileError(InputError):

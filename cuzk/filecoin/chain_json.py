@@ -10,7 +10,7 @@ import numpy as np
 
 from cuzk.errors import InputError
 from cuzk.filecoin.chain import NEEDED, ChainData, Sector
-from cuzk.filecoin.files import read_files
+from cuzk.filecoin.files import read_file
 from cuzk.filecoin.registry import Kind, proof_type
 from cuzk.filecoin.spelling import (
     as_text,
@@ -107,9 +107,7 @@ def chain_document(source: str, data: bytes) -> dict[str, Any] | None:
 
 def read_json(path: Location) -> tuple[str, Any]:
     """What messages call the file, and its value."""
-    if os.path.isdir(path):  # noqa: PTH112
-        raise InputError(f"{path} is a folder, not a JSON file")
-    [(source, data)] = read_files([path])
+    source, data = read_file(path)
     return source, _decode(source, data)
 
 

@@ -11,8 +11,23 @@ from cuzk.errors import InputError
 from cuzk.filecoin.wrapping import MAX_BYTES
 
 
+class Unreadable(bytes):
+    """What could be had of a file that cannot be read or unwrapped, and why not."""
+
+    reason: str
+
+    @classmethod
+    def of(cls, error: InputError, data: bytes = b"") -> "Unreadable":
+        unreadable = cls(data)
+        unreadable.reason = str(error)
+        return unreadable
+
+
 def read_files(paths: Iterable[str | os.PathLike[str]]) -> Iterator[tuple[str, bytes]]:
-    """Each file's name and bytes. `-` is standard input, and a folder is its visible files."""
+    """Each file's name and bytes. `-` is standard input, and a folder is its visible files.
+
+    A file that is there, but empty or out of reach, is `Unreadable`: the others may be wanted.
+    """
     for given in paths:
         try:
             if os.fspath(given) == "-":
@@ -20,14 +35,32 @@ def read_files(paths: Iterable[str | os.PathLike[str]]) -> Iterator[tuple[str, b
                     raise InputError("standard input is closed")
                 yield "standard input", _read(sys.stdin.buffer, "standard input")
                 continue
-            for path in _files(Path(given)):
-                name = os.fsencode(path).decode(errors="replace")
-                if path.stat().st_size > MAX_BYTES:
-                    raise _too_large(name)
-                with path.open("rb") as stream:
-                    yield name, _read(stream, name)
+            Path(given).lstat()
+            yield from map(_read_path, _files(Path(given)))
         except OSError as error:
             raise InputError(f"cannot read {error.filename or given}: {error.strerror}") from None
+
+
+def read_file(path: str | os.PathLike[str]) -> tuple[str, bytes]:
+    if Path(path).is_dir():
+        raise InputError(f"cannot read {path}: it is a folder")
+    [(source, data)] = read_files([path])
+    if isinstance(data, Unreadable):
+        raise InputError(data.reason)
+    return source, data
+
+
+def _read_path(path: Path) -> tuple[str, bytes]:
+    name = os.fsencode(path).decode(errors="replace")
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise _too_large(name)
+        with path.open("rb") as stream:
+            return name, _read(stream, name)
+    except OSError as error:
+        return name, Unreadable.of(InputError(f"cannot read {name}: {error.strerror}"))
+    except InputError as error:
+        return name, Unreadable.of(error)
 
 
 def _files(path: Path) -> list[Path]:

@@ -41,6 +41,14 @@ def records_from_json(layout: Layout, value: Any, nodes: Elements, source: str) 
             refuse(place, [value in allowed for value in values].index(False), problem)
         return np.array(values, np.int64).reshape(place.shape)
 
+    def elements(place: Place, values: list[Any]) -> Elements:
+        if not _is_limbs(values[0]):
+            problem = "is not a list of 32 numbers from 0 to 255"
+            return np.asarray(nodes[~integers(place, values, range(-len(nodes), 0), problem)])
+        if not all(sound := list(map(_is_limbs, values))):
+            refuse(place, sound.index(False), "is not four 64-bit numbers, as the old form has it")
+        return np.array(values, np.uint64).reshape(*place.shape, 4)
+
     def member(place: Place, objects: list[Any], key: str) -> list[Any]:
         require_type(place, objects, dict, "is not an object")
         try:
@@ -66,16 +74,22 @@ def records_from_json(layout: Layout, value: Any, nodes: Elements, source: str) 
                 problem = f"is not a whole number below {limit}"
                 columns[place.name] = integers(place, values, range(limit), problem)
             case Bytes32():
-                problem = "is not a list of 32 numbers from 0 to 255"
-                columns[place.name] = nodes[
-                    ~integers(place, values, range(-len(nodes), 0), problem)
-                ]
+                columns[place.name] = elements(place, values)
 
     read(layout.root, Place(), [value])
     records = layout.blank()
     for name, column in columns.items():
         records[name] = column
     return records
+
+
+def _is_limbs(value: Any) -> bool:
+    """Old releases of the reference wrote a Poseidon element as four u64, the lowest first."""
+    return (
+        type(value) is list
+        and len(value) == 4
+        and all(type(limb) is int and 0 <= limb < 1 << 64 for limb in value)
+    )
 
 
 def records_to_json(records: Records) -> Any:

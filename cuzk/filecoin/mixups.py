@@ -1,5 +1,7 @@
 """Whole vanilla proofs that were given under the wrong kind or registered proof."""
 
+from collections import Counter
+
 from cuzk.filecoin.post.vanilla import sector_layout
 from cuzk.filecoin.registry import CircuitSpec, Kind, all_specs, proof_type
 from cuzk.filecoin.request import Request
@@ -9,10 +11,13 @@ _LAYOUTS = {Kind.SNAP: partition_layout, Kind.WPOST: sector_layout, Kind.WINNING
 
 
 def find_mixup(request: Request) -> str | None:
-    """What to change, if all the payloads are of one circuit and the request names another."""
-    if len(set(map(len, request.payloads))) > 1 or not (found := _circuit_of(request.payloads[0])):
+    """What to change, if most payloads are of one circuit and the request names another."""
+    lengths = list(map(len, request.payloads))
+    [(usual, count)] = Counter(lengths).most_common(1)
+    first = lengths.index(usual)
+    if 2 * count <= len(lengths) or not (found := _circuit_of(request.payloads[first])):
         return None
-    fact = f"{request.source(0)} belongs to a {found.name} proof"
+    fact = f"{request.source(first)} belongs to a {found.name} proof"
     if found.kind is not request.kind:
         return f"{fact}, not to a {request.kind} one: give --type {found.kind}"
     if request.registered_proof is not None:

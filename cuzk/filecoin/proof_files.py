@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from cuzk.errors import InputError
-from cuzk.filecoin.files import read_files
+from cuzk.filecoin.files import read_file
 from cuzk.filecoin.wrapping import decode_base64, plain
 from cuzk.groth16.points import PROOF_BYTES
 
@@ -16,9 +16,7 @@ _IN_JSON = re.compile(rb'"(?:proof|proofbytes)"\s*:\s*"([^"]+)"', re.IGNORECASE)
 
 
 def read_proof(path: str | os.PathLike[str], size: int | None = None) -> bytes:
-    if os.path.isdir(path):  # noqa: PTH112
-        raise InputError(f"cannot read the proof {path}: it is a folder")
-    [(source, data)] = read_files([path])
+    source, data = read_file(path)
     return parse_proof(data, source, size)
 
 

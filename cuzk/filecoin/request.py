@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from cuzk.errors import InputError
-from cuzk.filecoin.files import read_files
+from cuzk.filecoin.files import Unreadable, read_files
 from cuzk.filecoin.registry import Kind, proof_type
 from cuzk.filecoin.spelling import (
     as_text,
@@ -28,6 +28,7 @@ from cuzk.filecoin.wrapping import MAX_BYTES, Json, decode_base64, plain, unwrap
 
 MAX_PAYLOADS = 100_000
 
+_NAMED = 16
 _VERSION_KEY, _VERSION = "cuzk_request", 1
 _NUMBERS = ("registered_proof", "miner_id", "sector_number")
 _BYTE_STRINGS = ("randomness", "comm_r_old", "comm_r_new", "comm_d_new")
@@ -136,6 +137,11 @@ def read_request(paths: Iterable[str | os.PathLike[str]], **flags: str | None) -
 
     A flag overrides what a request file says. Without either, the kind is PoRep.
     """
+    return request_of_files(read_files(paths), **flags)
+
+
+def request_of_files(files: Iterable[tuple[str, bytes]], **flags: str | None) -> Request:
+    """WindowPoSt's unreadable files stay among its payloads, to be named with its bad sectors."""
     given = {name: str(text) for name, text in flags.items() if text is not None}
     named = not given.get("registered_proof", "0").strip().lstrip("-+")[:1].isdigit()
     type_name = given.pop("registered_proof").strip() if named else None
@@ -144,8 +150,11 @@ def read_request(paths: Iterable[str | os.PathLike[str]], **flags: str | None) -
     values: dict[str, Any] = {}
     payloads: list[tuple[str, bytes]] = []
     size = 0
-    for source, data in read_files(paths):
-        stated, found = _read_file(source, data, flagged.get("kind", Kind.POREP))
+    for source, data in files:
+        try:
+            stated, found = _read_file(source, data, flagged.get("kind", Kind.POREP))
+        except InputError as error:
+            stated, found = {}, [(source, Unreadable.of(error, data))]
         for name in (values.keys() & stated.keys()) - flagged.keys():
             if values[name] != stated[name]:
                 raise InputError(f"{source} has another {name} than the files before it")
@@ -153,6 +162,10 @@ def read_request(paths: Iterable[str | os.PathLike[str]], **flags: str | None) -
         payloads += found
         size += sum(len(payload) for _, payload in found)
         _require_within_limits(len(payloads), size)
+    unread = [data.reason for _, data in payloads if isinstance(data, Unreadable)]
+    if unread and (len(payloads) == 1 or (values | flagged).get("kind") is not Kind.WPOST):
+        more = f" (and {len(unread) - _NAMED} more)" * (len(unread) > _NAMED)
+        raise InputError("; ".join(unread[:_NAMED]) + more)
     if "kind" in values and flagged.get("kind", values["kind"]) is not values["kind"]:
         raise InputError(f"the input is a {values['kind']} request, not {flagged['kind']}")
     values = {"kind": Kind.POREP} | values | flagged
@@ -166,6 +179,8 @@ def _read_file(
     source: str, data: bytes, kind: Kind
 ) -> tuple[dict[str, Any], list[tuple[str, bytes]]]:
     """The public data that a file states, and its payloads with their names."""
+    if isinstance(data, Unreadable):
+        return {}, [(source, data)]
     raw = np.frombuffer(data, np.uint8)
     if (content := plain(raw, source)) is not raw:
         data = content.tobytes()

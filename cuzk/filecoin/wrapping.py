@@ -22,7 +22,7 @@ from cuzk.filecoin.layout import Bytes
 MAX_BYTES = 1 << 30
 MAX_JSON_DEPTH = 32
 MAX_JSON_VALUES = 1 << 23
-_BYTES_A_JSON_VALUE = 16
+_BYTES_A_JSON_VALUE = 12
 _MAX_GZIP_RATIO = 400
 _MAX_LAYERS = 4
 

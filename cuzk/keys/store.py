@@ -1,6 +1,7 @@
 """Where keys are kept, and which of them may be used."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,8 @@ from cuzk.keys.manifest import official_files, official_stem, vk_digest
 LOTUS_FOLDER = Path("/var/tmp/filecoin-proof-parameters")
 UPSTREAM_FOLDER = Path("/data/zk/params")
 """The default of the cuzk daemon in Curio's repository."""
+
+_VERSION = 28
 
 
 @dataclass(frozen=True)
@@ -118,10 +121,25 @@ class KeyStore:
                     return path
         raise KeyFileError(
             f"no key for {spec.name}: {spec.cache_name}{suffixes[0]} is not in "
-            f"{' or '.join(map(str, self.folders()))}. Name its folder with --params, download "
-            f"it with `cuzk params fetch {spec.name}`, or make a test key with "
-            f"`cuzk params generate {spec.name}` and pass --test-params."
+            f"{' or '.join(map(str, self.folders()))}{self.older_keys()}. "
+            f"Name its folder with --params, download it with `cuzk params fetch {spec.name}`, "
+            f"or make a test key with `cuzk params generate {spec.name}` and pass --test-params."
         )
+
+    def older_keys(self) -> str:
+        """To follow the news that a key is missing, if keys of an older version lie there."""
+        for folder in self.folders():
+            names = (
+                [path.name for path in folder.glob("v*-*")] if os.access(folder, os.R_OK) else []
+            )
+            found = (re.fullmatch(r"v([0-9]+)-.*\.(?:params|vk)", name) for name in names)
+            if older := [int(each[1]) for each in found if each and int(each[1]) < _VERSION]:
+                versions = " and ".join(f"v{version}" for version in sorted(set(older)))
+                return (
+                    f". The {versions} files in {folder} are keys of an older version: "
+                    f"the network takes only v{_VERSION}"
+                )
+        return ""
 
     def _admit(self, spec: CircuitSpec, path: Path, vk: VerifyingKey) -> FoundKey:
         found = identify(spec, path, vk)

@@ -36,7 +36,8 @@ def check_snap(request: Request, spec: CircuitSpec | None, threads: int | None) 
     new = Proofs.read(records, "proof_r_new", Tree.of_replica(spec), everyone)
 
     comm_c = np.array(records["comm_c"])
-    data.require_root(comm_d_new, "comm_d_new", "comm_d_new is not the root of the data's proofs")
+    foreign = "comm_d_new is not the root of the data's proofs: it is wrong, or another sector's"
+    data.require_root(comm_d_new, "comm_d_new", foreign)
     root_r_old = old.require_commitment(comm_c[:, None], comm_r_old, "comm_r_old")
     root_r_new = new.require_commitment(comm_c[:, None], comm_r_new, "comm_r_new")
     challenges = derive_challenges(spec, comm_r_new)
