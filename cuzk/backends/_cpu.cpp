@@ -6,6 +6,7 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "derive.cu"
 #include "matrix.cu"
 #include "ntt.cu"
 #include "parallel.hpp"

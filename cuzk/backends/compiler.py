@@ -16,7 +16,10 @@ MODULES = {
     "ntt": ("ntt.cu",),
     "sorting": ("sorting.cu",),
     "matrix": ("matrix.cu",),
+    "derive": ("derive.cu",),
 }
+PROVING_MODULES = [module for module in MODULES if module != "derive"]
+"""A card compiles these when it starts, and any other when it is first used."""
 
 
 @cache

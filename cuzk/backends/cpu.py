@@ -32,7 +32,7 @@ def _grain(kernel: str) -> int:
     """The fewest items that are worth starting a thread for."""
     if kernel.endswith(("_pairs", "_pass")):
         return 1
-    return 32 if kernel.startswith(("g1.", "g2.")) else 4096
+    return 32 if kernel.startswith(("g1.", "g2.", "derive.")) else 4096
 
 
 class CpuDevice:

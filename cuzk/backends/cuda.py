@@ -16,7 +16,7 @@ import numpy as np
 from cupy_backends.cuda.api import driver, runtime
 from numpy.typing import NDArray
 
-from cuzk.backends.compiler import MODULES, compile_module
+from cuzk.backends.compiler import PROVING_MODULES, compile_module
 from cuzk.backends.cpu import CpuDevice
 from cuzk.backends.device import Argument, Buffer, Bytes, Download, Mark, as_words
 from cuzk.errors import DeviceError, DeviceLostError, OutOfMemoryError, ResourceError
@@ -127,11 +127,8 @@ class CudaDevice:
         )
 
     def start(self) -> None:
-        def compiled(module: str) -> bytes:
-            return compile_module(module, self._architecture, self._cache_dir)
-
         with ThreadPoolExecutor() as pool, _explained(f"starting {self.name}"):
-            codes = pool.map(compiled, MODULES)
+            codes = pool.map(self._compiled, PROVING_MODULES)
             runtime.setDevice(self.ordinal)
             runtime.free(0)  # Binds the context to this thread.
             self._queue, self._copies, self._side, self._idle = (
@@ -143,7 +140,8 @@ class CudaDevice:
                 for _ in range(_STAGING_BUFFERS)
             )
             self._staged = 0
-            self._modules = dict(zip(MODULES, map(driver.moduleLoadData, codes), strict=True))
+            loaded = map(driver.moduleLoadData, codes)
+            self._modules = dict(zip(PROVING_MODULES, loaded, strict=True))
             self._kernels = {}
 
     def use_threads(self, threads: int | None) -> None:
@@ -235,10 +233,15 @@ class CudaDevice:
     def mark(self) -> Mark:
         return self._record(self._queue)
 
+    def _compiled(self, module: str) -> bytes:
+        return compile_module(module, self._architecture, self._cache_dir)
+
     def _kernel(self, name: str) -> _Kernel:
         if name not in self._kernels:
             module, function = name.split(".")
             with _explained(f"loading {name}"):
+                if module not in self._modules:
+                    self._modules[module] = driver.moduleLoadData(self._compiled(module))
                 handle = driver.moduleGetFunction(self._modules[module], function)
                 most_threads = driver.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
                 if tiled := name.endswith("_pass"):
