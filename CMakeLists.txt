@@ -13,6 +13,13 @@ find_package(Threads REQUIRED)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
+# These folders install inside the package. An archive of the source may have lost their links.
+foreach(folder flows tasks storage migrations)
+  if(NOT IS_DIRECTORY ${PROJECT_SOURCE_DIR}/cuzk/${folder})
+    file(CREATE_LINK ../${folder} ${PROJECT_SOURCE_DIR}/cuzk/${folder} SYMBOLIC)
+  endif()
+endforeach()
+
 # <package>/_<name>.cpp becomes the extension module <package>._<name>.
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} cuzk/_*.cpp)
 foreach(source ${modules})

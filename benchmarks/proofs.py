@@ -11,7 +11,7 @@ from benchmarks.meters import Meter, card_of
 from benchmarks.rig import Figures, Rig
 from cuzk.filecoin.request import read_request
 from cuzk.filecoin.statement import load_statement
-from storage.timing.timeline import Timeline, read_timeline
+from cuzk.storage.history.timeline import Timeline, read_timeline
 
 
 def primitive(rig: Rig, name: str) -> Figures:

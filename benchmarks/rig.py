@@ -15,9 +15,9 @@ from typing import Any
 from cuzk.filecoin.circuits import build_circuit
 from cuzk.filecoin.registry import spec_named
 from cuzk.groth16.keyfile import SECTION_POINT_BYTES, list_lengths
-from flows.jobs import Jobs
-from flows.settings import load_settings
-from storage.pruning import prune
+from cuzk.settings import load_settings
+from cuzk.storage.jobs import Jobs
+from cuzk.storage.ledger.pruning import prune
 
 Figures = dict[str, Any]
 _LARGE_KEY_BYTES = 2**30

@@ -11,6 +11,7 @@ import numpy as np
 from py_arkworks_bls12381 import G1Point, G2Point, Scalar
 
 from conformance.reference import PublicData
+from cuzk.curve import encode_proof, g1_to_file, g2_to_file
 from cuzk.field import R, from_scalars
 from cuzk.filecoin.elements import random_elements, to_hex
 from cuzk.filecoin.porep.challenges import derive_challenges, derive_replica_id, public_inputs
@@ -20,7 +21,6 @@ from cuzk.filecoin.registry import Kind, ProofType
 from cuzk.filecoin.snap.sample import sample_snap
 from cuzk.filecoin.statement import load_statement
 from cuzk.groth16.keyfile import VerifyingKey
-from cuzk.groth16.points import encode_proof, g1_to_file, g2_to_file
 
 _MINER, _SECTOR = 2_117_968, 70_001
 

@@ -1,9 +1,9 @@
 """Checking a whole proof against a statement or chain data, as the chain would."""
 
+from cuzk.curve import PROOF_BYTES
 from cuzk.errors import InputError
 from cuzk.filecoin.chain import ChainData
 from cuzk.filecoin.checked import Statement
-from cuzk.groth16.points import PROOF_BYTES
 from cuzk.groth16.verify import verify_proof
 from cuzk.keys.store import KeyStore
 

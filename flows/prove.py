@@ -16,13 +16,13 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Crashed, Failed
 
 from cuzk.errors import CancelledError, CuzkError, DeviceLostError
-from flows.artifacts import publish
-from flows.host import current_host
-from storage.models import Stage, Status
-from storage.records import JobState, Task, explain
-from storage.runs import LeaseLostError
-from tasks import stages
-from tasks.session import Session
+from cuzk.storage.ledger.models import Stage, Status
+from cuzk.storage.ledger.records import JobState, Task, explain
+from cuzk.storage.ledger.runs import LeaseLostError
+from cuzk.tasks import stages
+from cuzk.tasks.artifacts import publish
+from cuzk.tasks.session import Session
+from cuzk.tasks.worker import current_worker
 
 REDO_LIMIT = 2
 """How often, in one run, partitions that fail to verify are proved again."""
@@ -33,11 +33,11 @@ log = logging.getLogger("cuzk.prove")
 @flow(name="prove", persist_result=False)
 def prove(job_id: str) -> State[Any]:
     """Prove a job that is in the ledger, skipping every task that the ledger has as finished."""
-    host, logger = current_host.get(), get_run_logger()
-    job_id = host.jobs.ledger.state(job_id).job_id
-    with host.session(job_id, str(flow_run.id)) as session:
+    worker, logger = current_worker.get(), get_run_logger()
+    job_id = worker.jobs.ledger.state(job_id).job_id
+    with worker.session(job_id, str(flow_run.id)) as session:
         if session is None:
-            state = host.jobs.ledger.state(job_id)
+            state = worker.jobs.ledger.state(job_id)
             if not state.finished and state.flow_run_id == flow_run.id:
                 raise Abort("another worker is running this flow run")
             return final_state(state)
@@ -48,21 +48,21 @@ def prove(job_id: str) -> State[Any]:
         if session.results:
             logger.info("Keeping %d tasks that are already finished", len(session.results))
         if (error := _run_tasks(session)) is not None:
-            if isinstance(error, DeviceLostError) and host.resident:
-                host.fatal = error
+            if isinstance(error, DeviceLostError) and worker.resident:
+                worker.fatal = error
                 return Crashed(message=str(error))
             session.close()  # The checkpoints under way are worth keeping.
             try:
                 session.run.stop(error)
             except LeaseLostError as lost:
                 raise Abort(str(lost)) from None  # The flow run is its new owner's to end.
-    state = host.jobs.ledger.state(job_id)
-    if host.resident:
+    state = worker.jobs.ledger.state(job_id)
+    if worker.resident:
         outcome = state.error or f"in {state.timings_ms.get('total', 0) / 1000:.1f} s"
         log.info("job %s (%s) %s: %s", job_id, state.title, state.status, outcome)
     try:
-        publish(host.jobs.database, state)
-        host.prune()
+        publish(worker.jobs.database, state)
+        worker.prune()
     except Exception as error:
         logger.warning("Could not tidy up after the job: %s", explain(error))
     return final_state(state)

@@ -1,4 +1,4 @@
-"""Alembic runs this inside the transaction that storage.database opens."""
+"""Alembic runs this inside the transaction that the ledger opens."""
 
 from alembic import context
 

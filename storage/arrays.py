@@ -24,7 +24,7 @@ from zarr.storage import LocalStore, ObjectStore
 
 from cuzk.circuit.system import Assignment
 from cuzk.errors import InputError
-from storage.errors import DamagedError, StorageError
+from cuzk.storage.errors import DamagedError, StorageError
 
 VERSION = 1
 CHUNK_BYTES = 4 << 20

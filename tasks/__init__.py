@@ -1,1 +1,1 @@
-"""Prefect tasks, one a stage."""
+"""Prefect tasks, one a stage, and the worker that they run on."""

@@ -14,12 +14,12 @@ from cuzk.engine import Engine, Job, Priority
 from cuzk.errors import CancelledError, CuzkError, InputError, InvalidProofError, KeyFileError
 from cuzk.filecoin.request import Request
 from cuzk.filecoin.statement import Statement, load_statement
+from cuzk.storage.arrays import ArrayStore
+from cuzk.storage.errors import DamagedError
+from cuzk.storage.ledger.models import Stage
+from cuzk.storage.ledger.records import Task
+from cuzk.storage.ledger.runs import HeldRun
 from cuzk.trace import Phase, Trace
-from storage.arrays import ArrayStore
-from storage.errors import DamagedError
-from storage.models import Stage
-from storage.records import Task
-from storage.runs import HeldRun
 
 SUMS = (Stage.NTT_MSM, Stage.B_G2)
 

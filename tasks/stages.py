@@ -11,10 +11,10 @@ from prefect.cache_policies import NO_CACHE
 from prefect.states import Cancelled, Failed
 
 from cuzk import errors
-from storage.errors import DamagedError
-from storage.models import Stage
-from storage.records import Task, explain
-from tasks.session import Session
+from cuzk.storage.errors import DamagedError
+from cuzk.storage.ledger.models import Stage
+from cuzk.storage.ledger.records import Task, explain
+from cuzk.tasks.session import Session
 
 BACK_OFF_SECONDS = [1.0, 4.0, 15.0]
 _LASTING = (

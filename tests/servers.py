@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from flows.settings import load_settings
+from cuzk.settings import load_settings
 
 
 def until(condition, what="a condition", seconds=240):
@@ -44,7 +44,7 @@ def program(name, *more_folders):
 @pytest.fixture(scope="session")
 def wpost_params(tmp_path_factory):
     """A folder with a wpost-2k test key, for the services to share."""
-    from flows import cli
+    from cuzk.flows import cli
 
     folder = tmp_path_factory.mktemp("params")
     assert not cli.run(["params", "generate", "wpost-2k", "--backend=cpu", f"--params={folder}"])
@@ -59,7 +59,7 @@ def prefect_home(tmp_path_factory):
 @pytest.fixture(scope="session")
 def prefect_url(prefect_home):
     """The API's address. Users of it keep apart by each having a work_pool of their own."""
-    from flows.orchestration.server import PrefectServer
+    from cuzk.flows.runtime.server import PrefectServer
 
     settings = load_settings({"home": prefect_home, "ui_port": 0})
     with pytest.MonkeyPatch.context() as patch:

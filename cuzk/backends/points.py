@@ -14,9 +14,9 @@ from py_arkworks_bls12381 import Scalar
 from cuzk.backends.cpu import CpuDevice
 from cuzk.backends.device import Buffer, Download, Mark
 from cuzk.backends.workspace import Workspace
+from cuzk.curve import g1_from_file, g1_to_file, g2_from_file, g2_to_file
 from cuzk.errors import InvalidProofError, KeyFileError
 from cuzk.field import R
-from cuzk.groth16.points import g1_from_file, g1_to_file, g2_from_file, g2_to_file
 
 Point = Any
 """The pairing library's G1Point or G2Point."""

@@ -34,7 +34,10 @@ _log = logging.getLogger(__name__)
 
 
 def source_digest(package: Path, *patterns: str) -> str:
-    sources = (path for pattern in patterns for path in sorted(package.glob(pattern)))
+    matches = {pattern: sorted(package.glob(pattern)) for pattern in patterns}
+    if moved := [pattern for pattern, paths in matches.items() if not paths]:
+        raise FileNotFoundError(f"the circuit cache's key needs {moved[0]} in {package}")
+    sources = (path for paths in matches.values() for path in paths)
     digests = b"".join(hashlib.sha256(source.read_bytes()).digest() for source in sources)
     return hashlib.sha256(digests).hexdigest()
 

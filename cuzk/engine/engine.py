@@ -22,10 +22,10 @@ from cuzk.engine.plan import Key
 from cuzk.engine.priority import Priority
 from cuzk.engine.queue import Step, Ticket, WorkQueue
 from cuzk.engine.residency import gibibytes
+from cuzk.engine.runner import Runner
 from cuzk.engine.settings import FIXED_SETTINGS, PLACEMENT_SETTINGS, EngineSettings
 from cuzk.engine.shares import assignment_budget, check_reservations, divide
 from cuzk.engine.status import DeviceStatus, EngineStatus, KeyStatus
-from cuzk.engine.worker import Worker
 from cuzk.errors import CancelledError, InputError, ResourceError
 from cuzk.filecoin.checked import Statement
 from cuzk.filecoin.circuits import build_circuit
@@ -53,7 +53,7 @@ class Engine:
         self._sealing_turn = threading.Semaphore(_SECTORS_IN_SYNTHESIS)
         self._memory = AssignmentMemory(assignment_budget(self.settings))
         self._host_keys = HostKeys(0, pinned=False)
-        self._workers: list[Worker] = []
+        self._runners: list[Runner] = []
         self._fallback = Fallback(self._queue)
         self._matched: dict[tuple[CircuitSpec, Path], Key] = {}
         self._started = False
@@ -71,20 +71,20 @@ class Engine:
             if self._started:
                 return
             self._queue.require_open()
-            if not self._workers:
+            if not self._runners:
                 devices = open_devices(self.settings)
                 check_reservations(self.settings, devices)
                 atexit.register(self.close)
-                self._workers = [Worker(device, self._queue) for device in devices]
+                self._runners = [Runner(device, self._queue) for device in devices]
                 self._fallback.beside_cards = self._has_cards
-            self._on_each(self._workers, Worker.prepare)
+            self._on_each(self._runners, Runner.prepare)
             self._divide_memory()
             self._started = True
 
     def close(self) -> None:
         self._queue.close(CancelledError("the engine was closed"))
-        for worker in self._workers:
-            worker.join()
+        for runner in self._runners:
+            runner.join()
         self._fallback.join()
         self._host_keys.evict()
         atexit.unregister(self.close)
@@ -97,13 +97,13 @@ class Engine:
         ]:
             raise InputError(f"a running engine cannot change {', '.join(fixed)}")
         self.start()
-        check_reservations(settings, [worker.logical for worker in self._workers])
+        check_reservations(settings, [runner.logical for runner in self._runners])
         self.settings = self._queue.settings = settings
         self._memory.budget = assignment_budget(settings)
-        for worker in self._workers:
-            worker.device.use_threads(settings.threads)
+        for runner in self._runners:
+            runner.device.use_threads(settings.threads)
         if any(getattr(old, name) != getattr(settings, name) for name in PLACEMENT_SETTINGS):
-            self._on_each(self._workers, Worker.evict)
+            self._on_each(self._runners, Runner.evict)
             self._host_keys.evict()
             self._divide_memory()
 
@@ -124,26 +124,26 @@ class Engine:
     def preload(self, spec: CircuitSpec) -> bool:
         """Loads a key on each device that would use it. True if it was loaded already."""
         key = self._usable_key(spec)
-        workers = [w for w in self._workers if w.refusal(key) is None and not w.has_loaded(key)]
-        self._on_each(workers, lambda worker: worker.preload(key))
-        return not workers
+        runners = [w for w in self._runners if w.refusal(key) is None and not w.has_loaded(key)]
+        self._on_each(runners, lambda runner: runner.preload(key))
+        return not runners
 
     def evict(self, spec: CircuitSpec) -> int:
         """Frees a key's memory, and says how much that was. Work that needs it loads it again."""
-        freed = self._on_each(self._workers, lambda worker: worker.evict(spec))
+        freed = self._on_each(self._runners, lambda runner: runner.evict(spec))
         return sum(freed) + self._host_keys.evict(spec)
 
     def status(self) -> EngineStatus:
         on_devices: Counter[str] = Counter()
         on_host: Counter[str] = Counter()
         devices, tickets = [], self._queue.tickets()
-        for position, worker in enumerate(each for each in self._workers if each.share.steps):
-            for spec, size in worker.loaded_bytes():
+        for position, runner in enumerate(each for each in self._runners if each.share.steps):
+            for spec, size in runner.loaded_bytes():
                 on_devices[spec.name] += size
-            (free, total), ticket = worker.device.memory(), worker.current
+            (free, total), ticket = runner.device.memory(), runner.current
             tickets |= {ticket} if ticket else set()
             job, kind = (ticket.label, ticket.key.spec.kind.value) if ticket else (None, None)
-            name = worker.device.describe()["device"]
+            name = runner.device.describe()["device"]
             devices.append(DeviceStatus(position, name, total, free, job, kind))
         for held in self._host_keys.all():
             on_host[held.spec.name] += held.size
@@ -155,7 +155,7 @@ class Engine:
 
     def provenance(self) -> dict[str, str]:
         self.start()
-        return self._workers[0].device.describe() | {"kernels": source_hash()[:16]}
+        return self._runners[0].device.describe() | {"kernels": source_hash()[:16]}
 
     def generate_key(
         self, spec: CircuitSpec, progress: Progress | None = None, trapdoor: Trapdoor | None = None
@@ -169,7 +169,7 @@ class Engine:
         self._with_scratch(
             least,
             least + (_MULTIPLES_ON_A_CARD if self._has_cards else _MULTIPLES_ON_A_CPU),
-            lambda worker, space: write_key(space, worker.ntt, qap, secret, path, progress),
+            lambda runner, space: write_key(space, runner.ntt, qap, secret, path, progress),
         )
         return path
 
@@ -190,18 +190,18 @@ class Engine:
             raise InputError(f"sizes go from 2^0 to 2^{MOST_BITS}, not 2^{bits}")
         return bits
 
-    def _with_scratch(self, least: int, most: int, action: Callable[[Worker, Workspace], T]) -> T:
-        def run(worker: Worker) -> T:
-            with worker.scratch(least, most) as space:
-                return action(worker, space)
+    def _with_scratch(self, least: int, most: int, action: Callable[[Runner, Workspace], T]) -> T:
+        def run(runner: Runner) -> T:
+            with runner.scratch(least, most) as space:
+                return action(runner, space)
 
         self.start()
-        provers = [worker for worker in self._workers if not worker.logical.helper]
-        roomiest = max(provers, key=lambda worker: worker.share.capacity - worker.share.reserve)
+        provers = [runner for runner in self._runners if not runner.logical.helper]
+        roomiest = max(provers, key=lambda runner: runner.share.capacity - runner.share.reserve)
         return self._on_each([roomiest], run)[0]
 
-    def _on_each(self, workers: list[Worker], action: Callable[[Worker], T]) -> list[T]:
-        outcomes = [worker.call(action) for worker in workers]
+    def _on_each(self, runners: list[Runner], action: Callable[[Runner], T]) -> list[T]:
+        outcomes = [runner.call(action) for runner in runners]
         wait(outcomes)
         return [outcome.result() for outcome in outcomes]
 
@@ -215,7 +215,7 @@ class Engine:
             key = self._matched[spec, found.path] = Key(spec, found, file, qap_of(circuit))
 
         for step in Step:
-            refusals = [each.refusal(key) for each in self._workers if step in each.share.steps]
+            refusals = [each.refusal(key) for each in self._runners if step in each.share.steps]
             if all(refusals):
                 reasons = "; ".join(map(str, refusals))
                 raise ResourceError(f"{spec.name} cannot be proved here: {reasons}")
@@ -239,14 +239,14 @@ class Engine:
 
     @property
     def _has_cards(self) -> bool:
-        return any(worker.logical.card is not None for worker in self._workers)
+        return any(runner.logical.card is not None for runner in self._runners)
 
     def _distrust(self, spec: CircuitSpec) -> None:
         self._host_keys.distrust(spec)
         self.evict(spec)
 
     def _divide_memory(self) -> None:
-        for_keys, shares = divide(self.settings, [worker.logical for worker in self._workers])
+        for_keys, shares = divide(self.settings, [runner.logical for runner in self._runners])
         self._host_keys = HostKeys(for_keys, pinned=self.settings.pinning == "once")
-        for worker, share in zip(self._workers, shares, strict=True):
-            worker.assign(share, self._host_keys)
+        for runner, share in zip(self._runners, shares, strict=True):
+            runner.assign(share, self._host_keys)

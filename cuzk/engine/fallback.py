@@ -7,8 +7,8 @@ from collections import Counter
 from cuzk.backends.cpu import CpuDevice
 from cuzk.engine.devices import LogicalDevice
 from cuzk.engine.queue import Step, Ticket, WorkQueue
+from cuzk.engine.runner import Runner
 from cuzk.engine.shares import Share, host_memory_for_keys
-from cuzk.engine.worker import Worker
 from cuzk.errors import OutOfMemoryError
 from cuzk.filecoin.registry import Kind
 
@@ -23,7 +23,7 @@ class Fallback:
         """How many it has taken over."""
         self.beside_cards = False
         self._queue = queue
-        self._worker: Worker | None = None
+        self._runner: Runner | None = None
         self._lock = threading.Lock()
 
     def take_over(self, ticket: Ticket, cause: OutOfMemoryError) -> bool:
@@ -32,7 +32,7 @@ class Fallback:
             return False
         with self._lock:
             if not ticket.fell_back:
-                if refusal := self._ready_worker().refusal(ticket.key):
+                if refusal := self._ready_runner().refusal(ticket.key):
                     raise OutOfMemoryError(f"{cause}; nor can the CPU take over: {refusal}")
                 log.warning("%s: %s. Falling back to the CPU.", ticket.label, str(cause))
                 self.jobs[ticket.key.spec.kind] += 1
@@ -40,18 +40,18 @@ class Fallback:
         return True
 
     def join(self) -> None:
-        if self._worker:
-            self._worker.join()
+        if self._runner:
+            self._runner.join()
 
-    def _ready_worker(self) -> Worker:
-        def measure(worker: Worker) -> None:
-            if not worker.loaded_bytes() and not self._queue.has_work(worker):
+    def _ready_runner(self) -> Runner:
+        def measure(runner: Runner) -> None:
+            if not runner.loaded_bytes() and not self._queue.has_work(runner):
                 spare = host_memory_for_keys(self._queue.settings)
-                worker.assign(Share(tuple(Step), tuple(Kind), spare, stands_by=True), None)
+                runner.assign(Share(tuple(Step), tuple(Kind), spare, stands_by=True), None)
 
-        if self._worker is None:
+        if self._runner is None:
             device = CpuDevice(self._queue.settings.threads)
-            self._worker = Worker(LogicalDevice(device), self._queue)
-            self._worker.call(Worker.prepare).result()
-        self._worker.call(measure).result()
-        return self._worker
+            self._runner = Runner(LogicalDevice(device), self._queue)
+            self._runner.call(Runner.prepare).result()
+        self._runner.call(measure).result()
+        return self._runner

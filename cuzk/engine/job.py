@@ -13,7 +13,7 @@ from cuzk.circuit.system import Assignment
 from cuzk.engine.assignments import AssignmentMemory
 from cuzk.engine.fallback import Fallback
 from cuzk.engine.queue import Step, Ticket, Work, WorkQueue
-from cuzk.engine.worker import is_urgent
+from cuzk.engine.runner import is_urgent
 from cuzk.errors import DeviceLostError, InputError, InvalidProofError, OutOfMemoryError
 from cuzk.filecoin.checked import Statement
 from cuzk.filecoin.circuits import synthesize

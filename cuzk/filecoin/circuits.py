@@ -38,7 +38,6 @@ _SOURCE_DIGEST = source_digest(
     "circuit/**/*.py",
     "filecoin/*/circuit.py",
     "filecoin/circuits.py",
-    "filecoin/poseidon.py",
     "filecoin/registry.py",
 )
 

@@ -5,10 +5,10 @@ from functools import cache
 
 import numpy as np
 
+from cuzk.circuit.poseidon import FULL_ROUNDS, PARTIAL_ROUNDS, merkle_tag, poseidon_constants
 from cuzk.field import Scalars, to_scalars
 from cuzk.filecoin import _hashes
 from cuzk.filecoin.elements import Elements, truncate
-from cuzk.filecoin.poseidon import FULL_ROUNDS, PARTIAL_ROUNDS, merkle_tag, poseidon_constants
 from cuzk.host import usable_threads
 
 

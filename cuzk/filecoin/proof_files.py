@@ -6,10 +6,10 @@ from contextlib import suppress
 
 import numpy as np
 
+from cuzk.curve import PROOF_BYTES
 from cuzk.errors import InputError
 from cuzk.filecoin.files import read_file
 from cuzk.filecoin.wrapping import decode_base64, plain
-from cuzk.groth16.points import PROOF_BYTES
 
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x1a\x1c-\x1f]")
 _IN_JSON = re.compile(rb'"(?:proof|proofbytes)"\s*:\s*"([^"]+)"', re.IGNORECASE)

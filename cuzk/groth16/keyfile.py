@@ -15,8 +15,8 @@ from typing import BinaryIO
 import numpy as np
 
 from cuzk.circuit.system import Circuit, Words
+from cuzk.curve import G1_BYTES, G2_BYTES
 from cuzk.errors import KeyFileError
-from cuzk.groth16.points import G1_BYTES, G2_BYTES
 
 SECTION_POINT_BYTES = {
     "h": G1_BYTES,

@@ -20,11 +20,11 @@ from cuzk.backends.ntt import RADIX, Transforms, combine, reverse_order
 from cuzk.backends.points import G1, G2, PendingSum, times
 from cuzk.backends.workspace import Workspace
 from cuzk.circuit.system import Assignment
+from cuzk.curve import encode_proof
 from cuzk.errors import InvalidProofError, KeyFileError
 from cuzk.field import R
 from cuzk.groth16.key import DeviceKey, Part
 from cuzk.groth16.keyfile import VerifyingKey
-from cuzk.groth16.points import encode_proof
 from cuzk.groth16.qap import group_of
 
 Sums = dict[str, PendingSum]

@@ -6,10 +6,10 @@ from functools import lru_cache
 
 from py_arkworks_bls12381 import GT, G1Point, G2Point, Scalar
 
+from cuzk.curve import G1_BYTES, Point, decode_proof, g1_from_file, g2_from_file
 from cuzk.errors import InputError, KeyFileError
 from cuzk.field import R
 from cuzk.groth16.keyfile import VerifyingKey
-from cuzk.groth16.points import G1_BYTES, Point, decode_proof, g1_from_file, g2_from_file
 
 _IC_PIECE = 256
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from cuzk.backends.cpu import CpuDevice
 from cuzk.backends.device import Buffer, Bytes
+from cuzk.curve import INFINITY_FLAG
 from cuzk.errors import KeyFileError
 from cuzk.filecoin.registry import CircuitSpec
 from cuzk.groth16.keyfile import KeyFile, Section, VerifyingKey, open_key, read_verifying_key
-from cuzk.groth16.points import INFINITY_FLAG
 from cuzk.groth16.qap import group_of
 from cuzk.keys.digests import DigestMemory, Progress
 from cuzk.keys.manifest import official_files

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import httpx
 
+from cuzk.curve import FP_BYTES
 from cuzk.errors import CuzkError, InputError, ResourceError
 from cuzk.field import P
 from cuzk.groth16.keyfile import looks_like_text
-from cuzk.groth16.points import FP_BYTES
 from cuzk.keys.digests import DigestMemory, Progress, hash_file
 from cuzk.keys.manifest import Entry, manifest_digest
 

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from flows.cli.app import app
-from flows.cli.exits import exit_code, print_json, run_as_process
-from flows.cli.logs import log_as_command
+from cuzk.flows.cli.app import app
+from cuzk.flows.cli.exits import exit_code, print_json, run_as_process
+from cuzk.flows.cli.logs import log_as_command
 
 # Importing a module registers its commands, in this order.
 _MODULES: tuple[str, ...] = (
@@ -35,7 +35,7 @@ def _top(
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
 ) -> None:
     if show_version:
-        from flows.version import version
+        from cuzk.version import version
 
         if as_json:
             print_json({"version": version()})

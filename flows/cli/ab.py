@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cuzk.errors import InputError
-from flows.cli import options
-from flows.cli.app import Invocation, command
-from flows.cli.bench import with_key
-from flows.cli.tables import table
-from flows.timing import wording
-from flows.timing.wording import duration
+from cuzk.flows.cli import options
+from cuzk.flows.cli.app import Invocation, command
+from cuzk.flows.cli.bench import with_key
+from cuzk.flows.cli.tables import table
+from cuzk.storage.history import wording
+from cuzk.storage.history.wording import duration
 
 if TYPE_CHECKING:
     from cuzk.filecoin.registry import CircuitSpec
-    from flows.settings import Settings
-    from flows.timing.experiment import Changes, Effect
-    from storage.models import Trial
+    from cuzk.settings import Settings
+    from cuzk.storage.history.experiment import Changes, Effect
+    from cuzk.storage.ledger.models import Trial
 
 
 @command(options.KEYS, options.ENGINE)
@@ -44,9 +44,9 @@ def ab(
 ) -> None:
     """Measure changes of settings against a baseline: each alone, and all together."""
     from cuzk.filecoin.registry import spec_named
-    from flows.jobs import Jobs
-    from flows.timing import experiment
-    from storage.timing.trials import read_trials
+    from cuzk.storage.history import experiment
+    from cuzk.storage.history.trials import read_trials
+    from cuzk.storage.jobs import Jobs
 
     spec, least = spec_named(name), options.fraction(threshold)
     fixed = dict(item for word in baseline or () for item in experiment.parse_change(word).items())
@@ -77,10 +77,10 @@ def _run_trials(
     label: str,
 ) -> None:
     from cuzk.filecoin.statement import load_statement
-    from flows.provenance import provenance
-    from flows.prover import RecordingProver
-    from flows.timing.benchmark import fresh_sample
-    from flows.timing.experiment import run_trials, spell
+    from cuzk.flows.runtime.benchmark import fresh_sample
+    from cuzk.flows.runtime.launcher import Launcher
+    from cuzk.provenance import provenance
+    from cuzk.storage.history.experiment import run_trials, spell
 
     numbers, total = itertools.count(1), sum(map(len, visits))
 
@@ -90,13 +90,15 @@ def _run_trials(
     statement = load_statement(fresh_sample(spec, settings.engine.threads), settings.engine.threads)
     if (partitions := partitions or statement.partitions) > statement.partitions:
         raise InputError(f"--partitions is at most {statement.partitions} for {spec.name}")
-    with RecordingProver(settings) as prover:
-        conditions = provenance(prover.engine, settings) | {"partitions": partitions}
-        run_trials(prover.engine, prover.jobs.database, statement, visits, label, conditions, done)
+    with Launcher(settings) as launcher:
+        conditions = provenance(launcher.engine, settings) | {"partitions": partitions}
+        run_trials(
+            launcher.engine, launcher.jobs.database, statement, visits, label, conditions, done
+        )
 
 
 def _show_effects(cli: Invocation, trials: list["Trial"], effects: list["Effect"]) -> None:
-    from flows.timing.experiment import spell
+    from cuzk.storage.history.experiment import spell
 
     last, sittings = trials[-1], len({trial.sitting for trial in trials})
     rows, notes = [], []

@@ -13,16 +13,16 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from cuzk.errors import InputError
-from flows.cli import options
-from flows.cli.exits import print_json, say
-from flows.cli.output import OutputFile
-from storage.home import make_home
+from cuzk.flows.cli import options
+from cuzk.flows.cli.exits import print_json, say
+from cuzk.flows.cli.output import OutputFile
+from cuzk.storage.home import make_home
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
 
     from cuzk.filecoin.request import Request
-    from flows.settings import Settings
+    from cuzk.settings import Settings
 
 app = typer.Typer(
     name="cuzk",
@@ -55,7 +55,7 @@ class Invocation:
 
     @cached_property
     def settings(self) -> "Settings":
-        from flows.settings import load_settings
+        from cuzk.settings import load_settings
 
         settings = load_settings(self.flags, self.config)
         with suppress(InputError):  # Whatever cannot do without it says so.

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from cuzk.errors import InputError, KeyFileError
-from flows.cli import options
-from flows.cli.app import Invocation, command
-from flows.cli.outcome import show_outcome, timings
-from flows.timing.wording import duration
+from cuzk.flows.cli import options
+from cuzk.flows.cli.app import Invocation, command
+from cuzk.flows.cli.outcome import show_outcome, timings
+from cuzk.storage.history.wording import duration
 
 if TYPE_CHECKING:
     from cuzk.filecoin.registry import CircuitSpec
-    from flows.settings import Settings
-    from storage.records import JobState
+    from cuzk.settings import Settings
+    from cuzk.storage.ledger.records import JobState
 
 _LARGEST_UNASKED_KEY = 8 << 20
 """The sector size up to which a missing test key is made. Beyond it, keys fill disks."""
@@ -59,9 +59,9 @@ def bench(
 def _bench_proofs(
     cli: Invocation, spec: "CircuitSpec", count: int, in_flight: int, direct: bool, label: str
 ) -> None:
-    from flows.jobs import Jobs
-    from flows.prover import RecordingProver
-    from flows.timing.benchmark import time_proofs, warm_up
+    from cuzk.flows.runtime.benchmark import time_proofs, warm_up
+    from cuzk.flows.runtime.launcher import Launcher
+    from cuzk.storage.jobs import Jobs
 
     def done(job: "JobState") -> None:
         cli.note(f"{job.job_id[:12]} {job.status}: {timings(job)}")
@@ -73,11 +73,11 @@ def _bench_proofs(
             f"a service is running, and would prove with its own {', '.join(own)}: "
             "pass --direct or another --home"
         )
-    with RecordingProver(cli.settings if served else with_key(cli, spec, cli.settings)) as prover:
+    with Launcher(cli.settings if served else with_key(cli, spec, cli.settings)) as launcher:
         cli.note("Warming up the service." if served else "Warming up.")
-        warm_up(prover, spec, direct)
+        warm_up(launcher, spec, direct)
         jobs, elapsed = time_proofs(
-            prover, spec, count=count, in_flight=in_flight, direct=direct, label=label, done=done
+            launcher, spec, count=count, in_flight=in_flight, direct=direct, label=label, done=done
         )
     if failed := next((job for job in jobs if job.proof is None), None):
         show_outcome(cli, failed)
@@ -95,7 +95,7 @@ def _bench_proofs(
 
 
 def _bench_synthesis(cli: Invocation, spec: "CircuitSpec", count: int) -> None:
-    from flows.timing.benchmark import time_synthesis
+    from cuzk.flows.runtime.benchmark import time_synthesis
 
     times = list(time_synthesis(spec, count, cli.settings.engine))
     cpu_seconds, seconds = [t.cpu_seconds for t in times], [t.seconds for t in times]

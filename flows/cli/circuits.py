@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from flows.cli import options
-from flows.cli.app import Invocation, command
+from cuzk.flows.cli import options
+from cuzk.flows.cli.app import Invocation, command
 
 
 def _spell(element: int) -> str:

@@ -4,12 +4,12 @@ from typing import Annotated, Any
 
 import typer
 
-from flows.cli import options
-from flows.cli.app import Invocation, command
-from flows.cli.filters import chosen_runs
-from flows.cli.jobs import open_jobs
-from flows.cli.tables import table
-from flows.timing import wording
+from cuzk.flows.cli import options
+from cuzk.flows.cli.app import Invocation, command
+from cuzk.flows.cli.filters import chosen_runs
+from cuzk.flows.cli.jobs import open_jobs
+from cuzk.flows.cli.tables import table
+from cuzk.storage.history import wording
 
 
 @command(tuple(flag for flag in options.FILTERS if flag.name not in ("label", "status")))
@@ -20,7 +20,7 @@ def compare(
     threshold: options.Threshold = "10",
 ) -> None:
     """Compare two labels phase by phase. Exit 1 if B is slower, beyond noise and the threshold."""
-    from flows.timing.comparison import Verdict, compare_labels
+    from cuzk.storage.history.comparison import Verdict, compare_labels
 
     least = options.fraction(threshold)
     with open_jobs(cli) as jobs:

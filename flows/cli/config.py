@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from flows.cli import options
-from flows.cli.app import Invocation, command
+from cuzk.flows.cli import options
+from cuzk.flows.cli.app import Invocation, command
 
 
 @command(options.KEYS, options.ENGINE, (options.flag("listen", str, "Service", "gRPC's address."),))
@@ -11,10 +11,10 @@ def config(cli: Invocation) -> None:
     """Show each effective setting, and where it came from."""
     from rich.table import Table
 
-    from flows.settings import load_settings
-    from flows.settings.schema import RULES
-    from flows.settings.show import public_values
-    from flows.settings.values import show_size
+    from cuzk.settings import load_settings
+    from cuzk.settings.schema import RULES
+    from cuzk.settings.show import public_values
+    from cuzk.settings.values import show_size
 
     table = Table("setting", "value", "source", box=None, pad_edge=False)
     for column in table.columns:

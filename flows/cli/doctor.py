@@ -4,14 +4,14 @@ from dataclasses import asdict
 
 import typer
 
-from flows.cli import options
-from flows.cli.app import Invocation, command
+from cuzk.flows.cli import options
+from cuzk.flows.cli.app import Invocation, command
 
 
 @command(options.KEYS, options.ENGINE)
 def doctor(cli: Invocation) -> None:
     """Check the card, memory, disk, keys and database, and make a small timed proof."""
-    from flows.doctor import examine
+    from cuzk.flows.runtime.doctor import examine
 
     findings, lines = examine(cli.settings), []
     for each in findings:

@@ -7,10 +7,10 @@ from datetime import datetime
 from typing import TYPE_CHECKING, TypeVar
 
 from cuzk.errors import InputError
-from flows.cli.app import Invocation
+from cuzk.flows.cli.app import Invocation
 
 if TYPE_CHECKING:
-    from storage.timing.selection import Selection
+    from cuzk.storage.history.selection import Selection
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ T = TypeVar("T")
 def chosen_runs(cli: Invocation) -> "Selection":
     from cuzk.filecoin.registry import spec_named
     from cuzk.filecoin.spelling import parse_kind, parse_miner, parse_number
-    from storage.timing.selection import Selection
+    from cuzk.storage.history.selection import Selection
 
     given = cli.filters
 
@@ -39,7 +39,7 @@ def chosen_runs(cli: Invocation) -> "Selection":
 
 
 def _moment(text: str) -> float:
-    from flows.settings.values import duration
+    from cuzk.settings.values import duration
 
     with suppress(ValueError, OverflowError):
         return datetime.fromisoformat(text).timestamp()
@@ -50,7 +50,7 @@ def _moment(text: str) -> float:
 
 
 def _status(text: str) -> str:
-    from storage.models import Status
+    from cuzk.storage.ledger.models import Status
 
     if text.lower() not in list(Status):
         raise InputError(f"{text!r} is no status: give one of {', '.join(Status)}")

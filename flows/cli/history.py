@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from cuzk.errors import InputError
-from flows.cli import options
-from flows.cli.app import Invocation, command
-from flows.cli.filters import chosen_runs
-from flows.cli.jobs import open_jobs
-from flows.cli.tables import cell, table, write_csv
-from flows.timing.wording import printable
+from cuzk.flows.cli import options
+from cuzk.flows.cli.app import Invocation, command
+from cuzk.flows.cli.filters import chosen_runs
+from cuzk.flows.cli.jobs import open_jobs
+from cuzk.flows.cli.tables import cell, table, write_csv
+from cuzk.storage.history.wording import printable
 
 if TYPE_CHECKING:
-    from storage.database import Database
-    from storage.timing.selection import Selection
+    from cuzk.storage.history.selection import Selection
+    from cuzk.storage.ledger.database import Database
 
 Rows = list[dict[str, Any]]
 
@@ -77,8 +77,8 @@ def history(
 def _list_jobs(
     cli: Invocation, selection: "Selection", limit: int, every_run: bool, as_csv: bool
 ) -> None:
+    from cuzk.storage.history.jobs import recent_jobs
     from cuzk.timings import HEADLINES
-    from storage.history import recent_jobs
 
     with open_jobs(cli) as jobs:
         states = recent_jobs(jobs.database, limit, selection, every_run)
@@ -109,8 +109,8 @@ def _list_jobs(
 
 
 def _show_job(cli: Invocation, job: str, as_csv: bool) -> None:
-    from storage.history import job_runs, job_tasks
-    from storage.timing.timeline import read_timeline
+    from cuzk.storage.history.jobs import job_runs, job_tasks
+    from cuzk.storage.history.timeline import read_timeline
 
     with open_jobs(cli) as jobs:
         state = jobs.ledger.state(job)
@@ -133,8 +133,8 @@ def _show_job(cli: Invocation, job: str, as_csv: bool) -> None:
 def _summarise(
     database: "Database", selection: "Selection", by: Summary, limit: int | None
 ) -> tuple[Sequence[str], Rows]:
-    from storage.models import Level
-    from storage.timing import summaries as s
+    from cuzk.storage.history import summaries as s
+    from cuzk.storage.ledger.models import Level
 
     if by == Summary.PARTITION:
         return s.SLOWEST, s.slowest_partitions(database, selection, limit or 20)

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cuzk.errors import InputError
-from flows.cli import options
-from flows.cli.app import Invocation, command
-from flows.cli.outcome import show_outcome
-from flows.cli.output import OutputFile
-from flows.cli.tables import table
+from cuzk.flows.cli import options
+from cuzk.flows.cli.app import Invocation, command
+from cuzk.flows.cli.outcome import show_outcome
+from cuzk.flows.cli.output import OutputFile
+from cuzk.flows.cli.tables import table
 
 if TYPE_CHECKING:
-    from flows.jobs import Jobs
-    from storage.records import JobState
+    from cuzk.storage.jobs import Jobs
+    from cuzk.storage.ledger.records import JobState
 
 
 def open_jobs(cli: Invocation) -> "closing[Jobs]":
     """With the runs of dead workers already marked, so that none is shown as running."""
-    from flows.jobs import Jobs
+    from cuzk.storage.jobs import Jobs
 
     jobs = Jobs(cli.settings)
     jobs.recover()
@@ -34,10 +34,10 @@ def submit(
     label: options.Label = None,
 ) -> None:
     """Check an input and queue it for the service."""
-    from flows.prover import RecordingProver
+    from cuzk.flows.runtime.launcher import Launcher
 
-    with RecordingProver(cli.settings) as prover:
-        _show(cli, prover.jobs, prover.submit(cli.request(inputs), label, fresh))
+    with Launcher(cli.settings) as launcher:
+        _show(cli, launcher.jobs, launcher.submit(cli.request(inputs), label, fresh))
 
 
 @command()

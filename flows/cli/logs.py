@@ -3,8 +3,6 @@
 import logging
 import sys
 
-_LOGGERS = ("cuzk", "flows", "storage", "tasks")
-
 
 class _Stderr(logging.Handler):
     """Looks the stream up each time, since a progress bar swaps it."""
@@ -29,7 +27,7 @@ def log_as_service(level: str) -> None:
 
 def _configure(layout: str, level: str) -> None:
     _HANDLER.setFormatter(logging.Formatter(layout))
-    for logger in map(logging.getLogger, _LOGGERS):
-        logger.addHandler(_HANDLER)
-        logger.setLevel(level.upper())
-        logger.propagate = False
+    logger = logging.getLogger("cuzk")
+    logger.addHandler(_HANDLER)
+    logger.setLevel(level.upper())
+    logger.propagate = False

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 import typer
 
 from cuzk.errors import CuzkError
-from flows.cli.app import Invocation
-from flows.cli.output import OutputFile
+from cuzk.flows.cli.app import Invocation
+from cuzk.flows.cli.output import OutputFile
 
 if TYPE_CHECKING:
-    from storage.records import JobState
+    from cuzk.storage.ledger.records import JobState
 
 TEST_KEY = "The key is a test key: the network will not accept this proof."
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cuzk.errors import CuzkError, InputError
-from flows.files import write_atomically
+from cuzk.files import write_atomically
 
 _CANNOT_BE_REPLACED = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY)
 """A file may be writable although its folder is not, or be a mount of its own."""

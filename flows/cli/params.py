@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from cuzk.errors import KeyFileError
-from flows.cli import options
-from flows.cli.app import Invocation, app, command
+from cuzk.flows.cli import options
+from cuzk.flows.cli.app import Invocation, app, command
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -66,7 +66,7 @@ def generate(cli: Invocation, name: options.CircuitName) -> None:
 @command(options.KEYS, group=params, name="list")
 def list_keys(cli: Invocation, names: Names = None) -> None:
     """List the key files that are in place. Reads only their headers."""
-    from flows.settings.values import show_size
+    from cuzk.settings.values import show_size
 
     store, wanted = _store(cli), {spec.name for spec in _specs(names)}
     keys = [key for key in store.list() if key.circuit in wanted]

@@ -9,9 +9,9 @@ from typing import Annotated
 import typer
 
 from cuzk.errors import InputError, InvalidProofError, KeyFileError
-from flows.cli import options
-from flows.cli.app import Invocation, command
-from flows.cli.outcome import TEST_KEY, show_outcome
+from cuzk.flows.cli import options
+from cuzk.flows.cli.app import Invocation, command
+from cuzk.flows.cli.outcome import TEST_KEY, show_outcome
 
 _LONGEST_PROOF_FILE = 16 << 20
 
@@ -25,26 +25,26 @@ def demo(
     """Make a test key and a sample, prove it through the flow, and verify the proof."""
     from cuzk.filecoin.registry import spec_named
     from cuzk.filecoin.statement import load_statement, make_sample
+    from cuzk.flows.runtime.launcher import Launcher
     from cuzk.verdict import find_fault
-    from flows.prover import RecordingProver
 
     spec = spec_named(name)
     engine = replace(cli.settings.engine, params=None, test_params=True)
-    with RecordingProver(replace(cli.settings, engine=engine), use_service=False) as prover:
+    with Launcher(replace(cli.settings, engine=engine), use_service=False) as launcher:
         if not direct:
-            prover.start_server()
+            launcher.start_server()
         try:
-            prover.engine.keys.find(spec)
+            launcher.engine.keys.find(spec)
         except KeyFileError:
             cli.note(f"Making a test key for {spec.name}. This happens once.")
             with cli.progress("Making the key") as advance:
-                prover.engine.generate_key(spec, advance)
+                launcher.engine.generate_key(spec, advance)
         seed = secrets.randbelow(10**9)
         cli.note(f"Proving the {spec.name} sample with seed {seed}.")
         request = make_sample(spec, seed, engine.threads)
         with cli.progress("Proving") as advance:
-            job = prover.prove(request, direct=direct, label="demo", progress=advance)
-        if job.proof and find_fault(prover.engine.keys, load_statement(request), job.proof):
+            job = launcher.prove(request, direct=direct, label="demo", progress=advance)
+        if job.proof and find_fault(launcher.engine.keys, load_statement(request), job.proof):
             raise InvalidProofError(f"the stored proof of job {job.job_id} does not verify")
         show_outcome(cli, job)
 
@@ -59,17 +59,17 @@ def prove(
     label: options.Label = None,
 ) -> None:
     """Prove an input and wait, on the running service if there is one."""
-    from flows.prover import RecordingProver
+    from cuzk.flows.runtime.launcher import Launcher
 
     file = cli.output(output, inputs)
     started, request = time.time(), cli.request(inputs)
-    with RecordingProver(cli.settings) as prover:
-        if not direct and (service := prover.service()):
+    with Launcher(cli.settings) as launcher:
+        if not direct and (service := launcher.service()):
             ignored = [flag.name for flag in options.ENGINE if flag.name in cli.flags]
             aside = f", with its own {', '.join(ignored)}" if ignored else ""
             cli.note(f"Proving on the service at {service['ui']}{aside}")
         with cli.progress("Proving") as advance:
-            job = prover.prove(request, direct=direct, label=label, fresh=fresh, progress=advance)
+            job = launcher.prove(request, direct=direct, label=label, fresh=fresh, progress=advance)
         if job.proof and job.finished_at and job.finished_at < started:
             cli.note("This input is already proved, so this is its stored proof; see --fresh.")
         show_outcome(cli, job, file)

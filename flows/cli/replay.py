@@ -1,8 +1,8 @@
 """The command that runs a saved request again."""
 
-from flows.cli import options
-from flows.cli.app import Invocation, command
-from flows.cli.outcome import show_outcome
+from cuzk.flows.cli import options
+from cuzk.flows.cli.app import Invocation, command
+from cuzk.flows.cli.outcome import show_outcome
 
 
 @command(options.KEYS, options.ENGINE)
@@ -14,12 +14,14 @@ def replay(
     label: options.Label = None,
 ) -> None:
     """Prove a job's saved request again from the start, on the running service if there is one."""
-    from flows.prover import RecordingProver
+    from cuzk.flows.runtime.launcher import Launcher
 
     file = cli.output(output)
-    with RecordingProver(cli.settings) as prover:
-        request = prover.jobs.request(prover.jobs.ledger.state(job).job_id)
-        direct = direct or not prover.service()
+    with Launcher(cli.settings) as launcher:
+        request = launcher.jobs.request(launcher.jobs.ledger.state(job).job_id)
+        direct = direct or not launcher.service()
         with cli.progress("Proving") as advance:
-            state = prover.prove(request, direct=direct, label=label, fresh=True, progress=advance)
+            state = launcher.prove(
+                request, direct=direct, label=label, fresh=True, progress=advance
+            )
         show_outcome(cli, state, file)

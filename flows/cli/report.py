@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from cuzk.errors import InputError
-from flows.cli import options
-from flows.cli.app import Invocation, command
-from flows.cli.filters import chosen_runs
-from flows.cli.jobs import open_jobs
-from flows.timing import wording
+from cuzk.flows.cli import options
+from cuzk.flows.cli.app import Invocation, command
+from cuzk.flows.cli.filters import chosen_runs
+from cuzk.flows.cli.jobs import open_jobs
+from cuzk.storage.history import wording
 
 
 @command(options.FILTERS)
@@ -26,8 +26,8 @@ def report(
     threshold: options.Threshold = "10",
 ) -> None:
     """Write one HTML page: trends with regressions marked, phases, and a job's timeline."""
-    from flows.timing.perfetto import trace_json
-    from flows.timing.report import chosen_timeline, render
+    from cuzk.storage.history.perfetto import trace_json
+    from cuzk.storage.history.report import chosen_timeline, render
 
     least, selection = options.fraction(threshold), chosen_runs(cli)
     page_file, trace_file = cli.output(output), cli.output(trace, [output])

@@ -7,10 +7,10 @@ import threading
 from pathlib import Path
 
 from cuzk.errors import CuzkError, InputError
-from flows.cli import options
-from flows.cli.app import Invocation, command
-from flows.cli.logs import log_as_service
-from flows.cli.options import flag
+from cuzk.flows.cli import options
+from cuzk.flows.cli.app import Invocation, command
+from cuzk.flows.cli.logs import log_as_service
+from cuzk.flows.cli.options import flag
 
 WORKER: options.Flags = (
     flag("preload", str, "Service", "Circuits whose keys to load first.", metavar="LIST"),
@@ -47,7 +47,7 @@ def worker(cli: Invocation) -> None:
 
 def _stay_resident(cli: Invocation, head: bool) -> None:
     log_as_service(cli.settings.log_level)
-    from flows.service import Service
+    from cuzk.flows.service.service import Service
 
     service, stop = Service(cli.settings, head), threading.Event()
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from flows.timing.wording import duration, printable
+from cuzk.storage.history.wording import duration, printable
 
 if TYPE_CHECKING:
     from rich.table import Table

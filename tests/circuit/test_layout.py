@@ -154,3 +154,9 @@ def test_source_digest_follows_the_content(tmp_path):
         (tmp_path / "gadget.py").write_text(text)
         digests.append(source_digest(tmp_path, "*.py"))
     assert digests[0] == digests[2] != digests[1]
+
+
+def test_source_digest_is_not_blinded_by_a_move(tmp_path):
+    (tmp_path / "moved.py").touch()
+    with pytest.raises(FileNotFoundError, match=r"needs gadget\.py"):
+        source_digest(tmp_path, "*.py", "gadget.py")

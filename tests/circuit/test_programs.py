@@ -15,11 +15,11 @@ from cuzk.circuit.gadgets.number import allocate, equal, multiply, pack, public,
 from cuzk.circuit.gadgets.poseidon import poseidon_node
 from cuzk.circuit.gadgets.sha256 import sha256, sha256_node
 from cuzk.circuit.layout import Layout, template
+from cuzk.circuit.poseidon import poseidon_constants
 from cuzk.circuit.program import MAX_TERMS, NO_REGISTER, Op
 from cuzk.circuit.synthesis import Synthesizer, low_bits
 from cuzk.circuit.wires import ONE, ZERO, dot
 from cuzk.field import R, from_scalars, to_scalars
-from cuzk.filecoin.poseidon import poseidon_constants
 
 EDGES = [0, 1, 2, R - 1, R - 2, R // 2, 2**52 - 1, 2**64, 2**208 - 1, 2**254 - 1, 2**254]
 

@@ -9,7 +9,8 @@ from itertools import count
 
 import numpy as np
 
-from cuzk.engine import worker as worker_module
+from cuzk.curve import PROOF_BYTES
+from cuzk.engine import runner as runner_module
 from cuzk.engine.plan import Needs
 from cuzk.engine.queue import Step
 from cuzk.filecoin.circuits import build_circuit
@@ -17,7 +18,6 @@ from cuzk.filecoin.post.sample import sample_post
 from cuzk.filecoin.registry import Kind, make_spec, possible_types
 from cuzk.filecoin.statement import load_statement
 from cuzk.groth16.keyfile import read_verifying_key
-from cuzk.groth16.points import PROOF_BYTES
 from cuzk.groth16.qap import qap_of
 from cuzk.groth16.verify import verify_proof
 from cuzk.trace import Trace
@@ -106,8 +106,8 @@ def held(engine):
     """The devices take no work within."""
     engine.start()
     released = threading.Event()
-    for worker in engine._workers:
-        worker.call(lambda _: released.wait(PATIENCE))
+    for runner in engine._runners:
+        runner.call(lambda _: released.wait(PATIENCE))
     try:
         yield
     finally:
@@ -116,13 +116,13 @@ def held(engine):
 
 def watch_batches(monkeypatch):
     """A list that gets each batch that a device begins, as (step, [labels])."""
-    batches, real = [], worker_module.Worker._queue_kernels
+    batches, real = [], runner_module.Runner._queue_kernels
 
-    def watched(worker, batch):
+    def watched(runner, batch):
         batches.append((batch[0].step, [work.ticket.label for work in batch]))
-        return real(worker, batch)
+        return real(runner, batch)
 
-    monkeypatch.setattr(worker_module.Worker, "_queue_kernels", watched)
+    monkeypatch.setattr(runner_module.Runner, "_queue_kernels", watched)
     return batches
 
 

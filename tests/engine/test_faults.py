@@ -14,7 +14,7 @@ import pytest
 from cuzk.backends.points import PendingSum
 from cuzk.engine import Engine, EngineSettings, devices
 from cuzk.engine import job as job_module
-from cuzk.engine import worker as worker_module
+from cuzk.engine import runner as runner_module
 from cuzk.engine.outcomes import Outcomes
 from cuzk.errors import (
     DeviceError,
@@ -33,7 +33,7 @@ from tests.engine.rig import TINY, MiB, Proving, held, needs, proves
 
 def first_device(engine):
     engine.start()
-    return engine._workers[0].device
+    return engine._runners[0].device
 
 
 def take_memory(monkeypatch, device, leaving):
@@ -73,7 +73,7 @@ def test_falling_back_to_the_cpu_is_opt_in_and_counted(tiny_engine, two_devices,
     engine = tiny_engine(**two_devices, cpu_fallback=allowed)
     engine.start()
     with pytest.MonkeyPatch.context() as patch:
-        for card in engine._workers[:2]:
+        for card in engine._runners[:2]:
             take_memory(patch, card.device, leaving=MiB)
         starved = Proving(engine, partitions=2)
         assert starved.succeeds() if allowed else isinstance(starved.error(), OutOfMemoryError)
@@ -83,13 +83,13 @@ def test_falling_back_to_the_cpu_is_opt_in_and_counted(tiny_engine, two_devices,
     following = Proving(engine)
     assert following.succeeds() and following.phases("ntt")[0].device != "cpu"
     if allowed:
-        rig.wait_for(lambda: not engine._fallback._worker.loaded_bytes())
+        rig.wait_for(lambda: not engine._fallback._runner.loaded_bytes())
 
 
 def test_a_fallback_that_does_not_fit_the_host_is_refused(tiny_engine, two_devices, monkeypatch):
     engine = tiny_engine(**two_devices, cpu_fallback=True, pinned_budget=4 * MiB)
     engine.start()
-    for card in engine._workers[:2]:
+    for card in engine._runners[:2]:
         take_memory(monkeypatch, card.device, leaving=MiB)
     assert "nor can the CPU take over: it needs at least" in str(Proving(engine).error())
     assert not any(engine.status().cpu_fallbacks.values())
@@ -133,7 +133,7 @@ def test_a_hung_device_fails_its_jobs_and_does_not_hold_up_closing(tiny_engine, 
 
     engine, released, real = tiny_engine(devices=(0,)), threading.Event(), Outcomes.deliver_after
     if where == "queueing":
-        monkeypatch.setattr(worker_module, "sum_wires", lambda *_: Unreached().wait())
+        monkeypatch.setattr(runner_module, "sum_wires", lambda *_: Unreached().wait())
     else:
         monkeypatch.setattr(Outcomes, "deliver_after", lambda o, _, r: real(o, Unreached(), r))
     monkeypatch.setattr("cuzk.engine.outcomes._LOOK_SECONDS", 0.01)
@@ -146,7 +146,7 @@ def test_a_hung_device_fails_its_jobs_and_does_not_hold_up_closing(tiny_engine, 
         rig.in_background(engine.close).result(rig.PATIENCE / 2)
     finally:
         released.set()
-        for thread in (engine._workers[0]._thread, *engine._workers[0]._outcomes._threads):
+        for thread in (engine._runners[0]._thread, *engine._runners[0]._outcomes._threads):
             thread.join()
 
 
@@ -186,11 +186,11 @@ def test_a_flipped_bit_is_redone_and_counted(tiny_engine, monkeypatch, place):
 
 @pytest.mark.parametrize("streamed", [False, True], ids=["resident", "streamed"])
 def test_a_key_damaged_in_memory_gives_no_proof_and_is_read_again(tiny_engine, streamed):
-    def damage(worker):
-        [loaded] = worker._main.keys.values()
+    def damage(runner):
+        [loaded] = runner._main.keys.values()
         bases = loaded.on_device.parts[Part("h")]
         assert bases.resident != streamed
-        worker.device.upload(
+        runner.device.upload(
             (bases.on_host or [bases.memory])[0].part(96 * 5, 8), np.full(8, 0x55, np.uint8)
         )
 
@@ -198,7 +198,7 @@ def test_a_key_damaged_in_memory_gives_no_proof_and_is_read_again(tiny_engine, s
     small = {"vram": need.tables + need.least_arena, "reserved_devices": {0: ("wpost",)}}
     engine = tiny_engine(devices=(0,), **(small if streamed else {}))
     engine.preload(TINY)
-    engine._workers[0].call(damage).result()
+    engine._runners[0].call(damage).result()
     assert isinstance(Proving(engine).error(), InvalidProofError)
     assert proves(engine)
 

@@ -147,7 +147,7 @@ def test_sealing_leaves_memory_for_a_window_post(tiny_engine):
 def test_an_error_that_is_kept_holds_no_memory(tiny_engine, monkeypatch, stage):
     engine = tiny_engine()
     job = engine.job(rig.sample(partitions=2))
-    monkeypatch.setattr("cuzk.engine.worker.Worker._tuning", lambda _: job.cancel() or 1 / 0)
+    monkeypatch.setattr("cuzk.engine.runner.Runner._tuning", lambda _: job.cancel() or 1 / 0)
     gc.disable()
     try:
         with pytest.raises(Exception, match=r"cancelled|ZeroDivisionError") as kept:

@@ -261,7 +261,7 @@ def test_a_reserved_device_takes_only_its_kinds(tiny_engine, two_devices):
     jobs = Proving(engine, WINNING), Proving(engine, partitions=2)
     assert all(each.succeeds() for each in jobs)
     used = [{phase.device for phase in each.trace.phases} - {None} for each in jobs]
-    assert used == [{worker.device.name} for worker in engine._workers[:2]]
+    assert used == [{runner.device.name} for runner in engine._runners[:2]]
 
 
 def test_reservations_that_leave_no_device_are_named(tiny_engine):
@@ -274,7 +274,7 @@ def test_reservations_that_leave_no_device_are_named(tiny_engine):
 def test_the_cpu_helper_takes_b_g2_and_nothing_else(tiny_engine, two_devices, tmp_path):
     engine, threads = tiny_engine(**two_devices, b_g2="cpu", params=tmp_path), set()
     engine.generate_key(TINY, lambda *_: threads.add(threading.current_thread().name))
-    assert threads == {engine._workers[0].device.name}
+    assert threads == {engine._runners[0].device.name}
     proving = Proving(engine)
     assert proving.succeeds()
     on_cpu = {phase.name for phase in proving.trace.phases if phase.device == "cpu"}

@@ -3,12 +3,12 @@ import random
 import numpy as np
 import pytest
 
+from cuzk.circuit.poseidon import PARTIAL_ROUNDS, RANDOMNESS_TAG, merkle_tag, poseidon_constants
 from cuzk.field import R, from_scalars, to_scalars
 from cuzk.filecoin import _hashes, _text
 from cuzk.filecoin.elements import outside_field
 from cuzk.filecoin.hashes import _schedule, poseidon
 from cuzk.filecoin.porep.chacha import chacha_blocks
-from cuzk.filecoin.poseidon import PARTIAL_ROUNDS, RANDOMNESS_TAG, merkle_tag, poseidon_constants
 
 
 def plain_poseidon(inputs, tag):

@@ -29,9 +29,7 @@ if len(given.names) != 1:
 
 # atheris's import hook doesn't see the modules of an editable install.
 for function in gc.get_objects():
-    if isinstance(function, FunctionType) and str(function.__module__).startswith(
-        ("cuzk", "flows")
-    ):
+    if isinstance(function, FunctionType) and str(function.__module__).startswith("cuzk"):
         atheris.instrument_func(function)
 logging.disable()
 

@@ -13,7 +13,7 @@ from cuzk.filecoin.request import Request, read_request
 from cuzk.filecoin.statement import load_statement
 from cuzk.groth16.keyfile import open_key, read_verifying_key
 from cuzk.groth16.verify import decode_key
-from flows.settings import load_settings
+from cuzk.settings import load_settings
 from tests.golden_cases import CASES, golden_request, golden_statement
 
 BINCODE_CASES = ("wpost-2k", "winning-2k", "snap-2k")

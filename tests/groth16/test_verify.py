@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from py_arkworks_bls12381 import G1Point, G2Point, Scalar
 
+from cuzk import curve as points
 from cuzk.errors import InputError, KeyFileError
 from cuzk.field import P, R
-from cuzk.groth16 import points
 from cuzk.groth16.keyfile import read_verifying_key
 from cuzk.groth16.verify import verify_proof
 

@@ -6,11 +6,11 @@ import pytest
 from cuzk.errors import KeyFileError
 from cuzk.field import P
 from cuzk.filecoin.registry import spec_named
+from cuzk.flows import cli
 from cuzk.groth16.keyfile import SECTION_POINT_BYTES, open_key
 from cuzk.keys import check
 from cuzk.keys.check import KeyChecker
 from cuzk.keys.digests import DigestMemory
-from flows import cli
 
 
 @pytest.fixture

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 from cuzk.errors import CuzkError, InputError, ResourceError
+from cuzk.flows import cli
 from cuzk.keys import fetch as fetching
 from cuzk.keys import manifest
 from cuzk.keys.digests import DigestMemory
-from flows import cli
 
 PAGE = b"<html><head><title>Service unavailable</title></head></html>" * 9
 

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from cuzk.curve import g1_from_file, g2_from_file
 from cuzk.errors import KeyFileError
 from cuzk.groth16.keyfile import open_key
-from cuzk.groth16.points import g1_from_file, g2_from_file
 
 REPO = Path(__file__).parents[2]
 

@@ -5,9 +5,9 @@ import pytest
 
 from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.statement import load_statement
-from flows import cli
-from flows.prover import RecordingProver
-from flows.settings import load_settings
+from cuzk.flows import cli
+from cuzk.flows.runtime.launcher import Launcher
+from cuzk.settings import load_settings
 from tests.engine import rig
 
 
@@ -35,14 +35,12 @@ def tiny_prover(tmp_path, monkeypatch):
 
     def open_one(*specs, **flags):
         defaults = {"home": tmp_path / "home", "test_params": True, "backend": "cpu", "threads": 1}
-        prover = provers.enter_context(
-            RecordingProver(load_settings(defaults | flags), use_service=False)
-        )
+        prover = provers.enter_context(Launcher(load_settings(defaults | flags), use_service=False))
         for spec in specs or [rig.TINY]:
             prover.engine.generate_key(spec)
         return prover
 
-    for module in ("flows.intake", "tasks.session"):
+    for module in ("cuzk.tasks.intake", "cuzk.tasks.session"):
         monkeypatch.setattr(f"{module}.load_statement", load)
     with ExitStack() as provers:
         yield open_one

@@ -17,12 +17,12 @@ import cuzk
 from cuzk.engine import Engine, EngineSettings
 from cuzk.errors import DeviceError
 from cuzk.filecoin.registry import spec_named
-from flows.prover import RecordingProver
-from flows.settings import load_settings
-from flows.settings.show import public_values
-from flows.version import version
-from storage.models import Stage
-from storage.pruning import prune
+from cuzk.flows.runtime.launcher import Launcher
+from cuzk.settings import load_settings
+from cuzk.settings.show import public_values
+from cuzk.storage.ledger.models import Stage
+from cuzk.storage.ledger.pruning import prune
+from cuzk.version import version
 from tests.engine.conftest import golden_setup
 from tests.release.outputs import outputs, run_json
 from tests.release.stages import run_stages
@@ -52,11 +52,11 @@ def make_key(home):
 def fill(home):
     (home / "config.toml").write_text(CONFIG)
     make_key(home)
-    with RecordingProver(load_settings({"home": home}), use_service=False) as prover:
+    with Launcher(load_settings({"home": home}), use_service=False) as prover:
         jobs = [prover.submit(cuzk.sample("wpost-2k", seed), "stored") for seed in range(3)]
         run_stages(prover, jobs[0])
         prune(prover.jobs.database, prover.jobs.store, max_age=0, budget=0)
-        with prover._host().session(jobs[1].job_id, "no-flow-run") as session:
+        with prover._worker().session(jobs[1].job_id, "no-flow-run") as session:
             session.load()
             session.synthesize(0)
             session._finish_checkpoints()
@@ -88,7 +88,7 @@ def main():
     with (
         tempfile.TemporaryDirectory() as name,
         patch.object(socket, "gethostname", lambda: "host"),
-        patch("flows.provenance.public_values", lambda s: public_values(s) | {"home": "HOME"}),
+        patch("cuzk.provenance.public_values", lambda s: public_values(s) | {"home": "HOME"}),
     ):
         expected = fill(home := Path(name))
         with tarfile.open(folder / "home.tar.gz", "w:gz") as archive:

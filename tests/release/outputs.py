@@ -4,7 +4,7 @@ import io
 import json
 from contextlib import redirect_stdout
 
-from flows import cli
+from cuzk.flows import cli
 
 _FREE_FORM = ("provenance", "conditions", "changes", ".*.value")
 _SUMMARIES = ("stage", "phase", "day", "label", "partition", "cause", "hour")

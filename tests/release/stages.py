@@ -1,10 +1,10 @@
 """A job's stages in a row, on a real ledger and store, without the cost of Prefect."""
 
-from storage.models import Stage
+from cuzk.storage.ledger.models import Stage
 
 
 def run_stages(prover, job):
-    with prover._host().session(job.job_id, "no-flow-run") as session:
+    with prover._worker().session(job.job_id, "no-flow-run") as session:
         session.load()
         for k in range(job.partitions):
             if (Stage.SYNTHESIS, k) in session.results:

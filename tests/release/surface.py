@@ -13,13 +13,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import cuzk
 from cuzk.engine.status import DeviceStatus, EngineStatus, KeyStatus
-from flows import cli
-from flows.rpc import bench
-from flows.rpc.schema import SERVICE
-from flows.settings import load_settings
-from flows.settings.file import UPSTREAM_KEYS
-from flows.settings.schema import RULES
-from storage.database import Database
+from cuzk.flows import cli
+from cuzk.flows.cli.cuzk_bench import main as bench
+from cuzk.flows.service.grpc.schema import SERVICE
+from cuzk.settings import load_settings
+from cuzk.settings.file import UPSTREAM_KEYS
+from cuzk.settings.schema import RULES
+from cuzk.storage.ledger.database import Database
 from tests.rpc.rig import Rig, StandInEngine, sample
 
 
@@ -109,8 +109,8 @@ def _views(home):
 
 
 def _flows():
-    from flows.orchestration.deployments import FLOWS
-    from flows.timing.watch import EVENT
+    from cuzk.flows.regressions import EVENT
+    from cuzk.flows.runtime.deployments import FLOWS
 
     yield f"event {EVENT}"
     for name, flow in FLOWS.items():

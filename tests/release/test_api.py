@@ -16,7 +16,8 @@ def test_it_is_a_plain_library_and_is_imported_only_when_used():
         "import sys, cuzk\n"
         "assert 'numpy' not in sys.modules\n"
         "from cuzk import *\n"
-        "assert not {'prefect', 'sqlalchemy', 'zarr', 'flows', 'storage'} & set(sys.modules)"
+        "assert not {'prefect', 'sqlalchemy', 'zarr', 'cuzk.flows', 'cuzk.storage'} "
+        " & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 

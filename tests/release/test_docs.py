@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from flows import cli
-from flows.settings import load_settings
+from cuzk.flows import cli
+from cuzk.settings import load_settings
 from tests.release.surface import programs
 
 ROOT = Path(__file__).parents[2]

@@ -4,8 +4,8 @@ import pytest
 
 from cuzk.engine.status import DeviceStatus, EngineStatus
 from cuzk.filecoin.registry import spec_named
+from cuzk.flows.runtime import doctor
 from cuzk.keys.store import ListedKey
-from flows import doctor
 
 GiB = 1 << 30
 
@@ -28,7 +28,7 @@ def no_proof(monkeypatch):
 
 
 def see_cards(monkeypatch, count):
-    for module in ("flows.doctor", "cuzk.engine.devices"):
+    for module in ("cuzk.flows.runtime.doctor", "cuzk.engine.devices"):
         monkeypatch.setattr(f"{module}.count_cards", lambda: (count, "no NVIDIA card is visible"))
 
 

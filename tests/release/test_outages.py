@@ -12,8 +12,8 @@ import pytest
 from sqlalchemy import event, func, update
 
 from cuzk.errors import InvalidProofError
-from storage.errors import StorageError
-from storage.models import PartialResult, Status
+from cuzk.storage.errors import StorageError
+from cuzk.storage.ledger.models import PartialResult, Status
 from tests.engine.rig import request
 from tests.release.stages import run_stages
 
@@ -78,9 +78,9 @@ def outage(request, monkeypatch):
 
 
 def submit(prover):
-    from flows.intake import load_statement  # The fixture's, for the tiny circuits.
+    from cuzk.tasks.intake import load_statement  # The fixture's, for the tiny circuits.
 
-    return prover._host().submit(each := request(), load_statement(each))
+    return prover._worker().submit(each := request(), load_statement(each))
 
 
 def test_a_failing_store_spares_running_jobs_and_refuses_new_ones(tiny_prover, outage, caplog):

@@ -10,7 +10,7 @@ import pytest
 
 from cuzk.engine import shares
 from cuzk.errors import CancelledError, InputError
-from storage.models import Status
+from cuzk.storage.ledger.models import Status
 from tests.engine import rig
 from tests.engine.conftest import BACKENDS
 from tests.engine.rig import OTHER, TINY, WINNING, MiB, request
@@ -53,7 +53,7 @@ def one_round(prover, pool):
 
 def measure(prover):
     """Taken with the same key loaded each time."""
-    prover._host().prune()
+    prover._worker().prune()
     for spec in (TINY, OTHER, WINNING):
         prover.engine.evict(spec)
     prover.engine.preload(TINY)

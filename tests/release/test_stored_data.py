@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-import migrations
-from flows.prover import RecordingProver
-from flows.settings import load_settings
-from flows.settings.show import public_values
-from storage.models import Stage, Status
+from cuzk import migrations
+from cuzk.flows.runtime.launcher import Launcher
+from cuzk.settings import load_settings
+from cuzk.settings.show import public_values
+from cuzk.storage.ledger.models import Stage, Status
 from tests.engine.conftest import GOLDEN
 from tests.release.freeze import make_key
 from tests.release.outputs import outputs
@@ -68,7 +68,7 @@ def test_its_history_and_settings_read_as_they_did(release, command, tmp_path):
 def test_its_unfinished_job_resumes_from_its_checkpoint(home, command):
     jobs = {job["status"]: job for job in command("history")[1]}
     assert command("retry", jobs["failed"]["job_id"])[0] == 0
-    with RecordingProver(load_settings({"home": home}), use_service=False) as prover:
+    with Launcher(load_settings({"home": home}), use_service=False) as prover:
         state = run_stages(prover, prover.jobs.ledger.state(jobs["failed"]["job_id"]))
         assert state.status == Status.COMPLETED
         assert prover.jobs.request(jobs["queued"]["job_id"]).miner_id == 1000

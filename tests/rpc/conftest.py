@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from flows.settings import load_settings
+from cuzk.settings import load_settings
 from tests.rpc.rig import Rig, StandInEngine
 
 

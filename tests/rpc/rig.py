@@ -10,14 +10,14 @@ from cuzk.engine.status import EngineStatus
 from cuzk.errors import CancelledError, CuzkError
 from cuzk.filecoin.registry import Kind, spec_named
 from cuzk.filecoin.statement import load_statement, make_sample
+from cuzk.flows.service.grpc.client import Client, submission
+from cuzk.flows.service.grpc.schema import pb
+from cuzk.flows.service.grpc.server import RpcServer
 from cuzk.keys.store import FoundKey
-from flows.host import Host
-from flows.jobs import Jobs
-from flows.rpc.client import Client, submission
-from flows.rpc.schema import pb
-from flows.rpc.server import RpcServer
-from storage.models import Stage, Status
-from storage.records import Task
+from cuzk.storage.jobs import Jobs
+from cuzk.storage.ledger.models import Stage, Status
+from cuzk.storage.ledger.records import Task
+from cuzk.tasks.worker import Worker
 
 COMPLETED, FAILED, CANCELLED, TIMEOUT = 1, 2, 3, 4
 
@@ -99,13 +99,13 @@ class Rig:
         self.settings, self.engine = settings, engine
         self.server = RpcServer(settings)
         self.jobs = Jobs(settings)
-        self.host = Host(engine, self.jobs)
-        self.server.start(self.host)
+        self.worker = Worker(engine, self.jobs)
+        self.server.start(self.worker)
         self.client = Client(self.server.address)
         self._closed = threading.Event()
-        self._worker = threading.Thread(target=self._work, daemon=True)
+        self._thread = threading.Thread(target=self._work, daemon=True)
         if working:
-            self._worker.start()
+            self._thread.start()
 
     def close(self):
         if not self._closed.is_set():
@@ -113,9 +113,9 @@ class Rig:
             self.client.channel.close()
             self.server.close()
             getattr(self.engine, "held", set()).clear()
-            if self._worker.is_alive():
-                self._worker.join()
-            self.host.close()
+            if self._thread.is_alive():
+                self._thread.join()
+            self.worker.close()
             self.jobs.close()
 
     def prove(self, request, **fields):
@@ -148,7 +148,7 @@ class Rig:
                     self._run(job)
 
     def _run(self, job):
-        with self.host.session(job.job_id, "no-flow-run") as session:
+        with self.worker.session(job.job_id, "no-flow-run") as session:
             if session is None:
                 return
             try:

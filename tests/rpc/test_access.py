@@ -9,12 +9,12 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from cuzk.errors import InputError
-from flows.rpc import access
-from flows.rpc.access import Guard
-from flows.rpc.client import Client
-from flows.rpc.schema import pb
-from flows.rpc.server import RpcServer
-from flows.settings import Settings, load_settings
+from cuzk.flows.service import access
+from cuzk.flows.service.access import Guard
+from cuzk.flows.service.grpc.client import Client
+from cuzk.flows.service.grpc.schema import pb
+from cuzk.flows.service.grpc.server import RpcServer
+from cuzk.settings import Settings, load_settings
 from tests.servers import until
 
 

@@ -15,9 +15,9 @@ import pytest
 from cuzk.errors import DeviceError, DeviceLostError
 from cuzk.filecoin.registry import Kind, spec_named
 from cuzk.filecoin.statement import load_statement, make_sample
-from flows.rpc import broker, recorder
-from flows.rpc.client import Client, submission
-from flows.rpc.schema import pb
+from cuzk.flows.service.grpc import broker, recorder
+from cuzk.flows.service.grpc.client import Client, submission
+from cuzk.flows.service.grpc.schema import pb
 from tests.golden_cases import golden_request
 from tests.rpc.rig import CANCELLED, COMPLETED, FAILED, TIMEOUT, sample, stamps
 from tests.servers import until
@@ -187,7 +187,7 @@ def test_defect_8_status_counts_every_unfinished_job(rig):
     for kind in (Kind.POREP, Kind.SNAP, Kind.WPOST):
         rig.submit(sample(kind))
     other = sample(Kind.POREP, 1)
-    rig.host.submit(other, load_statement(other))  # As the inbox would.
+    rig.worker.submit(other, load_statement(other))  # As the inbox would.
     until(lambda: len(rig.engine.started) == 2)
     assert list(rig.queues().values()) == [(1, 1), (1, 0), (0, 1), (0, 0)]
     assert (rig.metrics()["cuzk_queue_depth"], rig.metrics()["cuzk_running_jobs"]) == (2, 2)
@@ -270,7 +270,7 @@ def test_a_job_that_the_operator_retries_can_be_awaited_again(rig):
 def test_a_lost_device_ends_the_process(rig):
     rig.engine.faults[Kind.WINNING].append(lost := DeviceLostError("the context is gone"))
     assert rig.prove(sample(Kind.WINNING)).status == FAILED
-    assert rig.host.fatal is lost
+    assert rig.worker.fatal is lost
 
 
 def test_ten_unruly_clients_lose_nothing_and_get_only_their_own_proofs(rig):

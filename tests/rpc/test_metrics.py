@@ -8,9 +8,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from cuzk.engine.status import EngineStatus
 from cuzk.errors import DeviceError, InvalidProofError
 from cuzk.filecoin.registry import Kind
-from flows.rpc.metrics import Load, Metrics
-from flows.rpc.schema import pb
-from storage.records import DirectRun, JobFacts
+from cuzk.flows.service.grpc.schema import pb
+from cuzk.flows.service.metrics import Load, Metrics
+from cuzk.storage.ledger.records import DirectRun, JobFacts
 from tests.rpc.rig import sample
 from tests.servers import until
 

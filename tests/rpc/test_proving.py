@@ -13,11 +13,11 @@ from cuzk.engine import Engine, EngineSettings
 from cuzk.filecoin.registry import Kind, spec_named
 from cuzk.filecoin.request import write_request
 from cuzk.filecoin.statement import load_statement, make_sample
+from cuzk.flows import cli
+from cuzk.flows.cli.cuzk_bench import main as bench
 from cuzk.groth16 import prove as groth16
 from cuzk.groth16.verify import verify_proof
-from flows import cli
-from flows.rpc import bench
-from flows.settings import load_settings
+from cuzk.settings import load_settings
 from tests.golden_cases import CASES, golden_request
 from tests.rpc.rig import FAILED, sample
 from tests.servers import until

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from cuzk import errors
 from cuzk.engine import Job
-from flows.cli import main
+from cuzk.flows.cli import main
 
 FAULTS = Path(os.environ["CUZK_HOME"], "faults")
 cancelled = weakref.WeakSet()
@@ -41,7 +41,7 @@ def plant(name):
 
 
 def shorten_back_off():
-    from tasks import stages  # Not before the command has set Prefect up.
+    from cuzk.tasks import stages  # Not before the command has set Prefect up.
 
     for task in (stages.synthesize, stages.sum_g1, stages.sum_b_g2):
         task.retry_delay_seconds = 0.1

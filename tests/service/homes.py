@@ -19,10 +19,10 @@ import numpy as np
 from cuzk.filecoin.post.sample import sample_post
 from cuzk.filecoin.registry import proof_type, spec_named
 from cuzk.filecoin.request import write_request
-from flows import cli
-from flows.jobs import Jobs
-from flows.settings import load_settings
-from storage.history import job_tasks
+from cuzk.flows import cli
+from cuzk.settings import load_settings
+from cuzk.storage.history.jobs import job_tasks
+from cuzk.storage.jobs import Jobs
 from tests.servers import until
 
 FAULTY = Path(__file__).with_name("faulty.py")

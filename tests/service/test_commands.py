@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from flows import cli
+from cuzk.flows import cli
 from tests.golden_cases import CASES, golden_expected, golden_files
 
 ROOT = Path(__file__).parent.parent.parent
@@ -134,13 +134,21 @@ def folder_of_namesakes(path):
     return path
 
 
+def test_a_users_script_imports_its_own_folders(tmp_path):
+    for name in PACKAGES:  # With no __init__.py, they lose to any namesake on the path.
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "mine.py").touch()
+    script = tmp_path / "script.py"
+    script.write_text("import cuzk.flows.cli, " + ", ".join(f"{name}.mine" for name in PACKAGES))
+    subprocess.run([sys.executable, script], check=True)
+
+
 def test_the_users_own_modules_do_not_replace_ours(home, tmp_path):
     from cuzk.backends import _cpu
 
     # The layout of an installed wheel. With -S, an editable install's finder cannot help.
     site, folder = tmp_path / "site", folder_of_namesakes(tmp_path / "work")
-    for name in ("cuzk", *PACKAGES):
-        shutil.copytree(ROOT / name, site / name)
+    shutil.copytree(ROOT / "cuzk", site / "cuzk")
     shutil.copytree(Path(_cpu.__file__).parent.parent, site / "cuzk", dirs_exist_ok=True)
     path = os.pathsep.join(map(str, [folder, site, *sys.path]))
     result = subprocess.run(

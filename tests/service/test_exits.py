@@ -10,12 +10,13 @@ from importlib import metadata
 
 import pytest
 
-from flows import cli, version
-from flows.cli import output
-from flows.jobs import Jobs
-from flows.prover import RecordingProver
-from storage.errors import StorageError
-from storage.records import DirectRun, JobFacts
+from cuzk import version
+from cuzk.flows import cli
+from cuzk.flows.cli import output
+from cuzk.flows.runtime.launcher import Launcher
+from cuzk.storage.errors import StorageError
+from cuzk.storage.jobs import Jobs
+from cuzk.storage.ledger.records import DirectRun, JobFacts
 
 FACTS = JobFacts(content_digest="c", kind="wpost", circuit="wpost-2k", partitions=1)
 JOB, PROOF = FACTS.job_id, bytes(range(192))
@@ -117,7 +118,7 @@ def test_json_stays_one_value_after_ctrl_c_and_after_a_late_failure(home, monkey
 
 
 def test_ctrl_c_while_the_server_starts_cancels_the_job(home, monkeypatch):
-    monkeypatch.setattr(RecordingProver, "start_server", raising(KeyboardInterrupt()))
+    monkeypatch.setattr(Launcher, "start_server", raising(KeyboardInterrupt()))
     home.run("prove", home.sample(), code=130)
     assert home.run("history")[0]["status"] == "cancelled"
 

@@ -9,7 +9,7 @@ import grpc
 import pytest
 
 from cuzk.filecoin.request import read_request
-from flows.rpc.client import Client, submission
+from cuzk.flows.service.grpc.client import Client, submission
 from tests.servers import until
 
 

@@ -4,10 +4,10 @@ import shutil
 import pytest
 
 from cuzk.filecoin.request import read_request
-from flows import inbox as inbox_module
-from flows.inbox import Inbox
-from flows.prover import RecordingProver
-from flows.settings import load_settings
+from cuzk.flows.runtime.launcher import Launcher
+from cuzk.settings import load_settings
+from cuzk.storage import inbox as inbox_module
+from cuzk.storage.inbox import Inbox
 from tests.servers import until
 
 
@@ -54,7 +54,7 @@ class Sweeper:
 def sweeper(make_home, monkeypatch):
     monkeypatch.setattr(inbox_module, "SETTLE_SECONDS", 0)
     home = make_home()
-    with RecordingProver(load_settings({"home": home.folder})) as prover:
+    with Launcher(load_settings({"home": home.folder})) as prover:
         yield Sweeper(home, prover)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from flows.settings.schema import RULES
+from cuzk.settings.schema import RULES
 
 ROOT = Path(__file__).parent.parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -24,7 +24,7 @@ def test_the_image_is_built_from_every_package_and_from_extras_that_exist():
         name for line in re.findall(r"^COPY (\w.*) \S+$", DOCKERFILE, re.M) for name in line.split()
     }
     assert all((ROOT / name).exists() for name in copied)
-    assert copied >= set(PROJECT["tool"]["scikit-build"]["wheel"]["packages"])
+    assert copied >= {"cuzk", *(path.name for path in ROOT.glob("cuzk/*") if path.is_symlink())}
     extras = re.findall(r'(?:"\.\[|ARG CUDA=)(\w+)', DOCKERFILE)
     assert len(extras) == 2
     assert set(extras) <= set(PROJECT["project"]["optional-dependencies"])

@@ -3,9 +3,9 @@
 import httpx
 import pytest
 
-from flows import cli
-from flows.service import Service
-from flows.settings import load_settings
+from cuzk.flows import cli
+from cuzk.flows.service.service import Service
+from cuzk.settings import load_settings
 
 
 def test_a_worker_needs_the_fleets_store(tmp_path, monkeypatch, capsys):
@@ -20,7 +20,7 @@ def test_a_worker_scrubs_its_keys_and_serves_metrics(tmp_path, monkeypatch):
     intervals = []
     monkeypatch.setenv("PREFECT_API_URL", "http://127.0.0.1:1/api")
     monkeypatch.setattr("cuzk.keys.scrub.Scrubber.start", lambda _, every: intervals.append(every))
-    monkeypatch.setattr(Service, "_start_worker", lambda _: None)
+    monkeypatch.setattr(Service, "_start_polling", lambda _: None)
     flags = {"backend": "cpu", "scrub_every": "1h", "metrics_listen": "127.0.0.1:0"}
     service = Service(load_settings({"home": tmp_path, **flags}), head=False)
     try:

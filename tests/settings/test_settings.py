@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from cuzk.engine.settings import EngineSettings
 from cuzk.errors import InputError
-from flows import cli
-from flows.settings import load_settings, values
-from flows.settings.schema import ENGINE_RULES, GIB, RULES
-from flows.settings.show import hide_password, public_values
+from cuzk.flows import cli
+from cuzk.settings import load_settings, values
+from cuzk.settings.schema import ENGINE_RULES, GIB, RULES
+from cuzk.settings.show import hide_password, public_values
 
 UPSTREAM_NEW = """
 [daemon]

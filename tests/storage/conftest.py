@@ -1,6 +1,6 @@
 import pytest
 
-from storage.database import Database
+from cuzk.storage.ledger.database import Database
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -8,9 +8,9 @@ import pytest
 
 from cuzk.circuit.system import Assignment
 from cuzk.errors import InputError
-from storage import arrays
-from storage.arrays import ArrayStore
-from storage.errors import DamagedError, StorageError
+from cuzk.storage import arrays
+from cuzk.storage.arrays import ArrayStore
+from cuzk.storage.errors import DamagedError, StorageError
 from tests.servers import free_ports
 
 

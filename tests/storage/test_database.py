@@ -9,10 +9,10 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from cuzk.errors import InputError
-from storage.database import Database
-from storage.errors import StorageError
-from storage.ledger import Ledger
-from storage.models import Base
+from cuzk.storage.errors import StorageError
+from cuzk.storage.ledger.database import Database
+from cuzk.storage.ledger.ledger import Ledger
+from cuzk.storage.ledger.models import Base
 from tests.servers import free_ports
 
 

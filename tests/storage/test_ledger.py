@@ -6,16 +6,16 @@ import pytest
 from sqlalchemy import update
 
 from cuzk.errors import CancelledError, DeviceError, InputError
+from cuzk.storage.arrays import ArrayStore
+from cuzk.storage.history.jobs import job_runs, job_tasks, recent_jobs
+from cuzk.storage.ledger import leases
+from cuzk.storage.ledger.ledger import Ledger
+from cuzk.storage.ledger.models import ProofRow, Stage
+from cuzk.storage.ledger.pruning import prune
+from cuzk.storage.ledger.records import DirectRun, JobFacts, Task
+from cuzk.storage.ledger.runs import LeaseLostError, claim_run
 from cuzk.timings import timings_ms
 from cuzk.trace import Phase
-from storage import leases
-from storage.arrays import ArrayStore
-from storage.history import job_runs, job_tasks, recent_jobs
-from storage.ledger import Ledger
-from storage.models import Proof, Stage
-from storage.pruning import prune
-from storage.records import DirectRun, JobFacts, Task
-from storage.runs import LeaseLostError, claim_run
 
 FACTS = JobFacts(
     content_digest="c",
@@ -51,7 +51,7 @@ def complete(run):
 @pytest.mark.parametrize("again", ["enqueue", "retry"])
 def test_a_damaged_proof_is_never_returned_and_can_be_made_again(ledger, again):
     complete(start(ledger))
-    ledger.database.write(lambda session: session.execute(update(Proof).values(data=b"prooe")))
+    ledger.database.write(lambda session: session.execute(update(ProofRow).values(data=b"prooe")))
     for state in (ledger.state(JOB), *recent_jobs(ledger.database, 1)):
         assert (state.status, state.proof, state.cause) == ("failed", None, "DamagedError")
     queued = ledger.retry(JOB) if again == "retry" else ledger.enqueue(FACTS, ("reference", 10))

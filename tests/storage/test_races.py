@@ -8,15 +8,15 @@ import pytest
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from cuzk.errors import DeviceError
-from flows.jobs import Jobs
-from flows.settings import load_settings
-from storage import leases
-from storage.errors import StorageError
-from storage.history import job_runs, job_tasks
-from storage.models import Stage
-from storage.pruning import prune
-from storage.records import DirectRun, Task
-from storage.runs import claim_run
+from cuzk.settings import load_settings
+from cuzk.storage.errors import StorageError
+from cuzk.storage.history.jobs import job_runs, job_tasks
+from cuzk.storage.jobs import Jobs
+from cuzk.storage.ledger import leases
+from cuzk.storage.ledger.models import Stage
+from cuzk.storage.ledger.pruning import prune
+from cuzk.storage.ledger.records import DirectRun, Task
+from cuzk.storage.ledger.runs import claim_run
 from tests.servers import until
 from tests.storage.test_ledger import FACTS, JOB, complete, finish
 
@@ -122,15 +122,15 @@ def test_work_that_leaves_nothing_behind_is_no_progress(jobs, monkeypatch):
 
 
 def test_the_lease_is_still_renewed_after_an_unforeseen_error(jobs, monkeypatch, caplog):
-    from flows.host import Host
+    from cuzk.tasks.worker import Worker
 
     def renew():
         renewals.append(None)
         if len(renewals) == 1:
             raise PoolTimeoutError("no connection is free")
 
-    host, renewals = Host(SimpleNamespace(settings=jobs.settings.engine), jobs), []
-    monkeypatch.setattr(host.lease, "renew", renew)
-    until(lambda: len(renewals) > 1 or not host._watcher.is_alive())
-    host.close()
+    worker, renewals = Worker(SimpleNamespace(settings=jobs.settings.engine), jobs), []
+    monkeypatch.setattr(worker.lease, "renew", renew)
+    until(lambda: len(renewals) > 1 or not worker._watcher.is_alive())
+    worker.close()
     assert len(renewals) > 1 and "no connection is free" in caplog.text

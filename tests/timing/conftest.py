@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
-from flows.cli import run
-from storage.database import Database
+from cuzk.flows.cli import run
+from cuzk.storage.ledger.database import Database
 
 
 @pytest.fixture

@@ -4,12 +4,12 @@ import secrets
 
 import numpy as np
 
+from cuzk.storage.history.trials import as_series
+from cuzk.storage.ledger.ledger import Ledger
+from cuzk.storage.ledger.models import Level, Trial
+from cuzk.storage.ledger.records import DirectRun, JobFacts
+from cuzk.storage.ledger.totals import totals
 from cuzk.trace import Phase
-from storage.ledger import Ledger
-from storage.models import Level, Trial
-from storage.records import DirectRun, JobFacts
-from storage.timing.totals import totals
-from storage.timing.trials import as_series
 
 ON_DEVICE = {
     "upload": 0.01,

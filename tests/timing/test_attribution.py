@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from cuzk.storage.history import wording
+from cuzk.storage.history.comparison import Verdict, compare
+from cuzk.storage.history.statistics import contrast, difference
+from cuzk.storage.ledger.models import Level
+from cuzk.storage.ledger.totals import critical_path, totals
 from cuzk.trace import Phase, Trace
-from flows.timing import wording
-from flows.timing.comparison import Verdict, compare
-from flows.timing.statistics import contrast, difference
-from storage.models import Level
-from storage.timing.totals import critical_path, totals
 from tests.timing.simulation import SECONDS, sector, seeded, series
 
 

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from cuzk.engine import Engine
-from flows.timing import benchmark
-from storage.timing.trials import read_trials
+from cuzk.flows.runtime import benchmark
+from cuzk.storage.history.trials import read_trials
 
 
 @pytest.fixture

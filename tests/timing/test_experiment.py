@@ -4,8 +4,8 @@ from itertools import groupby
 import numpy as np
 import pytest
 
-from flows.timing.experiment import arms_of, parse_change, schedule, spell
-from storage.timing.trials import record_trial
+from cuzk.storage.history.experiment import arms_of, parse_change, schedule, spell
+from cuzk.storage.history.trials import record_trial
 from tests.timing.simulation import sector, seeded
 
 UNPINNED, NARROW, SERIAL = map(parse_change, ("pinning=none", "window-bits=12", "overlap=off"))

@@ -5,10 +5,10 @@ import math
 import pytest
 
 from cuzk.errors import DeviceError, InputError
-from storage.ledger import Ledger
-from storage.models import Stage
-from storage.records import JobFacts, Task
-from storage.runs import claim_run
+from cuzk.storage.ledger.ledger import Ledger
+from cuzk.storage.ledger.models import Stage
+from cuzk.storage.ledger.records import JobFacts, Task
+from cuzk.storage.ledger.runs import claim_run
 from tests.timing.documented import QUERIES, ask
 from tests.timing.simulation import PROVENANCE, SECONDS, START, record, sector, seeded
 

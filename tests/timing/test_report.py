@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from cuzk.errors import DeviceError
-from flows.timing.regressions import Track, past_regressions, recent_regressions
+from cuzk.storage.history.regressions import Track, past_regressions, recent_regressions
 from tests.servers import program
 from tests.timing.simulation import ON_DEVICE, START, record, seeded, series
 
@@ -110,7 +110,7 @@ def test_the_watch_forgets_the_distant_past(ledger, monkeypatch):
     record(ledger, rng, 6, START + 86400, partitions=2, slow={"ntt": 3})
     [found] = recent_regressions(ledger, START + 87000, 3600, 0.1)
     assert found.comparison.runs == (26, 6)
-    monkeypatch.setattr("flows.timing.regressions.HISTORY_PROOFS", 6)
+    monkeypatch.setattr("cuzk.storage.history.regressions.HISTORY_PROOFS", 6)
     assert recent_regressions(ledger, START + 87000, 3600, 0.1) == []
 
 

@@ -7,8 +7,8 @@ import pytest
 from sqlalchemy import text
 
 from cuzk.errors import DeviceError
-from flows.timing.regressions import recent_regressions
-from storage.models import Base
+from cuzk.storage.history.regressions import recent_regressions
+from cuzk.storage.ledger.models import Base
 from tests.timing.documented import QUERIES, ask
 from tests.timing.simulation import START, record, seeded
 

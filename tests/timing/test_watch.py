@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import httpx
 
-from flows.jobs import Jobs
-from flows.settings import load_settings
+from cuzk.settings import load_settings
+from cuzk.storage.jobs import Jobs
 from tests.servers import until
 from tests.timing.simulation import record, seeded
 
@@ -15,10 +15,10 @@ def test_the_scheduled_flow_raises_an_event_and_a_warning(ledger, prefect_url, m
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
-    from flows.orchestration.client import connect
-    from flows.orchestration.deployments import FLOWS, register_chores, register_proving
-    from flows.orchestration.server import PrefectServer
-    from flows.orchestration.worker import run_here
+    from cuzk.flows.runtime.client import connect
+    from cuzk.flows.runtime.deployments import FLOWS, register_chores, register_proving
+    from cuzk.flows.runtime.poller import run_here
+    from cuzk.flows.runtime.server import PrefectServer
 
     rng, now, label = seeded(0), time.time(), "100%s\nforged"
     record(ledger, rng, 10, now - 86400, partitions=2)

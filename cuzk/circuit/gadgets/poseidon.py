@@ -1,13 +1,10 @@
-"""The Poseidon hash, in the optimised form that cuzk.filecoin.poseidon describes."""
+"""The Poseidon hash, in the optimised form that cuzk.circuit.poseidon describes."""
 
 from collections.abc import Sequence
 
 from cuzk.circuit.gadgets.number import equal, multiply
 from cuzk.circuit.layout import Layout, template
-from cuzk.circuit.tracer import Tracer
-from cuzk.circuit.wires import Num, constant, dot
-from cuzk.field import R
-from cuzk.filecoin.poseidon import (
+from cuzk.circuit.poseidon import (
     FULL_ROUNDS,
     Matrix,
     SparseMatrix,
@@ -15,6 +12,9 @@ from cuzk.filecoin.poseidon import (
     merkle_tag,
     poseidon_constants,
 )
+from cuzk.circuit.tracer import Tracer
+from cuzk.circuit.wires import Num, constant, dot
+from cuzk.field import R
 
 _ROUNDS_A_SCRATCH = 4
 

@@ -21,11 +21,11 @@ from cuzk.circuit.gadgets.number import (
 from cuzk.circuit.gadgets.poseidon import poseidon, poseidon_node
 from cuzk.circuit.gadgets.sha256 import sha256_node
 from cuzk.circuit.layout import Layout, template
+from cuzk.circuit.poseidon import RANDOMNESS_TAG
 from cuzk.circuit.synthesis import Witness
 from cuzk.circuit.tracer import Tracer
 from cuzk.circuit.wires import Bit, Either, Num, constant
 from cuzk.filecoin.openings import SnapOpenings
-from cuzk.filecoin.poseidon import RANDOMNESS_TAG
 from cuzk.filecoin.registry import CircuitSpec
 
 

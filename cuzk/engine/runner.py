@@ -1,0 +1,301 @@
+"""The thread that drives one device."""
+
+import logging
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import TypeVar
+
+from cuzk.backends import selftest
+from cuzk.backends.ntt import TWIDDLE_BYTES, Transforms
+from cuzk.backends.workspace import Tuning, Workspace
+from cuzk.engine.devices import LogicalDevice
+from cuzk.engine.host_keys import HostKeys
+from cuzk.engine.outcomes import Outcomes, deliver
+from cuzk.engine.plan import Key
+from cuzk.engine.priority import Priority
+from cuzk.engine.queue import Command, Queued, Step, Ticket, Work, WorkQueue
+from cuzk.engine.residency import Residency
+from cuzk.engine.shares import Share
+from cuzk.errors import (
+    CancelledError,
+    CuzkError,
+    DeviceError,
+    DeviceLostError,
+    KeyFileError,
+    OutOfMemoryError,
+)
+from cuzk.filecoin.registry import CircuitSpec, Kind
+from cuzk.groth16.prove import sum_quotient, sum_wires
+from cuzk.groth16.qap import Qap
+from cuzk.trace import Phase, Trace
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_ATTEMPTS_WHEN_OUT_OF_MEMORY = 3
+_LONG_PATIENCE = 20
+"""Times stall_timeout, where a silence can take minutes: a CPU's slices, compiling, or syncing."""
+
+
+def is_urgent(key: Key) -> bool:
+    """Such work interrupts other work between two slices, and has memory of its own."""
+    return key.spec.kind is Kind.WINNING
+
+
+class _Displaced(BaseException):
+    """Unwinds running work, so that work with a deadline can have its memory."""
+
+
+class Runner:
+    """It queues a batch's kernels and goes straight on; the results follow through `Outcomes`."""
+
+    def __init__(self, logical: LogicalDevice, queue: WorkQueue) -> None:
+        self.logical, self.device, self._queue = logical, logical.device, queue
+        self._running: list[list[Work]] = []
+        self._last: Ticket | None = None
+        self._displaced_by: Callable[[Ticket], bool] = lambda _: False
+        self.assign(Share(), None)
+        self._obeying = False
+        self._outcomes = Outcomes(self.device.name, self._stall_timeout, queue.close)
+        self._thread = threading.Thread(target=self._serve, name=self.device.name, daemon=True)
+        self._thread.start()
+
+    def call(self, action: Callable[["Runner"], T]) -> Future[T]:
+        """Runs the action on this thread, between batches."""
+        return self._queue.command(self, partial(action, self))
+
+    def join(self) -> None:
+        if self._outcomes.join():
+            self._thread.join()
+
+    def prepare(self) -> None:
+        """Compiles the kernels and tests them."""
+        device = self.device
+        device.start()
+        space = Workspace(device, device.allocate(selftest.WORKING_BYTES))
+        self.ntt = Transforms(space, device.allocate(TWIDDLE_BYTES))
+        selftest.check_kernels(space, self.ntt)
+
+    def assign(self, share: Share, host: HostKeys | None) -> None:
+        sections = [section for step in share.steps for section in step.value]
+        residency = partial(Residency, self.logical, sections, host if share.streams else None)
+        self.share = share
+        self._main = residency(share.capacity - share.reserve, self._give_way)
+        self._reserve = residency(share.reserve, self._stop_if_unwanted)
+        self._homes: dict[Qap, tuple[Residency, str | None]] = {}
+
+    def loaded_bytes(self) -> list[tuple[CircuitSpec, int]]:
+        keys = [*self._main.keys.values(), *self._reserve.keys.values()]
+        return [(loaded.key.spec, loaded.size) for loaded in keys]
+
+    def preload(self, key: Key) -> None:
+        load = partial(self._residency(key).open, key, Trace())
+        self._yielding(load, key, Priority.of(key.spec.kind))
+
+    def evict(self, spec: CircuitSpec | None = None) -> int:
+        return self._main.evict(spec) + self._reserve.evict(spec)
+
+    @contextmanager
+    def scratch(self, least: int, most: int) -> Iterator[Workspace]:
+        """Working memory for something other than a proof."""
+        space = self._main.scratch(least, most)
+        space.tuning = self._tuning()
+        try:
+            yield space
+        finally:
+            self._main.free_arena()
+
+    @property
+    def current(self) -> Ticket | None:
+        return next((batch[0].ticket for batch in self._running[::-1]), None)
+
+    def refusal(self, key: Key) -> str | None:
+        """Why this device can never work with the key."""
+        if not self.share.steps:
+            return f"{self.device.name} has no share of the work"
+        if key.spec.kind not in self.share.kinds:
+            return f"{self.device.name} is reserved for {', '.join(self.share.kinds)}"
+        return self._home(key)[1]
+
+    def takes(self, work: Work) -> bool:
+        if work.ticket.fell_back or self.share.stands_by:
+            return work.ticket.fell_back and self.share.stands_by
+        return work.step in self.share.steps and self.refusal(work.ticket.key) is None
+
+    def has_loaded(self, key: Key) -> bool:
+        return key.digest in self._residency(key).keys
+
+    def batch_limit(self, key: Key) -> int:
+        return self._residency(key).batch_limit(key)
+
+    def _residency(self, key: Key) -> Residency:
+        return self._home(key)[0]
+
+    def _home(self, key: Key) -> tuple[Residency, str | None]:
+        """Where the key goes, and why not if it cannot. An urgent key that is too large for the
+        reserve takes its turn among the others."""
+        if key.qap not in self._homes:
+            reserved = is_urgent(key) and not (self._main.capacity and self._reserve.refusal(key))
+            home = self._reserve if reserved else self._main
+            self._homes[key.qap] = home, home.refusal(key)
+        return self._homes[key.qap]
+
+    def _serve(self) -> None:
+        try:
+            while item := self._queue.take(self):
+                if isinstance(item, Command):
+                    self._obey(item)
+                else:
+                    self._run(item)
+                    if self.share.stands_by and not self._queue.has_work(self):
+                        self.evict()
+                del item  # It would keep assignments alive while this thread waits.
+            self._obey(Command(self, self.evict))
+        except BaseException as error:  # Callers must not wait for a thread that has ended.
+            self._queue.close(DeviceLostError(f"{self.device.name}'s thread failed: {error!r}"))
+            raise
+        finally:
+            self._outcomes.finish()
+
+    def _obey(self, command: Command) -> None:
+        self._outcomes.owe([command.outcome])
+        self._obeying = True
+        try:
+            deliver(command.outcome, command.action())
+        except BaseException as error:
+            self._outcomes.fail([command.outcome], error)
+        self._outcomes.note_progress()
+        self._obeying = False
+
+    def _stall_timeout(self) -> float:
+        slow = self._obeying or self.logical.card is None
+        return self._queue.settings.stall_timeout * (_LONG_PATIENCE if slow else 1)
+
+    def _run(self, batch: list[Work]) -> None:
+        self._outcomes.owe(work.outcome for work in batch)
+        self._note_waits(batch)
+        self._running.append(batch)
+        try:
+            self._persevere(batch)
+        finally:
+            self._running.pop()
+            self._last = batch[0].ticket
+            for work in batch:
+                work.ticket.served_at = time.time()
+
+    def _persevere(self, batch: list[Work], attempts: int = _ATTEMPTS_WHEN_OUT_OF_MEMORY) -> None:
+        """Where memory that was free at the start has been taken, plans again with less. A batch
+        that fails is taken apart, so that one bad member fails alone."""
+        if (error := self._try(batch)) is None:
+            return
+        key, shared = batch[0].ticket.key, CancelledError | DeviceLostError | KeyFileError
+        out_of_memory = isinstance(error, OutOfMemoryError)
+        if out_of_memory and attempts > 1:
+            log.warning("%s; trying again in smaller chunks.", error)
+            with suppress(DeviceError):  # The next attempt meets it too.
+                self._residency(key).shrink(key)
+            for work in batch:
+                self._persevere([work], attempts - 1)
+        elif len(batch) > 1 and not isinstance(error, shared):
+            for work in batch:
+                self._persevere([work], attempts)
+        else:
+            if out_of_memory:
+                with suppress(DeviceError):
+                    self._residency(key).evict()  # The next job starts from the whole capacity.
+            if isinstance(error, KeyFileError):  # Each would read the whole file again.
+                self._queue.refuse(key, error)
+            self._outcomes.fail([work.outcome for work in batch], error)
+
+    def _try(self, batch: list[Work]) -> CuzkError | None:
+        """Queues the batch's kernels. An error comes without its frames, which hold memory."""
+        lead, queue_kernels = batch[0].ticket, partial(self._queue_kernels, batch)
+        try:
+            queued = self._yielding(queue_kernels, lead.key, lead.priority, batch)
+            results = zip(batch, queued, strict=True)
+            self._outcomes.deliver_after(self.device.mark(), {w.outcome: r for w, r in results})
+        except CuzkError as error:
+            return type(error)(*error.args)
+        except MemoryError:
+            return OutOfMemoryError("the host is out of memory")
+        except Exception as error:
+            log.debug("%s failed:\n%s", self.device.name, traceback.format_exc())
+            return DeviceError(f"{self.device.name} failed with an unexpected {error!r}")
+        return None
+
+    def _queue_kernels(self, batch: list[Work]) -> list[Queued]:
+        lead, settings = batch[0], self._queue.settings
+        residency = self._residency(lead.ticket.key)
+        key = residency.open(lead.ticket.key, lead.trace)
+        space = residency.workspace(self._tuning(), fresh=not settings.arena_reuse)
+        if lead.step is Step.QUOTIENT:
+            sums = [sum_quotient(space, self.ntt, key, lead.assignment)]
+        else:
+            sums = sum_wires(space, key, lead.step.value, [work.assignment for work in batch])
+        return [Queued(each, space.spans, i, len(batch)) for i, each in enumerate(sums)]
+
+    def _tuning(self) -> Tuning:
+        settings = self._queue.settings
+        return Tuning(settings.window_bits, settings.affine_rounds, settings.adder_waves)
+
+    def _stop_if_unwanted(self) -> None:
+        self._outcomes.note_progress()
+        self._queue.require_open()
+        if self._running and all(work.ticket.cancelled for work in self._running[-1]):
+            raise CancelledError(f"{self._running[-1][0].ticket.label} was cancelled")
+
+    def _give_way(self) -> None:
+        self._stop_if_unwanted()
+        while batch := self._queue.take_now(self, self._interrupts):
+            self._run(batch)
+        if self._queue.has_work(self, self._displaced_by):
+            raise _Displaced
+
+    def _yielding(
+        self, action: Callable[[], T], key: Key, priority: Priority, batch: Sequence[Work] = ()
+    ) -> T:
+        """Drops the action between two slices for work that outranks it, and starts it again."""
+
+        def outranks(ticket: Ticket) -> bool:
+            loading_its_key = ticket.key.digest == key.digest and not self.has_loaded(key)
+            higher = ticket.priority.has_deadline and ticket.priority > priority
+            return higher and not loading_its_key
+
+        while True:
+            since, outer, self._displaced_by = time.time(), self._displaced_by, outranks
+            try:
+                with suppress(_Displaced):
+                    return action()
+            finally:
+                self._displaced_by = outer
+            while ahead := self._queue.take_now(self, outranks):
+                self._run(ahead)
+                for work in _one_for_each_job(batch):
+                    self._note_wait(work, since, ahead[0].ticket)
+                since = time.time()
+
+    def _interrupts(self, ticket: Ticket) -> bool:
+        return is_urgent(ticket.key) and self._residency(ticket.key) is self._reserve
+
+    def _note_waits(self, batch: list[Work]) -> None:
+        """Records time spent behind other jobs."""
+        ahead = self.current or self._last
+        for work in _one_for_each_job(batch):
+            if ahead is not work.ticket:
+                since = max(work.submitted_at, work.ticket.served_at)
+                in_the_way = ahead and (self.current or ahead.served_at > since)
+                self._note_wait(work, since, ahead if in_the_way else None)
+
+    @staticmethod
+    def _note_wait(work: Work, since: float, ahead: Ticket | None) -> None:
+        behind = ahead.label if ahead else None
+        work.trace.add(Phase("queue", since, time.time() - since, work.partition, behind=behind))
+
+
+def _one_for_each_job(batch: Sequence[Work]) -> Iterable[Work]:
+    return {work.ticket: work for work in reversed(batch)}.values()

@@ -1,1 +1,0 @@
-"""Prefect's server, deployments and worker."""

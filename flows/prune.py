@@ -1,0 +1,37 @@
+"""The scheduled flow that frees the disk."""
+
+from datetime import UTC, datetime, timedelta
+
+from prefect import flow, get_client, get_run_logger
+from prefect.client.schemas.filters import FlowFilter, FlowRunFilter, WorkPoolFilter
+
+from cuzk.flows.inbox import sweep_inbox
+from cuzk.storage.inbox import open_inbox
+from cuzk.tasks.worker import current_worker
+
+
+@flow(name="prune", persist_result=False)
+def prune() -> None:
+    """Delete finished jobs' inputs and assignments, by age and by the store's budget."""
+    worker, logger = current_worker.get(), get_run_logger()
+    pruned = worker.prune()
+    logger.info("Pruned %d jobs: %d bytes freed, %d kept", *vars(pruned).values())
+    if inbox := open_inbox(worker.settings, logger):
+        count = inbox.prune(worker.settings.keep_for, worker.settings.store_budget)
+        logger.info("Deleted %d proved inputs from the inbox", count)
+    _forget_old_sweeps(worker.settings.work_pool)
+
+
+def _forget_old_sweeps(pool: str) -> None:
+    """Thousands a day would bury the proofs in the UI."""
+    before = datetime.now(UTC) - timedelta(hours=1)
+    with get_client(sync_client=True) as client:
+        while runs := client.read_flow_runs(
+            flow_filter=FlowFilter.model_validate({"name": {"any_": [sweep_inbox.name]}}),
+            work_pool_filter=WorkPoolFilter.model_validate({"name": {"any_": [pool]}}),
+            flow_run_filter=FlowRunFilter.model_validate(
+                {"state": {"type": {"any_": ["COMPLETED"]}}, "start_time": {"before_": before}}
+            ),
+        ):
+            for run in runs:
+                client.delete_flow_run(run.id)

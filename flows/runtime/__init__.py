@@ -1,0 +1,1 @@
+"""How flows get run: Prefect's server, deployments, dispatch and polling."""

@@ -1,0 +1,113 @@
+"""The work pool, its queues and the deployments."""
+
+import inspect
+from contextlib import suppress
+from datetime import timedelta
+from enum import StrEnum
+from typing import Any, Final
+from uuid import UUID
+
+from prefect import Flow
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
+from prefect.client.schemas.filters import FlowRunFilter, WorkPoolFilter, WorkQueueFilter
+from prefect.client.schemas.objects import StateType
+from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
+from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound, PrefectHTTPStatusError
+from prefect.states import Crashed
+
+from cuzk.flows.inbox import sweep_inbox
+from cuzk.flows.prove import prove
+from cuzk.flows.prune import prune
+from cuzk.flows.regressions import check_regressions
+from cuzk.flows.submit import submit_files
+from cuzk.settings import Settings, values
+
+WORKER_TYPE = "cuzk"
+_QUEUES: Final = "/work_pools/{work_pool_name}/queues"
+FLOWS: dict[str, Flow[..., Any]] = {
+    flow.name: flow for flow in (prove, sweep_inbox, submit_files, prune, check_regressions)
+}
+
+
+class PoolQueue(StrEnum):
+    """A work queue with slots of its own, so that nothing waits behind a backlog of sealing."""
+
+    URGENT = "urgent"
+    CHORES = "chores"
+    """Only `cuzk serve` takes these, since they read its folders."""
+    SEALING = "sealing"
+
+
+def register_proving(client: SyncPrefectClient, settings: Settings) -> UUID:
+    pool = settings.work_pool
+    with suppress(ObjectAlreadyExists):
+        client.create_work_pool(WorkPoolCreate(name=pool, type=WORKER_TYPE))
+    for priority, queue in enumerate(PoolQueue, start=1):
+        try:
+            body = {"name": queue.value, "priority": priority}
+            client.request("POST", _QUEUES, path_params={"work_pool_name": pool}, json=body)
+        except PrefectHTTPStatusError as error:
+            if error.response.status_code != 409:
+                raise
+    return _deploy(client, pool, prove, PoolQueue.SEALING)
+
+
+def register_chores(client: SyncPrefectClient, settings: Settings) -> None:
+    pool = settings.work_pool
+    _clear_chores(client, pool)
+    _deploy(client, pool, prune, PoolQueue.CHORES, settings.prune_schedule)
+    _deploy(client, pool, check_regressions, PoolQueue.CHORES, settings.regression_schedule)
+    _deploy(client, pool, submit_files, PoolQueue.CHORES)
+    if settings.inbox:
+        _deploy(client, pool, sweep_inbox, PoolQueue.CHORES, settings.inbox_schedule)
+    else:
+        with suppress(ObjectNotFound):
+            stale = client.read_deployment_by_name(f"{sweep_inbox.name}/{pool}")
+            client.delete_deployment(stale.id)
+
+
+def _clear_chores(client: SyncPrefectClient, pool: str) -> None:
+    """Of what the last service was cut short in, and what fell due while there was none."""
+    unfinished = {"state": {"type": {"any_": ["SCHEDULED", "PENDING", "RUNNING"]}}}
+    kept = 0
+    while runs := client.read_flow_runs(
+        flow_run_filter=FlowRunFilter.model_validate(unfinished),
+        work_pool_filter=WorkPoolFilter.model_validate({"name": {"any_": [pool]}}),
+        work_queue_filter=WorkQueueFilter.model_validate({"name": {"any_": [PoolQueue.CHORES]}}),
+        offset=kept,
+    ):
+        for run in runs:
+            with suppress(ObjectNotFound):
+                if run.state_type != StateType.SCHEDULED:
+                    client.set_flow_run_state(run.id, Crashed(message="Its worker died."), True)
+                elif run.auto_scheduled:
+                    client.delete_flow_run(run.id)
+                else:
+                    kept += 1
+
+
+def _deploy(
+    client: SyncPrefectClient,
+    pool: str,
+    flow: Flow[..., Any],
+    queue: PoolQueue,
+    schedule: str | None = None,
+) -> UUID:
+    return client.create_deployment(
+        client.create_flow(flow),
+        name=pool,
+        description=inspect.getdoc(flow.fn),
+        schedules=[_schedule(schedule)] if schedule else [],
+        work_pool_name=pool,
+        work_queue_name=queue.value,
+        parameter_openapi_schema=flow.parameters.model_dump_for_openapi(),
+        enforce_parameter_schema=True,
+    )
+
+
+def _schedule(text: str) -> DeploymentScheduleCreate:
+    if len(text.split()) > 2:
+        return DeploymentScheduleCreate(schedule=CronSchedule(cron=text))
+    interval = timedelta(seconds=values.duration(text))
+    return DeploymentScheduleCreate(schedule=IntervalSchedule(interval=interval))

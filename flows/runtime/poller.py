@@ -1,0 +1,138 @@
+"""Takes flow runs from Prefect's work pool, and runs each in a thread.
+
+Prefect's own workers fork for each, and would lose the key.
+"""
+
+import logging
+import math
+import threading
+import time
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Any
+from uuid import UUID
+
+import anyio
+import anyio.abc
+import anyio.to_thread
+from prefect import Flow
+from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.responses import WorkerFlowRunResponse
+from prefect.exceptions import Abort, Pause
+from prefect.flow_engine import run_flow
+from prefect.workers.base import BaseJobConfiguration, BaseWorker, BaseWorkerResult
+
+from cuzk.flows.runtime.deployments import FLOWS, WORKER_TYPE, PoolQueue
+from cuzk.flows.runtime.dispatch import Dispatcher
+from cuzk.storage.ledger.records import explain
+from cuzk.tasks.worker import Worker, current_worker
+
+TICK_SECONDS = 0.1
+"""Between looks at the ledger."""
+POLL_SECONDS = 2.0
+"""Between looks at Prefect, when nothing has happened here."""
+
+log = logging.getLogger("cuzk.worker")
+
+
+class FlowResult(BaseWorkerResult):
+    pass
+
+
+def run_here(worker: Worker, flow: Flow[..., Any], flow_run: FlowRun) -> None:
+    token = current_worker.set(worker)
+    try:
+        run_flow(flow, flow_run=flow_run, return_type="state")
+    except (Abort, Pause) as signal:
+        log.warning("left %s: %s", flow_run.name, signal)
+    finally:
+        current_worker.reset(token)
+
+
+class Poller(BaseWorker[BaseJobConfiguration, Any, FlowResult]):
+    type = WORKER_TYPE
+    job_configuration = BaseJobConfiguration
+
+    def __init__(self, worker: Worker, dispatcher: Dispatcher, name: str, chores: bool) -> None:
+        super().__init__(worker.settings.work_pool, name=name, prefetch_seconds=0)
+        self.latest: UUID | None = None
+        """The last proof to end."""
+        self._worker, self._dispatcher = worker, dispatcher
+        jobs = worker.settings.concurrent_jobs
+        self._slots = {
+            PoolQueue.URGENT: jobs,
+            PoolQueue.SEALING: jobs,
+            PoolQueue.CHORES: int(chores),
+        }
+        self._queue_of: dict[UUID, str | None] = {}
+        self._running: set[UUID] = set()
+        self._slot_freed = False
+
+    async def poll(self, draining: threading.Event) -> None:
+        """Until `draining` is set and the runs in hand have ended."""
+        polls, polled_at, failing = 0, -math.inf, False
+        async with self:
+            while not draining.is_set() or self._running or self._submitting_flow_run_ids:
+                try:
+                    if due := time.monotonic() - polled_at > POLL_SECONDS:
+                        polls, polled_at = polls + 1, time.monotonic()
+                        await anyio.to_thread.run_sync(self._tidy, polls % 5 == 0)
+                        if polls % 10 == 0 or not self._has_successfully_synced:
+                            await self.sync_with_backend()
+                    new = await anyio.to_thread.run_sync(self._dispatcher.dispatch_new)
+                    if (due or new or self._slot_freed) and not draining.is_set():
+                        self._slot_freed = False
+                        await self.get_and_submit_flow_runs()
+                    failing = failing and not due
+                except Exception as error:
+                    if not failing:
+                        log.warning("cannot take work just now: %s", explain(error))
+                    failing = True
+                    await anyio.sleep(POLL_SECONDS)
+                await anyio.sleep(TICK_SECONDS)
+
+    async def run(
+        self,
+        flow_run: FlowRun,
+        configuration: BaseJobConfiguration,
+        task_status: anyio.abc.TaskStatus[int] | None = None,
+    ) -> FlowResult:
+        self._running.add(flow_run.id)
+        try:
+            # Only our own flows, by name: a deployment cannot make this worker load code.
+            flow = FLOWS[(await self.client.read_flow(flow_run.flow_id)).name]
+            if task_status is not None:
+                task_status.started(1)
+            own_thread = anyio.CapacityLimiter(1)
+            await anyio.to_thread.run_sync(
+                run_here, self._worker, flow, flow_run, limiter=own_thread
+            )
+            if flow_run.work_queue_name != PoolQueue.CHORES:
+                self.latest = flow_run.id
+        finally:
+            self._running.remove(flow_run.id)
+            self._slot_freed = True
+        return FlowResult(identifier=self.name, status_code=0)
+
+    async def _get_scheduled_flow_runs(self) -> list[WorkerFlowRunResponse]:
+        """BaseWorker has one limit for all its queues, and we need one for each."""
+        in_hand = self._running | self._submitting_flow_run_ids
+        self._queue_of = {run: queue for run, queue in self._queue_of.items() if run in in_hand}
+        free = Counter[str | None]({queue.value: slots for queue, slots in self._slots.items()})
+        free -= Counter(self._queue_of.values())
+        if not free or self._worker.fatal:
+            return []
+        taken = []
+        for entry in await self.client.get_scheduled_flow_runs_for_work_pool(
+            self._work_pool_name, [str(queue) for queue in free], datetime.now(UTC)
+        ):
+            queue = entry.flow_run.work_queue_name
+            if free[queue] > 0 and entry.flow_run.id not in in_hand:
+                free[queue] -= 1
+                self._queue_of[entry.flow_run.id] = queue
+                taken.append(entry)
+        return taken
+
+    def _tidy(self, thoroughly: bool) -> None:
+        self._worker.jobs.recover()
+        self._dispatcher.reconcile(queued_too=thoroughly)

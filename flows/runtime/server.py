@@ -1,0 +1,195 @@
+"""A Prefect server to talk to: the one at PREFECT_API_URL, or a child of this process.
+
+Make one before importing Prefect: that settles its home and logging, and the two start together.
+"""
+
+import ipaddress
+import logging
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from filelock import FileLock
+
+from cuzk.errors import CuzkError, InputError
+from cuzk.settings import Settings
+
+START_SECONDS = 300
+RECORDING_SECONDS = 1
+PASSWORD = "PREFECT_SERVER_API_AUTH_STRING"
+_CONSOLE_LEVEL = "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"
+_SERVER_DEFAULTS = {
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    "PREFECT_SERVER_UI_API_URL": "/api",
+    # A sector makes a hundred events, and by default each is a transaction of its own.
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "200",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": str(RECORDING_SECONDS),
+    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": "200",
+    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_FLUSH_INTERVAL": str(RECORDING_SECONDS),
+    # Short intervals would otherwise fill the UI with an hour of future runs.
+    "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "20",
+    "PREFECT_SERVER_SERVICES_SCHEDULER_MIN_SCHEDULED_TIME": "PT1M",
+    "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs",
+    "PREFECT_SERVER_SERVICES_DB_VACUUM_RETENTION_PERIOD": "P14D",
+    "PREFECT_SERVER_DATABASE_TIMEOUT": "30",
+}
+
+log = logging.getLogger("cuzk.prefect")
+
+
+class PrefectServer:
+    """Without `resident`, a child has no UI, no schedules and a port of its own."""
+
+    def __init__(self, settings: Settings, resident: bool) -> None:
+        self._folder = settings.engine.home / "prefect"
+        self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        os.environ.setdefault("PREFECT_HOME", str(self._folder))
+        os.environ.setdefault(_CONSOLE_LEVEL, "WARNING" if resident else "CRITICAL")
+        self._resident = resident
+        self._process: subprocess.Popen[bytes] | None = None
+        self._starting = FileLock(self._folder / "start.lock", thread_local=False)
+        if given := os.environ.get("PREFECT_API_URL"):
+            if not _is_web_address(given):
+                raise InputError("PREFECT_API_URL must be like http://HOST:4200/api")
+            self.api_url = given
+            self.ui_url = re.sub(r"//[^/]*@", "//", given).rstrip("/").removesuffix("/api")
+            return
+        host, port = (settings.ui_host, settings.ui_port) if resident else ("127.0.0.1", 0)
+        self._socket = _listen(host, port)
+        address, port = self._socket.getsockname()[:2]
+        local = "localhost" if ipaddress.ip_address(address).is_unspecified else address
+        self.ui_url = f"http://[{local}]:{port}" if ":" in local else f"http://{local}:{port}"
+        self.api_url = f"{self.ui_url}/api"
+        if not any(f",{local}," in f",{os.environ.get(n)}," for n in ("no_proxy", "NO_PROXY")):
+            bypass = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+            os.environ["no_proxy"] = f"{bypass},{local}" if bypass else local
+        self._launch()
+
+    @property
+    def is_child(self) -> bool:
+        return self._process is not None
+
+    def connected(self) -> AbstractContextManager[Any]:
+        """Points Prefect's clients in this thread at the server."""
+        from prefect import settings
+
+        updates: dict[Any, Any] = {
+            settings.PREFECT_API_URL: self.api_url,
+            settings.PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED: not self.is_child,
+            # They renew nothing that we rely on, at the cost of a thread for each run.
+            settings.PREFECT_FLOWS_HEARTBEAT_FREQUENCY: None,
+        }
+        if self.is_child and os.environ.get(PASSWORD):
+            updates[settings.PREFECT_API_AUTH_STRING] = os.environ[PASSWORD]
+        return settings.temporary_settings(updates)
+
+    def wait(self, seconds: float = START_SECONDS) -> None:
+        import httpx
+
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                httpx.get(f"{self.api_url.rstrip('/')}/health", timeout=1).raise_for_status()
+                break
+            except httpx.HTTPError as error:
+                if self._process is not None and self._process.poll() is not None:
+                    raise CuzkError(
+                        f"Prefect's server did not start; see {self._log}. If its database is "
+                        "damaged, delete that folder: no job or proof is lost with it"
+                    ) from None
+                if time.monotonic() > deadline:
+                    raise CuzkError(
+                        f"Prefect's server at {self.ui_url} does not answer "
+                        f"({type(error).__name__}); --direct proves without it"
+                    ) from None
+                time.sleep(0.2)
+        if self._starting.is_locked:
+            (self._folder / "created").touch()
+            self._starting.release()
+
+    def keep_alive(self) -> None:
+        if self._process is not None and self._process.poll() is not None:
+            log.warning("Prefect's server ended, and is being restarted; see %s", self._log)
+            self._reap()
+            self._launch()
+            self.wait()
+
+    def close(self) -> None:
+        if self._process is not None:
+            self._reap()
+            self._socket.close()
+
+    @property
+    def _log(self) -> Path:
+        return self._folder / "server.log"
+
+    def _reap(self) -> None:
+        assert self._process is not None
+        self._process.kill()
+        self._process.communicate()
+        self._starting.release(force=True)
+
+    def _launch(self) -> None:
+        self._starting.acquire()
+        if not (self._folder / "created").exists():
+            # Prefect cannot finish a first migration that was cut short.
+            for leftover in self._folder.glob("prefect.db*"):
+                leftover.unlink()
+        if self._log.exists() and self._log.stat().st_size > 10 << 20:
+            self._log.replace(self._log.with_suffix(".log.old"))
+        environment = {
+            **_SERVER_DEFAULTS,
+            # By default any web page that the operator opens could call the API.
+            "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": self.ui_url,
+            "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(self._folder / "ui"),
+            **os.environ,
+            "PREFECT_HOME": str(self._folder),
+            _CONSOLE_LEVEL: "WARNING",
+            "PREFECT__SERVER_EPHEMERAL": "" if self._resident else "1",
+        }
+        script, descriptor = Path(__file__).with_name("server_process.py"), self._socket.fileno()
+        with self._log.open("ab") as output:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", str(script), str(descriptor)],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                cwd=self._folder,
+                env=environment,
+                pass_fds=[descriptor],
+                start_new_session=True,  # Ctrl-C must leave it running while jobs drain.
+            )
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        if not ipaddress.ip_address(address[0]).is_loopback and not os.environ.get(PASSWORD):
+            raise InputError(
+                f"ui_host is {host}, where others could reach Prefect's server, "
+                f"so it needs a password: set {PASSWORD} to USER:PASSWORD"
+            )
+        listener = socket.create_server(address, family=family, backlog=1024)
+    except OSError as error:
+        raise InputError(
+            f"cannot listen on {host} port {port} for Prefect's UI: {error.strerror}. "
+            "Choose another with --ui-port"
+        ) from None
+    # Accepted sockets inherit this; without it each reply waits 40 ms for a delayed ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,1 @@
+"""The resident process, and how it is reached: gRPC, metrics and status."""

@@ -1,0 +1,1 @@
+"""The gRPC service that Curio calls, cuzk.v1.ProvingEngine."""

@@ -1,0 +1,65 @@
+"""Each of the three classes of work has its own room and threads, so none can starve another."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from cuzk.errors import CuzkError
+from cuzk.filecoin.registry import Kind
+from cuzk.settings import Settings
+
+T = TypeVar("T")
+
+LANE_OF = {
+    Kind.POREP: "sealing",
+    Kind.SNAP: "sealing",
+    Kind.WPOST: "window_post",
+    Kind.WINNING: "winning_post",
+}
+_PARSERS = 2
+"""Parsing a 32 GiB input takes several times its size in memory."""
+
+
+class QueueFullError(CuzkError):
+    """The lane has no room for the request now."""
+
+
+class Lane:
+    """Used from the event loop only."""
+
+    def __init__(self, name: str, settings: Settings) -> None:
+        self.name = name
+        self.is_direct = name != "sealing"
+        self.jobs = 0
+        self.bytes = 0
+        self._max_jobs, self._max_bytes = settings.max_queued_jobs, settings.max_queued_bytes
+        self._threads = ThreadPoolExecutor(self._max_jobs, name)
+        self._parsers = asyncio.Semaphore(_PARSERS)
+
+    def enter(self, size: int) -> None:
+        if self.jobs >= self._max_jobs:
+            raise QueueFullError(
+                f"the {self.name} queue is full: it holds {self.jobs} jobs (max_queued_jobs)"
+            )
+        if self.bytes + size > self._max_bytes:
+            raise QueueFullError(
+                f"the {self.name} queue has no room for {size:,} bytes: it holds {self.bytes:,} "
+                f"of {self._max_bytes:,} (max_queued_bytes)"
+            )
+        self.jobs += 1
+        self.bytes += size
+
+    def leave(self, size: int) -> None:
+        self.jobs -= 1
+        self.bytes -= size
+
+    async def parse(self, step: Callable[[], T]) -> T:
+        async with self._parsers:
+            return await self.run(step)
+
+    async def run(self, step: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self._threads.submit(step))
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,78 @@
+"""Entering direct runs in the ledger afterwards, so that no caller waits for the database."""
+
+import logging
+import threading
+from collections import deque
+from dataclasses import replace
+
+from cuzk.filecoin.request import Request
+from cuzk.storage.jobs import Jobs
+from cuzk.storage.ledger.records import DirectRun, JobFacts, explain
+
+MAX_WAITING = 10_000
+MAX_WAITING_BYTES = 512 << 20
+RETRY_SECONDS = 2.0
+TRIES = 150
+
+log = logging.getLogger("cuzk.rpc")
+
+
+class Recorder:
+    def __init__(self, jobs: Jobs) -> None:
+        self.dropped = 0
+        """Runs that never reached the ledger."""
+        self._jobs = jobs
+        self._waiting: deque[tuple[Request, JobFacts, DirectRun]] = deque()
+        self._bytes = 0
+        self._changed = threading.Condition()
+        self._closed = threading.Event()
+        threading.Thread(target=self._write, name="recorder", daemon=True).start()
+
+    def add(self, request: Request, facts: JobFacts, run: DirectRun) -> None:
+        if run.error is None:
+            request = replace(request, payloads=())  # Only a failed request is saved.
+        with self._changed:
+            size = request_bytes(request)
+            if len(self._waiting) >= MAX_WAITING or self._bytes + size > MAX_WAITING_BYTES:
+                self._drop(facts, "too many others are waiting for the ledger")
+                return
+            self._waiting.append((request, facts, run))
+            self._bytes += size
+            self._changed.notify_all()
+
+    def close(self, timeout: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._waiting, timeout)
+            self._closed.set()
+            self._changed.notify_all()
+            if self._waiting:
+                log.warning("Stopping with %d runs not in the ledger", len(self._waiting))
+
+    def _write(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._closed.is_set())
+            if self._closed.is_set():
+                return
+            self._record(*self._waiting[0])
+            with self._changed:
+                self._bytes -= request_bytes(self._waiting.popleft()[0])
+                self._changed.notify_all()
+
+    def _record(self, request: Request, facts: JobFacts, run: DirectRun) -> None:
+        for tries in range(1, TRIES + 1):
+            try:
+                return self._jobs.record_direct(request, facts, run)
+            except Exception as error:
+                if tries == 1:
+                    log.warning("Job %s is not in the ledger yet: %s", facts.job_id, explain(error))
+                if tries == TRIES or self._closed.wait(RETRY_SECONDS):
+                    return self._drop(facts, explain(error))
+
+    def _drop(self, facts: JobFacts, cause: str) -> None:
+        self.dropped += 1
+        log.error("Job %s will not be in the ledger: %s", facts.job_id, cause)
+
+
+def request_bytes(request: Request) -> int:
+    return sum(map(len, request.payloads))

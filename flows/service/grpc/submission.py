@@ -1,0 +1,100 @@
+"""One request's blocking steps. Each runs on a thread of the request's lane."""
+
+import logging
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from cuzk.engine import Job, Priority
+from cuzk.errors import CuzkError, DeviceLostError, InputError
+from cuzk.filecoin.registry import Kind
+from cuzk.filecoin.request import Request
+from cuzk.filecoin.statement import Statement
+from cuzk.storage.ledger.records import DirectRun, JobFacts, JobState
+from cuzk.tasks.intake import job_facts, load_provable, refused_facts
+from cuzk.tasks.worker import Worker
+from cuzk.trace import Phase, Trace
+
+log = logging.getLogger("cuzk.rpc")
+
+
+class Submission:
+    """No step raises: a failure is kept in `error`."""
+
+    facts: JobFacts
+    _statement: Statement
+    _job: Job
+
+    def __init__(
+        self, worker: Worker, request: Request, priority: Priority | None, afresh: bool
+    ) -> None:
+        self.request, self.received_at = request, time.time()
+        self.afresh = afresh
+        """A benchmark's request: proved on the direct path, whatever else is known or running."""
+        self.error: Exception | None = None
+        self._worker, self._priority = worker, priority
+        self._trace = Trace()
+        self._proof: bytes | None = None
+        self._redone = 0
+
+    def load(self) -> None:
+        """Check the input and find its key, which together name the job."""
+        self._trace.add(Phase("queue", self.received_at, time.time() - self.received_at))
+        self.facts = refused_facts(self.request)
+        with self._keeping_error():
+            engine = self._worker.engine
+            statement = load_provable(self.request, engine.settings.threads, self._trace)
+            if statement.spec.kind is Kind.WPOST and statement.partitions > 1:
+                raise InputError(
+                    f"a WindowPoSt request is one partition of at most {statement.spec.sectors} "
+                    f"sectors, and this one has {len(self.request.payloads)}"
+                )
+            facts = job_facts(statement, engine.keys.find(statement.spec))
+            job = engine.job(statement, self._priority, f"{facts.circuit} {facts.job_id}")
+            self._statement, self._job, self.facts = statement, job, facts
+
+    def enqueue(self) -> JobState | None:
+        """Hand the job to the flow."""
+        with self._keeping_error():
+            return self._worker.submit(
+                self.request,
+                self._statement,
+                self._trace.phases,
+                priority=self._priority,
+                received_at=self.received_at,
+            )
+        return None
+
+    def prove(self) -> None:
+        """The direct path, which needs neither Prefect nor the ledger nor the disk."""
+        with self._keeping_error():
+            self._proof = self._job.prove(self._trace)
+        self._redone = self._job.redone
+
+    def cancel(self) -> None:
+        self._job.cancel()
+
+    def run(self, provenance: dict[str, Any]) -> DirectRun:
+        return DirectRun(
+            received_at=self.received_at,
+            finished_at=time.time(),
+            phases=self._trace.phases,
+            proof=self._proof,
+            error=self.error,
+            redone=self._redone,
+            provenance=provenance,
+        )
+
+    @contextmanager
+    def _keeping_error(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, DeviceLostError):
+                self._worker.fatal = error
+            elif not isinstance(error, CuzkError):
+                log.exception("Unexpected failure in job %s", self.facts.job_id)
+            traceback.clear_frames(error.__traceback__)  # They hold assignments.
+            self.error = error.with_traceback(None)

@@ -1,0 +1,159 @@
+"""The resident process of `cuzk serve` and `cuzk worker`."""
+
+import asyncio
+import logging
+import os
+import socket
+import threading
+from concurrent.futures import wait
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from cuzk.engine import Engine
+from cuzk.errors import CuzkError, InputError
+from cuzk.filecoin.registry import spec_named
+from cuzk.flows.runtime.server import PrefectServer
+from cuzk.flows.service.grpc.server import RpcServer
+from cuzk.keys.scrub import Scrubber
+from cuzk.settings import Settings
+from cuzk.storage.home import make_home
+from cuzk.storage.inbox import outbox_of
+from cuzk.storage.jobs import Jobs
+from cuzk.storage.ledger.records import explain
+from cuzk.tasks.worker import Worker, favour_the_device
+
+log = logging.getLogger("cuzk.service")
+
+
+class Service:
+    """With `head`, it also does what a fleet needs only once: schedules, the inbox and gRPC."""
+
+    worker: Worker
+
+    def __init__(self, settings: Settings, head: bool) -> None:
+        self.settings, self._head = settings, head
+        self._closing = ExitStack()
+        self._draining = threading.Event()
+        self._rpc: RpcServer | None = None
+
+    def start(self) -> dict[str, Any]:
+        """Returns once it is ready, with its addresses. Call `close` even if this raises."""
+        settings, closing = self.settings, self._closing
+        self._lock_home()
+        folders = self._make_folders()
+        if self._head or settings.metrics_listen:
+            self._rpc = RpcServer(settings, takes_calls=self._head)
+            closing.callback(self._rpc.close)
+        jobs = Jobs(settings)
+        closing.callback(jobs.close)
+        self._prefect = PrefectServer(settings, resident=True)
+        closing.callback(self._prefect.close)
+        engine = closing.enter_context(Engine(settings.engine))
+        self.worker = Worker(engine, jobs)
+        closing.callback(self.worker.close)
+        addresses = {"ui": self._prefect.ui_url}
+        self._offer(addresses | {"ready": False})
+
+        log.info("the ledger is %s, and the store %s", jobs.database.name, jobs.store.name)
+        engine.start()
+        for name in settings.preload:
+            log.info("loading the key of %s", name)
+            engine.preload(spec_named(name))
+        if self._rpc:
+            self._rpc.start(self.worker)
+            closing.callback(self._rpc.close)  # Before the engine and the ledger that it uses.
+            if self._head:
+                addresses["grpc"] = self._rpc.address
+            if self._rpc.metrics_address:
+                addresses["metrics"] = f"http://{self._rpc.metrics_address}/metrics"
+        scrubber = Scrubber(engine.keys)
+        scrubber.start(settings.scrub_every)
+        closing.callback(scrubber.close)
+        self._start_polling()
+        addresses |= folders
+        favour_the_device()
+        self._offer(addresses | {"ready": True})
+        return addresses
+
+    def run(self, stop: threading.Event) -> None:
+        """Serve until `stop`, then finish the jobs in hand. Raises if the process must end now."""
+        while not stop.wait(0.2):
+            self._check()
+        log.info("draining: finishing the jobs in hand, and taking no more")
+        answered = self._rpc.drain() if self._rpc else None
+        self._offer({**(self.worker.lease.offer or {}), "ready": False})
+        while answered and not wait([answered], 0.2).done:
+            self._check()
+        self._draining.set()
+        while self._thread.is_alive():
+            self._thread.join(0.2)
+            self._check()
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _check(self) -> None:
+        if self.worker.fatal is not None:
+            raise self.worker.fatal
+        try:
+            self._prefect.keep_alive()
+        except CuzkError as error:
+            log.error("%s", error)  # PoSt needs no Prefect, so the process stays up.
+
+    def _lock_home(self) -> None:
+        home = self.settings.engine.home
+        make_home(home)
+        try:
+            self._closing.enter_context(FileLock(home / "serve.lock", 0, thread_local=False))
+        except Timeout:
+            raise InputError(
+                f"cuzk is already serving from {home}; stop it, or give this one another CUZK_HOME"
+            ) from None
+
+    def _offer(self, facts: dict[str, Any]) -> None:
+        engine = self.settings.engine
+        keys = {"params": engine.params and str(engine.params), "test_params": engine.test_params}
+        self.worker.lease.offer = facts | keys
+        self.worker.lease.renew()
+
+    def _make_folders(self) -> dict[str, str]:
+        inbox, outbox = self.settings.inbox, outbox_of(self.settings)
+        if not self._head or inbox is None:
+            return {}
+        if outbox.resolve() == inbox.resolve():
+            raise InputError("the outbox cannot be the inbox: proofs would be taken for inputs")
+        for name, folder in (("inbox", inbox), ("outbox", outbox)):
+            with suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+            if not (folder.is_dir() and os.access(folder, os.W_OK)):
+                raise InputError(f"the {name}, {folder}, is not a folder that cuzk can write to")
+        return {"inbox": str(inbox), "outbox": str(outbox)}
+
+    def _start_polling(self) -> None:
+        from cuzk.flows.runtime import deployments
+        from cuzk.flows.runtime.client import connect, flush
+        from cuzk.flows.runtime.dispatch import Dispatcher
+        from cuzk.flows.runtime.poller import Poller
+
+        settings = self.settings
+        self._prefect.wait()
+        with connect(self._prefect) as client:
+            deployment = deployments.register_proving(client, settings)
+            if self._head:
+                deployments.register_chores(client, settings)
+
+        def poll() -> None:
+            name = f"{socket.gethostname()} {self.worker.lease.worker_id[:8]}"
+            try:
+                with connect(self._prefect) as client:
+                    dispatcher = Dispatcher(client, self.worker, deployment)
+                    poller = Poller(self.worker, dispatcher, name, chores=self._head)
+                    asyncio.run(poller.poll(self._draining))
+                    flush(client, poller.latest if self._prefect.is_child else None)
+            except BaseException as error:
+                self.worker.fatal = CuzkError(f"the worker stopped: {explain(error)}")
+
+        self._thread = threading.Thread(target=poll, name="poller", daemon=True)
+        self._thread.start()

@@ -1,1 +1,0 @@
-"""Measuring proofs, and explaining a change in their times."""

@@ -1,0 +1,1 @@
+"""Queries, statistics, comparisons and the report, over what the ledger holds."""

@@ -1,0 +1,163 @@
+"""Whether one set of proofs is slower than another, and which phases make it so."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from cuzk.errors import InputError
+from cuzk.storage.history.selection import Selection
+from cuzk.storage.history.series import Series, read_provenance, read_series
+from cuzk.storage.history.statistics import ALPHA, FEWEST_RUNS, Estimate, difference, typical
+from cuzk.storage.ledger.database import Database
+
+_SLIGHTEST_SECONDS = 0.0002
+"""A phase's change below this is the clock's and the scheduler's, however steady."""
+
+
+class Verdict(StrEnum):
+    """Gravest first."""
+
+    SLOWER = "slower"
+    UNCLEAR = "unclear"
+    """The change is beyond the threshold, but within the noise."""
+    TOO_FEW = "too_few_runs"
+    FASTER = "faster"
+    SAME = "same"
+    """No change beyond the threshold was found."""
+
+
+@dataclass(frozen=True)
+class PhaseChange:
+    name: str
+    a: float
+    b: float
+    change: Estimate
+    """In the phase's own seconds. The intervals of all the phases hold together."""
+    critical: float
+    """The part of the change that is on the critical path."""
+    changed: bool
+
+    @property
+    def overlapped(self) -> bool:
+        """Whether other work hid nearly all of the change."""
+        return self.critical * self.change.value < 0.1 * self.change.value**2
+
+
+@dataclass(frozen=True)
+class Comparison:
+    runs: tuple[int, int]
+    a: float
+    b: float
+    change: Estimate
+    threshold: float
+    verdict: Verdict
+    phases: list[PhaseChange]
+    """Those that changed come first, by their part in the whole change."""
+    provenance: dict[str, tuple[list[Any], list[Any]]] = field(default_factory=dict)
+    """The values that each side had, where they differ."""
+
+    @property
+    def relative(self) -> Estimate:
+        return self.change.scaled(1 / self.a if self.a else 0)
+
+    @property
+    def causes(self) -> list[PhaseChange]:
+        """The phases that moved the critical path, and the way that the whole went."""
+        sign = self.change.value if self.change.beyond_noise else 0
+        return [p for p in self.phases if p.changed and not p.overlapped and p.critical * sign >= 0]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "verdict": self.verdict,
+            "runs": dict(zip("ab", self.runs, strict=True)),
+            "seconds": {"a": self.a, "b": self.b},
+            "change": asdict(self.change),
+            "relative_change": asdict(self.relative),
+            "threshold": self.threshold,
+            "causes": [phase.name for phase in self.causes],
+            "overlapped": [p.name for p in self.phases if p.changed and p.overlapped],
+            "phases": [asdict(phase) for phase in self.phases],
+            "provenance": {key: {"a": a, "b": b} for key, (a, b) in self.provenance.items()},
+        }
+
+
+def compare(a: Series, b: Series, threshold: float, alpha: float = ALPHA) -> Comparison:
+    """`threshold` is a fraction of A's time. A single phase is named from half of that."""
+    names = sorted({*a.seconds, *b.seconds})
+    phases = [_phase_change(name, a, b, threshold / 2, alpha / len(names)) for name in names]
+    phases.sort(key=lambda p: (not p.changed, -abs(p.critical) * p.changed, -max(p.a, p.b)))
+    before, change = typical(a.total), difference(a.total, b.total, alpha)
+    if min(len(a), len(b)) < FEWEST_RUNS:
+        verdict = Verdict.TOO_FEW
+    elif abs(change.value) <= threshold * before:
+        verdict = Verdict.SAME
+    elif not change.beyond_noise:
+        verdict = Verdict.UNCLEAR
+    else:
+        verdict = Verdict.SLOWER if change.value > 0 else Verdict.FASTER
+    runs, after = (len(a), len(b)), before + change.value
+    return Comparison(runs, before, after, change, threshold, verdict, phases)
+
+
+def compare_labels(
+    database: Database, selection: Selection, a: str, b: str, threshold: float
+) -> dict[str, Comparison]:
+    """For each circuit that was proved under both."""
+    sides = [read_series(database, replace(selection, label=label)) for label in (a, b)]
+    for label, side in zip((a, b), sides, strict=True):
+        if not side:
+            where = " among those chosen" * (selection != Selection())
+            raise InputError(
+                f"no completed proof{where} has the label {label!r}; "
+                "`cuzk history --by label` lists the labels"
+            )
+    if not (circuits := sorted(sides[0].keys() & sides[1].keys())):
+        raise InputError(
+            f"the labels share no circuit: {a!r} has {', '.join(sides[0])}, "
+            f"and {b!r} has {', '.join(sides[1])}"
+        )
+    found = {}
+    for circuit in circuits:
+        before, after = (side[circuit] for side in sides)
+        differences = provenance_differences(database, before, after)
+        differences.pop("label", None)
+        comparison = compare(before, after, threshold, ALPHA / len(circuits))
+        found[circuit] = replace(comparison, provenance=differences)
+    return found
+
+
+def provenance_differences(
+    database: Database, a: Series, b: Series
+) -> dict[str, tuple[list[Any], list[Any]]]:
+    sides = [
+        [dict(_flattened(record)) for record in read_provenance(database, side.run_ids)]
+        for side in (a, b)
+    ]
+    found = {}
+    for key in sorted({key for side in sides for record in side for key in record}):
+        # As JSON, since values may be lists, or of several types.
+        left, right = (sorted({json.dumps(record.get(key)) for record in side}) for side in sides)
+        if left != right:
+            found[key] = (list(map(json.loads, left)), list(map(json.loads, right)))
+    return found
+
+
+def _flattened(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in record.items():
+        if key == "settings" and isinstance(value, dict):
+            yield from ((f"settings.{name}", setting) for name, setting in value.items())
+        else:
+            yield key, value
+
+
+def _phase_change(name: str, a: Series, b: Series, least: float, alpha: float) -> PhaseChange:
+    own = [side.seconds.get(name, np.zeros(len(side))) for side in (a, b)]
+    critical = [side.critical.get(name, np.zeros(len(side))) for side in (a, b)]
+    before, change = typical(own[0]), difference(own[0], own[1], alpha)
+    changed = change.beyond_noise and abs(change.value) > max(least * before, _SLIGHTEST_SECONDS)
+    on_path = typical(critical[1]) - typical(critical[0])
+    return PhaseChange(name, before, before + change.value, change, on_path, changed)

@@ -1,0 +1,39 @@
+"""Which runs a question is about."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement
+
+from cuzk.storage.ledger.models import JobRow, Run, Status
+
+WHOLE_PROOF = (Run.status == Status.COMPLETED) & ~Run.resumed
+"""Only these runs' times can be compared."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """None admits everything. The times are of receipt, `since` included and `until` not."""
+
+    since: float | None = None
+    until: float | None = None
+    kind: str | None = None
+    circuit: str | None = None
+    miner_id: int | None = None
+    sector_number: int | None = None
+    label: str | None = None
+    status: str | None = None
+    host: str | None = None
+    direct: bool | None = None
+
+    def conditions(self) -> list[ColumnElement[bool]]:
+        """For a query that joins runs to their jobs."""
+        found = [
+            getattr(JobRow if hasattr(JobRow, name) else Run, name) == value
+            for name, value in vars(self).items()
+            if value is not None and name not in ("since", "until")
+        ]
+        if self.since is not None:
+            found.append(Run.received_at >= self.since)
+        if self.until is not None:
+            found.append(Run.received_at < self.until)
+        return found

@@ -1,0 +1,1 @@
+"""The ledger: jobs, their runs and attempts, workers' leases, and pruning."""

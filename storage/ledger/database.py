@@ -1,0 +1,164 @@
+"""Connections to the ledger, on SQLite or PostgreSQL, with its schema brought up to date."""
+
+import json
+import re
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock
+from sqlalchemy import Connection, create_engine, event, exc, inspect, make_url, text
+from sqlalchemy.orm import Session
+
+from cuzk import migrations
+from cuzk.errors import InputError
+from cuzk.storage.errors import StorageError
+from cuzk.storage.home import make_home
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 60.0
+"""Long enough for a database to restart."""
+_MIGRATION_LOCK = 0x63757A6B
+
+
+class Database:
+    def __init__(self, home: Path, url: str | None = None) -> None:
+        make_home(home)
+        try:
+            address = make_url(url or "sqlite://")
+        except (exc.ArgumentError, ValueError):
+            raise InputError("database_url is not a URL such as postgresql://host/name") from None
+        self.sqlite = address.get_backend_name() == "sqlite"
+        if self.sqlite:
+            if address.database == ":memory:":
+                raise InputError("the ledger must be a file, since several connections share it")
+            path = address.database or str(home / "ledger.db")
+            address = address.set(drivername="sqlite", database=path)
+            options: dict[str, Any] = {"connect_args": {"timeout": 5, "isolation_level": None}}
+        elif address.get_backend_name() in ("postgresql", "postgres"):
+            address = address.set(drivername="postgresql+psycopg")
+            options = {"connect_args": {"connect_timeout": 10}, "pool_pre_ping": True}
+        else:
+            raise InputError(f"the ledger needs SQLite or PostgreSQL, not {address.drivername}")
+        self.name = address.set(query={}).render_as_string(hide_password=True)
+        try:
+            self.engine = create_engine(address, hide_parameters=True, **options)
+        except ImportError:
+            raise InputError(
+                "PostgreSQL needs cuzk's fleet extra: pip install '.[fleet]'"
+            ) from None
+        # SQLite's writers poll for their turn, so this process's own take turns here instead.
+        self._writer: AbstractContextManager[Any] = (
+            threading.Lock() if self.sqlite else nullcontext()
+        )
+        if self.sqlite:
+            event.listen(self.engine, "connect", _configure_sqlite)
+        try:
+            self._upgrade(home)
+        except exc.DBAPIError as error:
+            raise self._unusable(error) from None
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def read(self, query: Callable[[Session], T]) -> T:
+        return self._transact(query, "BEGIN")
+
+    def write(self, change: Callable[[Session], T]) -> T:
+        """Apply `change` in one transaction, again if the database was away or busy.
+
+        A commit may go through and its reply be lost, so `change` must bear being applied twice.
+        """
+        with self._writer:
+            return self._transact(change, "BEGIN IMMEDIATE")
+
+    def now(self, session: Session) -> float:
+        """One clock for all the hosts that share the ledger."""
+        if self.sqlite:
+            return time.time()
+        return float(session.scalar(text("SELECT extract(epoch FROM clock_timestamp())")))
+
+    def check(self) -> None:
+        """Read all of an SQLite ledger, which has no server to look after its pages."""
+        if self.sqlite:
+            verdict = self.read(lambda session: session.scalar(text("PRAGMA quick_check(1)")))
+            if verdict != "ok":
+                raise self._damaged(" ".join(verdict.split()))
+        self.write(self.now)
+
+    def _transact(self, body: Callable[[Session], T], sqlite_begin: str) -> T:
+        deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.05
+        while True:
+            try:
+                with Session(self.engine, expire_on_commit=False) as session, session.begin():
+                    if self.sqlite:
+                        session.connection().exec_driver_sql(sqlite_begin)
+                    return body(session)
+            except exc.DBAPIError as error:
+                if not self._may_pass(error) or time.monotonic() > deadline:
+                    raise self._unusable(error) from None
+            except json.JSONDecodeError:
+                raise self._damaged("a value that should be JSON is not") from None
+            time.sleep(pause)
+            pause = min(2 * pause, 2.0)
+
+    def _may_pass(self, error: exc.DBAPIError) -> bool:
+        if self.sqlite:
+            return "locked" in str(error.orig)
+        # Two hosts that insert one job at once: the second finds it on its next try.
+        state = getattr(error.orig, "sqlstate", None)
+        return isinstance(error, exc.OperationalError) or state == "23505"
+
+    def _unusable(self, error: exc.DBAPIError) -> StorageError:
+        reason = str(error.orig).strip().partition("\n")[0]
+        if getattr(error.orig, "sqlite_errorname", None) in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
+            return self._damaged(reason)
+        return StorageError(f"cannot use the ledger at {self.name}: {reason}")
+
+    def _damaged(self, reason: str) -> StorageError:
+        return StorageError(
+            f"the ledger at {self.name} is damaged: {reason}. Restore a copy, or move it aside "
+            "to start an empty one; `cuzk prove --direct` works without it"
+        )
+
+    def _upgrade(self, home: Path) -> None:
+        known = migrations.revisions()
+        with self.engine.connect() as connection:
+            found = _revision(connection)
+        if found == known[-1]:
+            return
+        if found is not None and not re.fullmatch("[0-9]{4}", found):
+            raise InputError(
+                f"the database at {self.name} belongs to another program, whose schema is "
+                f"{found!r:.80}. It was left untouched; give the ledger a database of its own."
+            )
+        if found is not None and found not in known:
+            raise InputError(
+                f"the ledger at {self.name} is from a newer cuzk: its schema is {found}, and this "
+                f"release knows up to {known[-1]}. It was left untouched; upgrade cuzk."
+            )
+        with FileLock(home / "ledger.lock"), self.engine.connect() as connection:
+            if self.sqlite:
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+            migrations.upgrade(connection)
+            connection.commit()
+
+
+def _configure_sqlite(connection: Any, _: object) -> None:
+    connection.execute("PRAGMA foreign_keys = ON")
+    # A power cut may lose the last commits, never corrupt; a sync each would queue behind Zarr's.
+    connection.execute("PRAGMA synchronous = NORMAL")
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table(migrations.VERSION_TABLE):
+        return None
+    found = connection.scalar(text(f"SELECT version_num FROM {migrations.VERSION_TABLE}"))
+    return None if found is None else str(found)

@@ -1,0 +1,128 @@
+"""Which workers are alive, and what becomes of the runs of those that are not."""
+
+import fcntl
+import os
+import socket
+import uuid
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import delete, func, select
+from sqlalchemy.orm import Session
+
+from cuzk.errors import CancelledError, CuzkError
+from cuzk.storage.ledger import rows
+from cuzk.storage.ledger.database import Database
+from cuzk.storage.ledger.models import Attempt, PartialResult, Run, Status, WorkerRow
+
+MAX_CRASHES = 25
+"""A job that takes its worker down this often, getting nowhere, is given up."""
+
+
+class CrashError(CuzkError):
+    """The worker ended without a word."""
+
+
+class Lease:
+    """This process's claim on its runs.
+
+    It also locks a file in its home, so that its neighbours see its death at once.
+    """
+
+    def __init__(self, database: Database, home: Path, seconds: float) -> None:
+        self.worker_id = uuid.uuid4().hex
+        self.seconds = seconds
+        self.offer: dict[str, Any] | None = None
+        self._database = database
+        self._path = _lock_path(home, self.worker_id)
+        self._path.parent.mkdir(exist_ok=True)
+        self._file = self._path.open("w")
+        fcntl.flock(self._file, fcntl.LOCK_EX)
+
+    def renew(self) -> None:
+        def change(session: Session) -> None:
+            session.merge(
+                WorkerRow(
+                    id=self.worker_id,
+                    host=socket.gethostname(),
+                    pid=os.getpid(),
+                    lease_expires=self._database.now(session) + self.seconds,
+                    offer=self.offer,
+                )
+            )
+
+        self._database.write(change)
+
+    def release(self) -> None:
+        self._file.close()
+        gone = delete(WorkerRow).where(WorkerRow.id == self.worker_id)
+        self._database.write(lambda session: session.execute(gone))
+        self._path.unlink(missing_ok=True)
+
+
+def live_workers(database: Database, home: Path) -> list[WorkerRow]:
+    def query(session: Session) -> list[WorkerRow]:
+        unexpired = WorkerRow.lease_expires > database.now(session)
+        return list(session.scalars(select(WorkerRow).where(unexpired)))
+
+    return [worker for worker in database.read(query) if not _died_here(home, worker.id)]
+
+
+def is_neighbour(home: Path, worker: WorkerRow) -> bool:
+    return _lock_path(home, worker.id).exists()
+
+
+def recover_orphans(database: Database, home: Path) -> list[str]:
+    """Mark dead workers' runs crashed, queue their jobs again, and return those jobs' ids."""
+    # Runs first: a worker takes its lease before any run, so no owner can be missed as too new.
+    running = select(Run.id, Run.job_id, Run.worker_id).where(Run.status == Status.RUNNING)
+    runs, known = database.read(
+        lambda session: (session.execute(running).all(), set(session.scalars(select(WorkerRow.id))))
+    )
+    alive = {worker.id for worker in live_workers(database, home)}
+    orphans = [(run_id, job_id) for run_id, job_id, owner in runs if owner not in alive]
+    dead = known - alive
+    if not orphans and not dead:
+        return []
+
+    def change(session: Session) -> list[str]:
+        session.execute(delete(WorkerRow).where(WorkerRow.id.in_(dead)))
+        return [job_id for run_id, job_id in sorted(orphans) if _crash(session, job_id, run_id)]
+
+    recovered = database.write(change)
+    for worker_id in dead:
+        if _died_here(home, worker_id):
+            _lock_path(home, worker_id).unlink(missing_ok=True)
+    return recovered
+
+
+def _crash(session: Session, job_id: str, run_id: int) -> bool:
+    job, run = rows.lock_job(session, job_id)
+    if run.id != run_id or run.status != Status.RUNNING:
+        return False
+    if run.cancelling:
+        rows.end_run(session, run, CancelledError("the job was cancelled"))
+        return False
+    # A task that left no result, such as a synthesis with no checkpoint, has to be done again.
+    results = select(func.count()).join_from(Attempt, PartialResult).where(Attempt.run_id == run.id)
+    crashes = 0 if session.scalar(results) else run.crashes + 1
+    if crashes >= MAX_CRASHES:
+        reason = f"its worker died {crashes} times in a row without finishing a task"
+        rows.end_run(session, run, CrashError(reason))
+        return False
+    rows.end_run(session, run, CrashError(f"the worker on {run.host} died"), crashed=True)
+    rows.queue_run(session, job, run, crashes=crashes)
+    return True
+
+
+def _lock_path(home: Path, worker_id: str) -> Path:
+    return home / "workers" / worker_id
+
+
+def _died_here(home: Path, worker_id: str) -> bool:
+    try:
+        with _lock_path(home, worker_id).open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError:
+        return False  # It holds the lock, or lives elsewhere.
+    return True

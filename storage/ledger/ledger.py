@@ -1,0 +1,205 @@
+"""The ledger: which jobs exist, and what is to happen to them."""
+
+import re
+import time
+from collections import defaultdict
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from cuzk.errors import CancelledError, InputError
+from cuzk.storage.ledger import rows
+from cuzk.storage.ledger.database import Database
+from cuzk.storage.ledger.models import (
+    UNFINISHED,
+    Attempt,
+    JobRow,
+    PartialResult,
+    Run,
+    Stage,
+    Status,
+)
+from cuzk.storage.ledger.records import DirectRun, JobFacts, JobState, Task
+from cuzk.storage.ledger.stages import stage_of
+from cuzk.storage.ledger.totals import record_totals
+from cuzk.timings import covered
+from cuzk.trace import Phase
+
+
+class UnknownJobError(InputError):
+    """No job has that id."""
+
+
+def missing_input(job_id: str) -> InputError:
+    return InputError(
+        f"the input of job {job_id} is not stored: it was pruned, or proved on the direct path. "
+        "Submit it again"
+    )
+
+
+class Ledger:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def find(self, job_id: str) -> JobState | None:
+        query = rows.select_states().where(JobRow.id == job_id)
+        row = self.database.read(lambda session: session.execute(query).first())
+        return None if row is None else rows.job_state(*row)
+
+    def state(self, job: str) -> JobState:
+        """By the job's id, or by a start of it that no other shares."""
+        start = job.lower() if re.fullmatch("[0-9a-fA-F]{1,32}", job) else None
+        query = rows.select_states().where(JobRow.id.between(start, f"{start}g")).limit(2)
+        found = self.database.read(lambda session: session.execute(query).all()) if start else []
+        if not found:
+            raise UnknownJobError(f"there is no job {job!r}; `cuzk history` lists them")
+        if len(found) > 1:
+            raise InputError(f"several jobs start with {job!r}; give more of the id")
+        return rows.job_state(*found[0])
+
+    def unfinished(self) -> list[JobState]:
+        """Oldest first."""
+        query = rows.select_states().where(Run.status.in_(UNFINISHED)).order_by(Run.id)
+        found = self.database.read(lambda session: session.execute(query).all())
+        return [rows.job_state(*row) for row in found]
+
+    def tasks_finished(self, job_id: str) -> int:
+        query = select(func.count()).where(PartialResult.job_id == job_id)
+        return self.database.read(lambda session: session.scalar(query)) or 0
+
+    def request(self, job_id: str) -> str | None:
+        query = select(JobRow.request).where(JobRow.id == job_id)
+        return self.database.read(lambda session: session.scalar(query))
+
+    def enqueue(
+        self,
+        facts: JobFacts,
+        request: tuple[str, int],
+        *,
+        label: str | None = None,
+        priority: int | None = None,
+        received_at: float | None = None,
+        fresh: bool = False,
+    ) -> JobState:
+        """Queue the job, unless it is under way or proved. `request` is a reference and a size."""
+
+        def change(session: Session) -> JobState:
+            job, run = _upsert(session, facts, request)
+            if run is None or run.status not in UNFINISHED:
+                if fresh:
+                    rows.discard_results(session, job.id)
+                if fresh or run is None or rows.read_state(session, job.id).proof is None:
+                    rows.queue_run(
+                        session, job, run, label=label, priority=priority, received_at=received_at
+                    )
+            return rows.read_state(session, job.id)
+
+        return self.database.write(change)
+
+    def retry(self, job_id: str, partition: int | None = None) -> JobState:
+        """Queue what is unfinished, and with it the whole of `partition`."""
+
+        def change(session: Session) -> JobState:
+            job, run = rows.lock_job(session, job_id)
+            state = rows.read_state(session, job_id)
+            if partition is None and state.status in (*UNFINISHED, Status.COMPLETED):
+                return state
+            if job.circuit is None:
+                raise InputError(f"job {job_id} was refused, and would be again: {run.error}")
+            if job.request is None:
+                raise missing_input(job_id)
+            if partition is not None:
+                if not 0 <= partition < job.partitions:
+                    last = job.partitions - 1
+                    raise InputError(f"job {job_id} has partitions 0 to {last}, not {partition}")
+                if run.status == Status.RUNNING:
+                    raise InputError(f"job {job_id} is running; cancel it or let it finish first")
+                rows.discard_results(session, job_id, Attempt.partition == partition)
+            if run.status != Status.QUEUED:
+                rows.queue_run(session, job, run, label=run.label, priority=run.priority)
+            return rows.read_state(session, job_id)
+
+        return self.database.write(change)
+
+    def cancel(self, job_id: str) -> JobState:
+        """A running job goes on until its worker has stopped it. A failed one is given up."""
+
+        def change(session: Session) -> JobState:
+            job, run = rows.lock_job(session, job_id)
+            if run.status == Status.FAILED and job.circuit is not None:
+                run = rows.queue_run(session, job, run)
+            if run.status == Status.RUNNING:
+                run.cancelling = True
+            elif run.status == Status.QUEUED:
+                rows.end_run(session, run, CancelledError("the job was cancelled"))
+            return rows.read_state(session, job_id)
+
+        return self.database.write(change)
+
+    def record_direct(
+        self, facts: JobFacts, direct: DirectRun, request: tuple[str, int] | None = None
+    ) -> None:
+        """This run becomes the job's, unless another is under way or did better."""
+        added: dict[str, object] | None = None
+
+        def change(session: Session) -> None:
+            nonlocal added
+            if added and session.scalar(select(Run.id).filter_by(**added)):
+                return  # This call, replayed.
+            job, current = _upsert(session, facts, request)
+            run = rows.queue_run(session, job, None, direct=True, label=direct.label)
+            added = {"id": run.id, "job_id": job.id, "received_at": direct.received_at}
+            run.received_at = run.queued_at = run.started_at = direct.received_at
+            run.provenance, run.host = direct.provenance, direct.provenance.get("host")
+            run.redone = direct.redone
+            _add_attempts(session, run, direct)
+            if direct.error is None:
+                assert direct.proof is not None
+                run.status = Status.COMPLETED
+                rows.add_proof(session, job, run, direct.proof)
+            else:
+                rows.end_run(session, run, direct.error)
+            run.finished_at = direct.finished_at
+            rows.set_timings(run, direct.state(facts).timings_ms)
+            if run.status == Status.COMPLETED:
+                record_totals(session, run, direct.phases)
+            keep = (*UNFINISHED, Status.COMPLETED) if direct.error else UNFINISHED
+            if current is not None and current.status in keep:
+                job.run_id = current.id
+
+        self.database.write(change)
+
+
+def _upsert(
+    session: Session, facts: JobFacts, request: tuple[str, int] | None
+) -> tuple[JobRow, Run | None]:
+    run = None
+    if session.get(JobRow, facts.job_id) is None:
+        values = facts.columns()
+        for name in ("miner_id", "sector_number"):
+            # The wire allows 64 bits, the network and SQL only 63.
+            if (values[name] or 0) >> 63:
+                values[name] = None
+        job = JobRow(id=facts.job_id, created_at=time.time(), stored_bytes=0, **values)
+        session.add(job)
+        session.flush()
+    else:
+        job, run = rows.lock_job(session, facts.job_id)
+    if request is not None and request[0] != job.request:
+        job.request = request[0]
+        job.stored_bytes += request[1]
+    return job, run
+
+
+def _add_attempts(session: Session, run: Run, direct: DirectRun) -> None:
+    by_task: dict[Task, list[Phase]] = defaultdict(list)
+    for phase in sorted(direct.phases, key=lambda phase: phase.started):
+        stage = stage_of(phase)
+        whole = stage in (Stage.LOAD, Stage.ASSEMBLE)
+        by_task[Task(stage, None if whole else phase.partition)].append(phase)
+    for task, phases in by_task.items():
+        attempt = rows.add_attempt(session, run, task, phases[0].started)
+        attempt.status = Status.COMPLETED if direct.error is None else Status.FAILED
+        attempt.cause = None if direct.error is None else type(direct.error).__name__
+        attempt.seconds = covered(phases)
+        rows.add_phases(session, attempt, phases)

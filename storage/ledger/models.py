@@ -1,0 +1,244 @@
+"""The ledger's tables. Moments are seconds since the epoch."""
+
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Text,
+    TypeDecorator,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+
+class Stage(StrEnum):
+    LOAD = "load"
+    SYNTHESIS = "synthesis"
+    NTT_MSM = "ntt_msm"
+    B_G2 = "b_g2"
+    ASSEMBLE = "assemble"
+
+
+class Status(StrEnum):
+    """Of a run. An attempt is never queued or cancelled: cancelling its run fails it."""
+
+    QUEUED = "queued"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    CRASHED = "crashed"
+
+
+class Level(StrEnum):
+    """What a total sums over."""
+
+    PHASE = "phase"
+    STAGE = "stage"
+    PARTITION = "partition"
+
+
+UNFINISHED = (Status.QUEUED, Status.RUNNING)
+
+
+class AnyText(TypeDecorator[str]):
+    """Labels and errors quote file names and input, which may hold what a database refuses."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.encode(errors="backslashreplace").decode().replace("\0", "\\0")
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "pk": "pk_%(table_name)s",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        str: AnyText,
+        float: Double,
+        # Only INTEGER numbers its rows by itself in SQLite, where it has 64 bits.
+        int: BigInteger().with_variant(Integer, "sqlite"),
+        dict[str, Any]: JSON,
+    }
+
+
+class JobRow(Base):
+    """One statement to prove under one key. A request that could not be read has neither."""
+
+    __tablename__ = "jobs"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    kind: Mapped[str]
+    circuit: Mapped[str | None]
+    miner_id: Mapped[int | None]
+    sector_number: Mapped[int | None] = mapped_column(index=True)
+    partitions: Mapped[int]
+    key_digest: Mapped[str | None]
+    test_key: Mapped[bool]
+    created_at: Mapped[float]
+    run_id: Mapped[int | None] = mapped_column(index=True)
+    """The run whose status is the job's."""
+    request: Mapped[str | None]
+    """A reference into the store; None once pruned."""
+    stored_bytes: Mapped[int] = mapped_column(default=0, index=True)
+
+
+class Run(Base):
+    """One go at a job. A job has at most one unfinished run, and that run owns all its tasks."""
+
+    __tablename__ = "runs"
+    __table_args__ = (Index(None, "label", "received_at"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), index=True)
+    direct: Mapped[bool] = mapped_column(default=False)
+    status: Mapped[str] = mapped_column(index=True)
+    label: Mapped[str | None]
+    priority: Mapped[int | None]
+    resumed: Mapped[bool] = mapped_column(default=False)
+    """It began with tasks already finished, so its timings cover only part of a proof."""
+    crashes: Mapped[int] = mapped_column(default=0)
+    """How many runs in a row crashed before it without finishing a task."""
+    redone: Mapped[int] = mapped_column(default=0)
+    """Partitions proved again because they did not verify."""
+    cancelling: Mapped[bool] = mapped_column(default=False)
+
+    flow_run_id: Mapped[str | None]
+    dispatched_at: Mapped[float | None] = mapped_column(index=True)
+    """When it was handed to Prefect. None again once Prefect knows how it ended."""
+    worker_id: Mapped[str | None]
+    host: Mapped[str | None]
+    provenance: Mapped[dict[str, Any] | None]
+
+    received_at: Mapped[float] = mapped_column(index=True)
+    queued_at: Mapped[float]
+    started_at: Mapped[float | None]
+    finished_at: Mapped[float | None]
+    total_ms: Mapped[float | None]
+    queue_ms: Mapped[float | None]
+    srs_ms: Mapped[float | None]
+    synth_ms: Mapped[float | None]
+    gpu_ms: Mapped[float | None]
+
+    cause: Mapped[str | None]
+    """The class of the error."""
+    error: Mapped[str | None]
+
+
+class Attempt(Base):
+    """One try at one task. Load and assemble belong to no partition."""
+
+    __tablename__ = "attempts"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), index=True)
+    stage: Mapped[str]
+    partition: Mapped[int | None]
+    attempt: Mapped[int]
+    """Counts from 1, across all the job's runs."""
+    status: Mapped[str]
+    started_at: Mapped[float]
+    seconds: Mapped[float | None]
+    cause: Mapped[str | None]
+    error: Mapped[str | None]
+
+
+class PhaseRow(Base):
+    """A cuzk.trace.Phase."""
+
+    __tablename__ = "phases"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    attempt_id: Mapped[int] = mapped_column(ForeignKey("attempts.id"), index=True)
+    name: Mapped[str]
+    started: Mapped[float]
+    seconds: Mapped[float]
+    partition: Mapped[int | None]
+    device: Mapped[str | None]
+    device_seconds: Mapped[float | None]
+    bytes_moved: Mapped[int]
+    peak_bytes: Mapped[int]
+    behind: Mapped[str | None]
+
+
+class TotalRow(Base):
+    """A totals.Total of a completed run."""
+
+    __tablename__ = "totals"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    level: Mapped[str] = mapped_column(primary_key=True)
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    seconds: Mapped[float]
+    critical_seconds: Mapped[float]
+    device_seconds: Mapped[float]
+    bytes_moved: Mapped[int]
+    peak_bytes: Mapped[int]
+
+
+class Trial(Base):
+    """One timing by `cuzk ab`. It may be of part of a proof, so it is no run."""
+
+    __tablename__ = "trials"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    label: Mapped[str] = mapped_column(index=True)
+    circuit: Mapped[str]
+    conditions: Mapped[dict[str, Any]]
+    """The baseline's provenance, and the unit. Trials add up only where these are equal."""
+    sitting: Mapped[str]
+    """Shared by the trials of one command."""
+    changes: Mapped[dict[str, Any]]
+    started_at: Mapped[float]
+    seconds: Mapped[float]
+    phases: Mapped[dict[str, Any]]
+    """Each name's seconds and critical seconds."""
+
+
+class PartialResult(Base):
+    """What an attempt left. A task is finished for as long as it has one of these."""
+
+    __tablename__ = "partial_results"
+
+    attempt_id: Mapped[int] = mapped_column(ForeignKey("attempts.id"), primary_key=True)
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), index=True)
+    data: Mapped[bytes]
+
+
+class ProofRow(Base):
+    """Only verified proofs get here."""
+
+    __tablename__ = "proofs"
+
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), primary_key=True)
+    data: Mapped[bytes]
+    crc32: Mapped[int]
+    """Of `data`. A stored proof is returned without being verified again."""
+    test_key: Mapped[bool]
+
+
+class WorkerRow(Base):
+    """A process that holds runs, for as long as it renews its lease."""
+
+    __tablename__ = "workers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    host: Mapped[str]
+    pid: Mapped[int]
+    lease_expires: Mapped[float]
+    offer: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    """What a submitter needs to know. None for a process that proves only its own jobs."""

@@ -1,0 +1,128 @@
+"""What goes into the ledger and comes out of it, as plain values."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from cuzk import errors
+from cuzk.storage.ledger.models import UNFINISHED, Stage, Status
+from cuzk.timings import timings_ms
+from cuzk.trace import Phase
+
+
+def explain(error: BaseException) -> str:
+    """Short enough to store, however much input the error quotes."""
+    known = isinstance(error, errors.CuzkError)
+    return (str(error) if known else f"{type(error).__name__}: {error}")[:100_000]
+
+
+def status_after(error: BaseException | None) -> Status:
+    if error is None:
+        return Status.COMPLETED
+    return Status.CANCELLED if isinstance(error, errors.CancelledError) else Status.FAILED
+
+
+class Task(NamedTuple):
+    stage: Stage
+    partition: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobFacts:
+    content_digest: str
+    kind: str
+    circuit: str | None = None
+    miner_id: int | None = None
+    sector_number: int | None = None
+    partitions: int = 0
+    key_digest: str | None = None
+    test_key: bool = False
+
+    @property
+    def job_id(self) -> str:
+        return hashlib.sha256(f"{self.content_digest}/{self.key_digest}".encode()).hexdigest()[:32]
+
+    def columns(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "content_digest"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DirectRun:
+    """A run that took place outside the ledger, with either a proof or an error."""
+
+    received_at: float
+    finished_at: float
+    phases: Sequence[Phase] = ()
+    proof: bytes | None = None
+    error: BaseException | None = None
+    redone: int = 0
+    label: str | None = None
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+    def state(self, facts: JobFacts) -> "JobState":
+        """Needs no ledger."""
+        return JobState(
+            job_id=facts.job_id,
+            status=status_after(self.error),
+            **facts.columns(),
+            proof=self.proof,
+            run_id=None,
+            direct=True,
+            label=self.label,
+            priority=None,
+            host=self.provenance.get("host"),
+            flow_run_id=None,
+            received_at=self.received_at,
+            finished_at=self.finished_at,
+            timings_ms=timings_ms(self.phases, self.finished_at - self.received_at),
+            redone=self.redone,
+            cause=None if self.error is None else type(self.error).__name__,
+            error=None if self.error is None else explain(self.error),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobState:
+    """A job, as its current run left it."""
+
+    job_id: str
+    status: Status
+    kind: str
+    circuit: str | None
+    miner_id: int | None
+    sector_number: int | None
+    partitions: int
+    key_digest: str | None
+    test_key: bool
+    proof: bytes | None
+    run_id: int | None
+    direct: bool
+    label: str | None
+    priority: int | None
+    host: str | None
+    flow_run_id: str | None
+    received_at: float
+    finished_at: float | None
+    timings_ms: dict[str, float]
+    redone: int
+    cause: str | None
+    error: str | None
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in UNFINISHED
+
+    @property
+    def bad_input(self) -> bool:
+        cause = getattr(errors, self.cause or "", None)
+        return isinstance(cause, type) and issubclass(cause, errors.InputError)
+
+    @property
+    def title(self) -> str:
+        miner = None if self.miner_id is None else f"f0{self.miner_id}"
+        sector = None if self.sector_number is None else f"sector {self.sector_number}"
+        return " ".join(filter(None, (miner, sector, self.circuit or self.kind)))
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"proof": None if self.proof is None else self.proof.hex()}

@@ -1,0 +1,174 @@
+"""Steps that the ledger's transactions share."""
+
+import time
+import zlib
+from collections.abc import Iterable
+from dataclasses import fields, replace
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, delete, func, insert, select, update
+from sqlalchemy.orm import Session
+
+from cuzk.storage.errors import DamagedError
+from cuzk.storage.ledger.models import (
+    Attempt,
+    JobRow,
+    PartialResult,
+    PhaseRow,
+    ProofRow,
+    Run,
+    Status,
+)
+from cuzk.storage.ledger.records import JobState, Task, explain, status_after
+from cuzk.timings import HEADLINES
+from cuzk.trace import Phase
+
+_PHASE_FIELDS = [field.name for field in fields(Phase)]
+
+
+def lock_job(session: Session, job_id: str) -> tuple[JobRow, Run]:
+    """Every change to a job starts here, so that changes to one job take turns."""
+    job = session.get_one(JobRow, job_id, with_for_update=True, populate_existing=True)
+    return job, session.get_one(Run, job.run_id, populate_existing=True)
+
+
+def select_states() -> Select[Any, Any, Any]:
+    return (
+        select(JobRow, Run, ProofRow)
+        .join(Run, Run.id == JobRow.run_id)
+        .outerjoin(ProofRow, ProofRow.run_id == Run.id)
+    )
+
+
+def job_state(job: JobRow, run: Run, proof: ProofRow | None) -> JobState:
+    """A job whose stored proof is damaged counts as failed, and so can be proved again."""
+    state = JobState(
+        job_id=job.id,
+        status=Status(run.status),
+        kind=job.kind,
+        circuit=job.circuit,
+        miner_id=job.miner_id,
+        sector_number=job.sector_number,
+        partitions=job.partitions,
+        key_digest=job.key_digest,
+        test_key=job.test_key,
+        proof=None if proof is None else proof.data,
+        run_id=run.id,
+        direct=run.direct,
+        label=run.label,
+        priority=run.priority,
+        host=run.host,
+        flow_run_id=run.flow_run_id,
+        received_at=run.received_at,
+        finished_at=run.finished_at,
+        timings_ms=timings_of(run),
+        redone=run.redone,
+        cause=run.cause,
+        error=run.error,
+    )
+    if run.status == Status.COMPLETED and not _is_sound(proof):
+        cause, error = DamagedError.__name__, "its stored proof is damaged; prove it again"
+        return replace(state, status=Status.FAILED, proof=None, cause=cause, error=error)
+    return state
+
+
+def _is_sound(proof: ProofRow | None) -> bool:
+    # SQLite keeps a value of any type in any column.
+    return (
+        proof is not None
+        and isinstance(proof.data, bytes)
+        and zlib.crc32(proof.data) == proof.crc32
+    )
+
+
+def add_proof(session: Session, job: JobRow, run: Run, proof: bytes) -> None:
+    session.add(ProofRow(run_id=run.id, data=proof, crc32=zlib.crc32(proof), test_key=job.test_key))
+
+
+def read_state(session: Session, job_id: str) -> JobState:
+    return job_state(*session.execute(select_states().where(JobRow.id == job_id)).one())
+
+
+def queue_run(session: Session, job: JobRow, after: Run | None, **values: Any) -> Run:
+    """Give the job a new run. One that follows an unsuccessful run carries on from it."""
+    now = time.time()
+    run = Run(job_id=job.id, status=Status.QUEUED, received_at=now, queued_at=now)
+    if after is not None and after.status != Status.COMPLETED:
+        run.label, run.priority, run.flow_run_id = after.label, after.priority, after.flow_run_id
+    for name, value in values.items():
+        if value is not None:
+            setattr(run, name, value)
+    if after is not None:
+        after.dispatched_at = None
+    session.add(run)
+    session.flush()
+    job.run_id = run.id
+    return run
+
+
+def timings_of(run: Run) -> dict[str, float]:
+    return {name: ms for name in HEADLINES if (ms := getattr(run, f"{name}_ms")) is not None}
+
+
+def set_timings(run: Run, timings_ms: dict[str, float]) -> None:
+    for name, ms in timings_ms.items():
+        setattr(run, f"{name}_ms", ms)
+
+
+def blame(row: Run | Attempt, error: BaseException) -> None:
+    row.cause, row.error = type(error).__name__, explain(error)
+
+
+def end_run(session: Session, run: Run, error: BaseException, crashed: bool = False) -> None:
+    run.status = Status.CRASHED if crashed else status_after(error)
+    run.finished_at = time.time()
+    blame(run, error)
+    session.execute(
+        update(Attempt)
+        .where(Attempt.run_id == run.id, Attempt.status == Status.RUNNING)
+        .values(
+            status=Status.CRASHED if crashed else Status.FAILED,
+            seconds=run.finished_at - Attempt.started_at,
+            cause=run.cause,
+            error=run.error,
+        )
+    )
+
+
+def add_attempt(session: Session, run: Run, task: Task, started: float) -> Attempt:
+    earlier = session.scalar(
+        select(func.count())
+        .select_from(Attempt)
+        .join(Run)
+        .where(Run.job_id == run.job_id)
+        .where(Attempt.stage == task.stage, Attempt.partition == task.partition)
+    )
+    attempt = Attempt(
+        run_id=run.id,
+        stage=task.stage,
+        partition=task.partition,
+        attempt=(earlier or 0) + 1,
+        status=Status.RUNNING,
+        started_at=started,
+    )
+    session.add(attempt)
+    session.flush()
+    return attempt
+
+
+def add_phases(session: Session, attempt: Attempt, phases: Iterable[Phase]) -> None:
+    if values := [vars(phase) | {"attempt_id": attempt.id} for phase in phases]:
+        session.connection().execute(insert(PhaseRow), values)
+
+
+def read_phases(session: Session, *where: ColumnElement[bool]) -> list[tuple[int, Phase]]:
+    """Each with its attempt's id, in order of time."""
+    columns = [getattr(PhaseRow, name) for name in _PHASE_FIELDS]
+    query = select(PhaseRow.attempt_id, *columns).join(Attempt).join(Run).where(*where)
+    return [(row[0], Phase(*row[1:])) for row in session.execute(query.order_by(PhaseRow.started))]
+
+
+def discard_results(session: Session, job_id: str, *where: ColumnElement[bool]) -> None:
+    """Make the job's matching tasks unfinished again."""
+    attempts = select(Attempt.id).join(Run).where(Run.job_id == job_id, *where)
+    session.execute(delete(PartialResult).where(PartialResult.attempt_id.in_(attempts)))

@@ -1,0 +1,187 @@
+"""A worker's hold on one run: the only way in which attempts and results enter the ledger."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from cuzk.errors import CancelledError
+from cuzk.storage.ledger import rows
+from cuzk.storage.ledger.database import Database
+from cuzk.storage.ledger.models import Attempt, JobRow, PartialResult, Run, Stage, Status
+from cuzk.storage.ledger.records import JobState, Task
+from cuzk.storage.ledger.totals import record_totals
+from cuzk.timings import timings_ms
+from cuzk.trace import Phase
+
+T = TypeVar("T")
+
+
+class LeaseLostError(CancelledError):
+    """The run was given to another worker. Nothing more from this one is accepted."""
+
+
+def claim_run(
+    database: Database, job_id: str, worker_id: str, flow_run_id: str, provenance: dict[str, Any]
+) -> "HeldRun | None":
+    """Take the job, or return None if there is nothing for this flow run to do.
+
+    A job that has stopped is taken too: that is what Retry in Prefect's UI comes to.
+    """
+    claimed_at: float | None = None
+
+    def change(session: Session) -> HeldRun | None:
+        nonlocal claimed_at
+        job, run = rows.lock_job(session, job_id)
+        if (run.status, run.worker_id, run.started_at) == (Status.RUNNING, worker_id, claimed_at):
+            return HeldRun(database, rows.job_state(job, run, None))  # This call, replayed.
+        if run.status in (Status.RUNNING, Status.COMPLETED):
+            return None
+        if run.status != Status.QUEUED:
+            if run.started_at is None and run.dispatched_at is not None:
+                return None  # Cancelled in the queue, and Prefect has yet to hear of it.
+            run = rows.queue_run(session, job, run)
+        run.status = Status.RUNNING
+        run.started_at = run.dispatched_at = claimed_at = time.time()
+        run.worker_id, run.flow_run_id = worker_id, flow_run_id
+        run.provenance, run.host = provenance, provenance.get("host")
+        run.resumed = bool(
+            session.scalar(select(func.count()).where(PartialResult.job_id == job_id))
+        )
+        return HeldRun(database, rows.job_state(job, run, None))
+
+    return database.write(change)
+
+
+class HeldRun:
+    def __init__(self, database: Database, job: JobState) -> None:
+        self.job = job
+        self._database = database
+        self._redone = 0
+
+    def results(self) -> dict[Task, bytes]:
+        query = (
+            select(Attempt.stage, Attempt.partition, PartialResult.data)
+            .join(PartialResult)
+            .where(PartialResult.job_id == self.job.job_id)
+        )
+        found = self._database.read(lambda session: session.execute(query).all())
+        return {Task(Stage(stage), partition): data for stage, partition, data in found}
+
+    def should_stop(self) -> bool:
+        run = self._database.read(lambda session: session.get_one(Run, self.job.run_id))
+        return run.cancelling or run.status != Status.RUNNING
+
+    def start(self, task: Task, started: float) -> int:
+        """Returns the new attempt's id."""
+        replayed = select(Attempt.id).filter_by(
+            run_id=self.job.run_id, started_at=started, **task._asdict()
+        )
+
+        def change(session: Session, job: JobRow, run: Run) -> int:
+            return session.scalar(replayed) or rows.add_attempt(session, run, task, started).id
+
+        return self._write(change)
+
+    def succeed(
+        self,
+        attempt_id: int,
+        seconds: float,
+        phases: Sequence[Phase],
+        result: bytes | None,
+        stored_bytes: int = 0,
+    ) -> None:
+        """An attempt with no result has left nothing that a later run could use."""
+
+        def change(session: Session, job: JobRow, run: Run) -> None:
+            if (
+                _close(session, attempt_id, Status.COMPLETED, seconds, phases)
+                and result is not None
+            ):
+                session.add(PartialResult(attempt_id=attempt_id, job_id=job.id, data=result))
+                job.stored_bytes += stored_bytes
+
+        self._write(change)
+
+    def fail(
+        self, attempt_id: int, seconds: float, phases: Sequence[Phase], error: BaseException
+    ) -> None:
+        def change(session: Session, job: JobRow, run: Run) -> None:
+            if attempt := _close(session, attempt_id, Status.FAILED, seconds, phases):
+                rows.blame(attempt, error)
+
+        self._write(change)
+
+    def discard_assignment(self, partition: int) -> None:
+        which = (Attempt.partition == partition, Attempt.stage == Stage.SYNTHESIS)
+        self._write(lambda session, job, _: rows.discard_results(session, job.id, *which))
+
+    def redo(self, partitions: Sequence[int]) -> None:
+        self._redone += len(partitions)
+
+        def change(session: Session, job: JobRow, run: Run) -> None:
+            rows.discard_results(session, job.id, Attempt.partition.in_(partitions))
+            run.redone = self._redone
+
+        self._write(change)
+
+    def complete(
+        self, attempt_id: int, seconds: float, phases: Sequence[Phase], proof: bytes
+    ) -> None:
+        """End the assembly and the run together, so that no crash comes between them."""
+
+        def change(session: Session, job: JobRow, run: Run) -> None:
+            _close(session, attempt_id, Status.COMPLETED, seconds, phases)
+            rows.add_proof(session, job, run, proof)
+            run.status, run.finished_at = Status.COMPLETED, time.time()
+
+        self._end(change)
+
+    def stop(self, error: BaseException) -> None:
+        """End the run as failed or cancelled."""
+        self._end(lambda session, _, run: rows.end_run(session, run, error))
+
+    def _end(self, change: Callable[[Session, JobRow, Run], None]) -> None:
+        ended_at: float | None = None
+
+        def end(session: Session) -> None:
+            nonlocal ended_at
+            if ended_at and session.get_one(Run, self.job.run_id).finished_at == ended_at:
+                return  # This call, replayed.
+            job, run = self._lock(session)
+            change(session, job, run)
+            _set_timings(session, run)
+            ended_at = run.finished_at
+
+        self._database.write(end)
+
+    def _write(self, change: Callable[[Session, JobRow, Run], T]) -> T:
+        return self._database.write(lambda session: change(session, *self._lock(session)))
+
+    def _lock(self, session: Session) -> tuple[JobRow, Run]:
+        job, run = rows.lock_job(session, self.job.job_id)
+        if run.id != self.job.run_id or run.status != Status.RUNNING:
+            raise LeaseLostError("this worker's lease on the job has run out")
+        return job, run
+
+
+def _close(
+    session: Session, attempt_id: int, status: Status, seconds: float, phases: Sequence[Phase]
+) -> Attempt | None:
+    attempt = session.get_one(Attempt, attempt_id)
+    if attempt.status != Status.RUNNING:
+        return None  # The commit went through, though the connection broke before saying so.
+    attempt.status, attempt.seconds = status, seconds
+    rows.add_phases(session, attempt, phases)
+    return attempt
+
+
+def _set_timings(session: Session, run: Run) -> None:
+    assert run.started_at is not None and run.finished_at is not None
+    phases = [phase for _, phase in rows.read_phases(session, Run.id == run.id)]
+    wait = Phase("queue", run.queued_at, run.started_at - run.queued_at)
+    rows.set_timings(run, timings_ms([*phases, wait], run.finished_at - run.received_at))
+    if run.status == Status.COMPLETED:
+        record_totals(session, run, [*phases, wait])
