@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "derive.cu"
+#include "ifma/replacements.hpp"
 #include "matrix.cu"
 #include "ntt.cu"
 #include "parallel.hpp"
@@ -31,15 +32,23 @@ void split(u64 count, u64 grain, u64 threads, Body body) {
 }
 
 void launch(const std::string& name, u64 items, const std::vector<u64>& arguments, u64 grain,
-            u64 threads) {
+            u64 threads, bool portable) {
   const auto found = cuzk::kernels.find(name);
   if (found == cuzk::kernels.end()) throw std::invalid_argument("no kernel is named " + name);
-  const cuzk::Kernel kernel = found->second;
+  const auto& replacements = cuzk::ifma::replacements;
+  const bool replaced = !portable && replacements.count(name);
+  const cuzk::Kernel kernel = replaced ? replacements.at(name) : found->second;
   if (arguments.size() != kernel.arity)
     throw std::invalid_argument(name + " takes " + std::to_string(kernel.arity) +
                                 " arguments, not " + std::to_string(arguments.size()));
   split(items, grain, threads,
         [&](u64 begin, u64 end) { kernel.run({begin, end}, arguments.data()); });
+}
+
+std::vector<std::string> vector_kernels() {
+  std::vector<std::string> names;
+  for (const auto& [name, kernel] : cuzk::ifma::replacements) names.push_back(name);
+  return names;
 }
 
 void copy(u64 to, u64 from, u64 size, u64 threads) {
@@ -52,6 +61,9 @@ void copy(u64 to, u64 from, u64 size, u64 threads) {
 }  // namespace
 
 NB_MODULE(_cpu, m) {
-  m.def("launch", launch, nb::call_guard<nb::gil_scoped_release>());
+  using namespace nb::literals;
+  m.def("launch", launch, "name"_a, "items"_a, "arguments"_a, "grain"_a, "threads"_a,
+        "portable"_a = false, nb::call_guard<nb::gil_scoped_release>());
+  m.def("vector_kernels", vector_kernels);
   m.def("copy", copy, nb::call_guard<nb::gil_scoped_release>());
 }
