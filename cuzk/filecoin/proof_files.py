@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +17,8 @@ _IN_JSON = re.compile(rb'"(?:proof|proofbytes)"\s*:\s*"([^"]+)"', re.IGNORECASE)
 
 
 def read_proof(path: str | os.PathLike[str], size: int | None = None) -> bytes:
+    if Path(path).is_file() and not Path(path).stat().st_size:
+        return b""  # A raw proof that is cut short, like any other.
     source, data = read_file(path)
     return parse_proof(data, source, size)
 

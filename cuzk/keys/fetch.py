@@ -19,6 +19,7 @@ from cuzk.field import P
 from cuzk.groth16.keyfile import looks_like_text
 from cuzk.keys.digests import DigestMemory, Progress, hash_file
 from cuzk.keys.manifest import Entry, manifest_digest
+from cuzk.proxies import web_client
 
 RETRY_DELAYS = (0.5, 1.0, 2.0, 4.0, 8.0)
 """Seconds before each further try. A try that gets further than any before starts them over."""
@@ -104,7 +105,7 @@ class _Download:
 
     def complete(self, url: httpx.URL) -> None:
         delays, furthest = iter(RETRY_DELAYS), self._size
-        with httpx.Client(follow_redirects=True, timeout=60) as client:
+        with web_client(url.host, follow_redirects=True, timeout=60) as client:
             while manifest_digest(self._hasher) != self._entry.digest:
                 try:
                     self._try_once(client, url)

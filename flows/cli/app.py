@@ -41,7 +41,7 @@ class Invocation:
     def __init__(self, given: dict[str, Any]) -> None:
         self.json: bool = given.pop("json", False)
         self.config: Path | None = given.pop("config", None)
-        self._request_flags = {
+        self.request_flags = {
             _REQUEST_FIELDS.get(flag.name, flag.name): given.pop(flag.name)
             for flag in options.REQUEST
             if flag.name in given
@@ -75,7 +75,7 @@ class Invocation:
     def request(self, inputs: list[Path]) -> "Request":
         from cuzk.filecoin.request import read_request
 
-        return read_request(inputs, **self._request_flags)
+        return read_request(inputs, **self.request_flags)
 
     def emit(self, value: Any, *for_people: "RenderableType") -> None:
         """Print the command's result. Call it once."""

@@ -48,7 +48,9 @@ def exit_code(program: str, invoke: Callable[[], int | None], as_json: bool = Fa
         say(f"{program}: {message}")
         if _owes_json.get():
             with suppress(OSError):
-                print_json({"status": "failed", "error": message})
+                sectors = getattr(error, "bad_sectors", ())
+                named = {"bad_sectors": sectors} if sectors else {}
+                print_json({"status": "failed", "error": message} | named)
         return code
 
 

@@ -38,7 +38,7 @@ def _specs(names: list[str] | None) -> "list[CircuitSpec]":
 
 
 def _nothing_in(store: "KeyStore") -> str:
-    return f"no keys in {' or '.join(map(str, store.folders()))}"
+    return f"no keys in {' or '.join(map(str, store.folders()))}{store.older_keys()}"
 
 
 @command(options.KEYS, options.ENGINE, group=params)
@@ -75,6 +75,8 @@ def list_keys(cli: Invocation, names: Names = None) -> None:
         state = "problem" if key.problem else "official" if key.official else "test"
         size = show_size(key.size)
         lines.append(f"{key.circuit:<13}{state:<9}{size:>10}  {key.problem or key.path}")
+    if not keys and cli.json and store.older_keys():
+        cli.note(_nothing_in(store))
     cli.emit(
         [asdict(key) | {"path": str(key.path)} for key in keys], *lines or [_nothing_in(store)]
     )

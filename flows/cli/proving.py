@@ -1,19 +1,16 @@
-"""Commands that make or check a proof: demo, prove and verify."""
+"""Commands that make a proof: demo and prove."""
 
 import secrets
 import time
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from cuzk.errors import InputError, InvalidProofError, KeyFileError
+from cuzk.errors import InvalidProofError, KeyFileError
 from cuzk.flows.cli import options
 from cuzk.flows.cli.app import Invocation, command
-from cuzk.flows.cli.outcome import TEST_KEY, show_outcome
-
-_LONGEST_PROOF_FILE = 16 << 20
+from cuzk.flows.cli.outcome import show_outcome
 
 
 @command(options.ENGINE)
@@ -73,40 +70,3 @@ def prove(
         if job.proof and job.finished_at and job.finished_at < started:
             cli.note("This input is already proved, so this is its stored proof; see --fresh.")
         show_outcome(cli, job, file)
-
-
-@command(options.REQUEST, options.KEYS, options.THREADS)
-def verify(
-    cli: Invocation,
-    inputs: options.Inputs,
-    proof: Annotated[Path, typer.Option(metavar="FILE", help="The proof, raw or in hex.")],
-) -> None:
-    """Check a proof against an input's public data. Needs only the verifying key."""
-    from cuzk.filecoin.statement import load_statement
-    from cuzk.keys.store import KeyStore
-    from cuzk.verdict import find_fault
-
-    engine, data = cli.settings.engine, _read_proof(proof)
-    statement = load_statement(cli.request(inputs), engine.threads)
-    keys = KeyStore(engine.home, engine.params, engine.test_params)
-    problem = find_fault(keys, statement, data)
-    test_key = not keys.find_verifying_key(statement.spec).official
-    verdict = f"The proof is not valid: {problem}." if problem else "The proof is valid."
-    facts = {"valid": not problem, "circuit": statement.spec.name, "test_key": test_key}
-    cli.emit(facts | {"error": problem}, verdict, *[TEST_KEY] * (test_key and not problem))
-    if problem:
-        raise typer.Exit(1)
-
-
-def _read_proof(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_LONGEST_PROOF_FILE)
-    except OSError as error:
-        raise InputError(f"cannot read the proof {path}: {error.strerror}") from None
-    # A raw proof starts with a byte above 0x7f, and never with a byte order mark and then hex.
-    try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        return bytes.fromhex(text.strip().lower().removeprefix("0x"))
-    except ValueError:
-        return data

@@ -19,6 +19,7 @@ from urllib.parse import urlsplit
 from filelock import FileLock
 
 from cuzk.errors import CuzkError, InputError
+from cuzk.proxies import bypass_proxies, is_loopback
 from cuzk.settings import Settings
 
 START_SECONDS = 300
@@ -58,6 +59,8 @@ class PrefectServer:
         if given := os.environ.get("PREFECT_API_URL"):
             if not _is_web_address(given):
                 raise InputError("PREFECT_API_URL must be like http://HOST:4200/api")
+            if is_loopback(host := urlsplit(given).hostname or ""):
+                bypass_proxies(host)
             self.api_url = given
             self.ui_url = re.sub(r"//[^/]*@", "//", given).rstrip("/").removesuffix("/api")
             return
@@ -67,9 +70,7 @@ class PrefectServer:
         local = "localhost" if ipaddress.ip_address(address).is_unspecified else address
         self.ui_url = f"http://[{local}]:{port}" if ":" in local else f"http://{local}:{port}"
         self.api_url = f"{self.ui_url}/api"
-        if not any(f",{local}," in f",{os.environ.get(n)}," for n in ("no_proxy", "NO_PROXY")):
-            bypass = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-            os.environ["no_proxy"] = f"{bypass},{local}" if bypass else local
+        bypass_proxies(local)
         self._launch()
 
     @property

@@ -45,6 +45,18 @@ class Level(StrEnum):
     PARTITION = "partition"
 
 
+class Verdict(StrEnum):
+    """What came of one prover's go at a relayed request."""
+
+    VALID = "valid"
+    INVALID = "invalid"
+    UNVERIFIED = "unverified"
+    """It gave a proof that could not be checked."""
+    FAILED = "failed"
+    NONE = "none"
+    """It was not asked, or not waited for."""
+
+
 UNFINISHED = (Status.QUEUED, Status.RUNNING)
 
 
@@ -242,3 +254,41 @@ class WorkerRow(Base):
     lease_expires: Mapped[float]
     offer: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     """What a submitter needs to know. None for a process that proves only its own jobs."""
+
+
+class Relay(Base):
+    """A request that went to the other prover: in the shadow role, or handed over by the first."""
+
+    __tablename__ = "relays"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    role: Mapped[str]
+    kind: Mapped[str]
+    request_id: Mapped[str]
+    job_id: Mapped[str] = mapped_column(index=True)
+    received_at: Mapped[float] = mapped_column(index=True)
+    ours: Mapped[str]
+    ours_ms: Mapped[float | None]
+    ours_error: Mapped[str | None]
+    """For a hand-over, its reason."""
+    theirs: Mapped[str]
+    theirs_ms: Mapped[float | None]
+    theirs_error: Mapped[str | None]
+    their_proof: Mapped[bytes | None]
+    """Kept unless it verified."""
+
+
+class LotusCall(Base):
+    """A task that a Lotus miner gave, from its arrival until the miner has the result."""
+
+    __tablename__ = "lotus_calls"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    kind: Mapped[str]
+    miner_id: Mapped[int]
+    sector_number: Mapped[int]
+    received_at: Mapped[float]
+    job_id: Mapped[str | None]
+    """None until its job is queued."""
+    error: Mapped[str | None]
+    """Why no job could be queued."""

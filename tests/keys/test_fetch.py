@@ -184,3 +184,29 @@ def test_fetched_keys_are_listed_and_need_no_second_hashing(capsys):
     assert [file["downloaded"] for file in run("fetch", "wpost-2k")] == [False, True]
     assert [file["official"] for file in run("list")] == [True, True]
     assert [file["remembered"] for file in run("check")] == [True, True]
+
+
+@pytest.mark.parametrize("proxy", ["socks5://127.0.0.1:1", "socks://127.0.0.1:1"])
+def test_a_gateway_on_loopback_needs_no_proxy(proxy, gateway, target, key_bytes, monkeypatch):
+    monkeypatch.delenv("no_proxy")
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    monkeypatch.setenv("all_proxy", proxy)
+    assert cli.run(["params", "fetch", "wpost-2k"]) == 0
+    assert target.read_bytes() == key_bytes
+
+
+def test_another_gateway_is_reached_through_a_socks_proxy(gateway, target, key_bytes, monkeypatch):
+    class SocksThenGateway(Gateway):
+        def handle(self):
+            self.rfile.read(3)
+            self.wfile.write(b"\5\0")
+            asked.append(self.rfile.read(self.rfile.read(5)[4] + 2)[:-2])
+            self.wfile.write(b"\5\0\0\1" + bytes(6))
+            super().handle()
+
+    asked, gateway.RequestHandlerClass = [], SocksThenGateway
+    for name in ("http_proxy", "HTTP_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("all_proxy", f"socks5://127.0.0.1:{gateway.server_port}")
+    assert cli.run(["params", "fetch", "wpost-2k", "--gateway", "http://gateway.invalid/ipfs"]) == 0
+    assert target.read_bytes() == key_bytes and set(asked) == {b"gateway.invalid"}

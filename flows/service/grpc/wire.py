@@ -1,5 +1,7 @@
 """Between the service's messages and cuzk's own types."""
 
+import re
+
 from cuzk.engine import Priority
 from cuzk.engine.status import EngineStatus
 from cuzk.errors import InputError
@@ -10,6 +12,8 @@ from cuzk.flows.service.kinds import KINDS
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.records import JobState
 
+_FLAG = re.compile(rf"(?<![^ (])--(?:type (?P<kind>{'|'.join(Kind)})|(?P<name>[a-z][a-z-]*))")
+_FIELDS = {"type": "proof_kind", "sector_num": "sector_number"}
 _STATUSES = {Status.COMPLETED: "COMPLETED", Status.FAILED: "FAILED", Status.CANCELLED: "CANCELLED"}
 _TIMINGS = {
     "queue_wait_ms": "queue",
@@ -18,6 +22,20 @@ _TIMINGS = {
     "gpu_compute_ms": "gpu",
     "total_ms": "total",
 }
+
+
+def in_wire_terms(message: str) -> str:
+    """A caller has no flags: it has the request's fields, and the service has its settings."""
+    return _FLAG.sub(_without_flag, message)
+
+
+def _without_flag(found: re.Match[str]) -> str:
+    if found["kind"]:
+        return f"proof_kind {KINDS[Kind(found['kind'])].number}"
+    name = found["name"].replace("-", "_")
+    if name in pb.SubmitProofRequest.DESCRIPTOR.fields_by_name or name in _FIELDS:
+        return _FIELDS.get(name, name)
+    return f"the service's setting {name}"
 
 
 def kind_of(submit: Message) -> Kind:
@@ -63,7 +81,7 @@ def request_of(submit: Message) -> Request:
 
 
 def result_of(state: JobState) -> Message:
-    error = state.error or ""
+    error = in_wire_terms(state.error or "")
     return pb.AwaitProofResponse(
         job_id=state.job_id,
         status=_STATUSES[state.status],

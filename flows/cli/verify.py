@@ -1,0 +1,87 @@
+"""The command that checks a proof, against a prover's input or against chain data alone."""
+
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from cuzk.errors import InputError
+from cuzk.flows.cli import options
+from cuzk.flows.cli.app import Invocation, command
+from cuzk.flows.cli.outcome import TEST_KEY
+
+if TYPE_CHECKING:
+    from cuzk.filecoin.chain import ChainData
+    from cuzk.filecoin.checked import Statement
+
+_INPUTS = "A C1, vanilla proofs, or Lotus's VerifyInfo as JSON. None, if flags give the chain data."
+_DOUBT = "That is also the verdict on a sound proof if any of its public data is wrong: {}."
+
+
+def _chain_option(text: str, metavar: str = "BYTES") -> Any:
+    return typer.Option(help=text, metavar=metavar, rich_help_panel="Chain data")
+
+
+@command(options.REQUEST, options.KEYS, options.THREADS)
+def verify(
+    cli: Invocation,
+    inputs: Annotated[list[Path] | None, typer.Argument(metavar="[INPUT]...", help=_INPUTS)] = None,
+    proof: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The proof: raw, in hex or in base64.")
+    ] = None,
+    comm_r: Annotated[str | None, _chain_option("PoRep's sealed CID, or its 32 bytes.")] = None,
+    comm_d: Annotated[str | None, _chain_option("PoRep's unsealed CID, or its 32 bytes.")] = None,
+    ticket: Annotated[str | None, _chain_option("PoRep's sealing randomness.")] = None,
+    seed: Annotated[str | None, _chain_option("PoRep's interactive randomness.")] = None,
+    sectors: Annotated[
+        Path | None, _chain_option("PoSt's JSON list of sector_number and comm_r.", "FILE")
+    ] = None,
+) -> None:
+    """Check a proof against an input's public data, or chain data. Needs only the verifying key."""
+    from cuzk.filecoin.chain import NEEDED
+    from cuzk.filecoin.proof_files import read_proof
+    from cuzk.keys.store import KeyStore
+    from cuzk.verdict import find_fault
+
+    flags = {"comm_r": comm_r, "comm_d": comm_d, "ticket": ticket, "seed": seed, "sectors": sectors}
+    claim = _read_claim(cli, inputs or [], {k: v for k, v in flags.items() if v is not None})
+    data = read_proof(proof) if proof else getattr(claim, "proof", None)
+    if data is None:
+        raise InputError("name the proof's file with --proof")
+    engine, spec = cli.settings.engine, claim.spec
+    keys = KeyStore(engine.home, engine.params, engine.test_params)
+    problem = find_fault(keys, claim, data)
+    test_key = not keys.find_verifying_key(spec).official
+    facts = {"valid": not problem, "circuit": spec.name, "test_key": test_key, "error": problem}
+    if not problem:
+        cli.emit(facts, "The proof is valid.", *[TEST_KEY] * test_key)
+        return
+    doubt = _DOUBT.format(", ".join(("the registered proof", *NEEDED[spec.kind])))
+    cli.emit(facts | {"error": f"{problem}. {doubt}"}, f"The proof is not valid: {problem}.", doubt)
+    raise typer.Exit(1)
+
+
+def _read_claim(
+    cli: Invocation, inputs: list[Path], chain_flags: dict[str, Any]
+) -> "Statement | ChainData":
+    from cuzk.filecoin.chain_json import chain_document, parse_chain_data
+    from cuzk.filecoin.files import read_files
+    from cuzk.filecoin.request import request_of_files
+    from cuzk.filecoin.statement import load_statement
+
+    flags = cli.request_flags | chain_flags
+    if not inputs and not flags:
+        raise InputError("give an input, Lotus's VerifyInfo as JSON, or the chain data as flags")
+    files = read_files(inputs)
+    first = list(islice(files, 2))  # Standard input can be read only once.
+    if not first:
+        return parse_chain_data({}, **flags)
+    if len(first) == 1 and (document := chain_document(*first[0])):
+        return parse_chain_data(document, first[0][0], **flags)
+    request = request_of_files(chain(first, files), **cli.request_flags)
+    statement = load_statement(request, cli.settings.engine.threads)
+    if chain_flags:
+        named = ", ".join("--" + name.replace("_", "-") for name in chain_flags)
+        raise InputError(f"the input states its own chain data: leave out the input, or {named}")
+    return statement
