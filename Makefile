@@ -14,8 +14,10 @@ demo: .venv/.built
 	@.venv/bin/python .ci/install.py gpu
 	$(RUN) cuzk demo
 
+# One more than two cores, since the tests of servers spend time waiting.
+TEST_WORKERS ?= 3
 test: .venv/.has-dev .venv/.built
-	$(RUN) pytest
+	$(RUN) pytest -n $(TEST_WORKERS) --dist loadfile --no-loadscope-reorder
 
 test-long: .venv/.has-dev .venv/.built
 	$(RUN) pytest -m long

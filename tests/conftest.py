@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -5,13 +6,23 @@ from functools import cache
 
 import pytest
 
-pytest_plugins = ["tests.servers"]
+pytest_plugins = ["tests.sharing", "tests.servers"]
+
+# The tests start scores of Pythons, each of which would compile all of cuzk again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+gc.set_threshold(50_000)  # Imports and traced circuits make millions of objects that stay.
 
 
 def pytest_addoption(parser):
     parser.addoption(
         "--require-gpu", action="store_true", help="Without a card, fail the GPU tests, not skip."
     )
+
+
+def pytest_collection_modifyitems(items):
+    """The slow files go first, so that parallel workers finish together."""
+    items.sort(key=lambda item: item.path.parent.name not in ("service", "release"))
 
 
 @cache

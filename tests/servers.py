@@ -5,15 +5,19 @@ import os
 import secrets
 import shutil
 import socket
+import sqlite3
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from cuzk.settings import load_settings
+from tests.engine.conftest import make_golden_key
+from tests.sharing import started_once
 
 
 def until(condition, what="a condition", seconds=240):
@@ -42,18 +46,15 @@ def program(name, *more_folders):
 
 
 @pytest.fixture(scope="session")
-def wpost_params(tmp_path_factory):
-    """A folder with a wpost-2k test key, for the services to share."""
-    from cuzk.flows import cli
-
-    folder = tmp_path_factory.mktemp("params")
-    assert not cli.run(["params", "generate", "wpost-2k", "--backend=cpu", f"--params={folder}"])
-    return folder
+def wpost_params(made_once):
+    """A folder with a wpost-2k test key: the reference's."""
+    return made_once("wpost-cpu", partial(make_golden_key, backend="cpu"))
 
 
 @pytest.fixture(scope="session")
-def prefect_home(tmp_path_factory):
-    return tmp_path_factory.mktemp("prefect")
+def prefect_home(common_folder):
+    (folder := common_folder / "prefect-server").mkdir(exist_ok=True)
+    return folder
 
 
 @pytest.fixture(scope="session")
@@ -61,15 +62,34 @@ def prefect_url(prefect_home):
     """The API's address. Users of it keep apart by each having a work_pool of their own."""
     from cuzk.flows.runtime.server import PrefectServer
 
-    settings = load_settings({"home": prefect_home, "ui_port": 0})
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("PREFECT_API_URL", raising=False)
-        server = PrefectServer(settings, resident=True)
-    try:
-        server.wait()
-        yield server.api_url
-    finally:
-        server.close()
+    @contextmanager
+    def start():
+        settings = load_settings({"home": prefect_home, "ui_port": 0})
+        with pytest.MonkeyPatch.context() as patch:
+            patch.delenv("PREFECT_API_URL", raising=False)
+            server = PrefectServer(settings, resident=True)
+        with closing(server):
+            server.wait()
+            yield server.api_url
+
+    with started_once(prefect_home, start) as url:
+        yield url
+
+
+@pytest.fixture
+def migrate_prefect(prefect_url, prefect_home):
+    """Spares the server of a home that starts its own the migrations of a first start."""
+
+    def copy_database(home):
+        (home / "prefect").mkdir()
+        with closing(sqlite3.connect(prefect_home / "prefect/prefect.db", 60)) as source:
+            source.execute("VACUUM INTO ?", [str(home / "prefect/prefect.db")])
+        with closing(sqlite3.connect(home / "prefect/prefect.db")) as copy, copy:
+            for table in ("flow_run", "flow_run_state", "task_run", "task_run_state"):
+                copy.execute(f"DELETE FROM {table}")  # Other tests' runs.
+        (home / "prefect/created").touch()
+
+    return copy_database
 
 
 class Postgres:

@@ -23,18 +23,20 @@ def golden_setup(name):
     return Trapdoor(*secrets, *points), setup["params_sha256"]
 
 
+def make_golden_key(folder, backend):
+    with Engine(EngineSettings(params=folder, backend=backend)) as engine:
+        engine.generate_key(spec_named("wpost-2k"), trapdoor=golden_setup("wpost-2k")[0])
+
+
 @pytest.fixture(scope="session", params=BACKENDS)
 def backend(request):
     return request.param
 
 
 @pytest.fixture(scope="session")
-def golden_keys(backend, tmp_path_factory):
+def golden_keys(backend, made_once):
     """A folder with the reference's wpost-2k key, made by this backend."""
-    folder = tmp_path_factory.mktemp("keys")
-    with Engine(EngineSettings(params=folder, backend=backend)) as engine:
-        engine.generate_key(spec_named("wpost-2k"), trapdoor=golden_setup("wpost-2k")[0])
-    return folder
+    return made_once(f"wpost-{backend}", lambda folder: make_golden_key(folder, backend))
 
 
 @pytest.fixture
@@ -52,12 +54,13 @@ def open_engine(backend, golden_keys):
 
 
 @pytest.fixture(scope="session")
-def tiny_keys(backend, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tiny-keys")
-    with Engine(EngineSettings(params=folder, backend=backend)) as engine:
-        for spec in (rig.TINY, rig.OTHER, rig.WINNING):
-            engine.generate_key(spec)
-    return folder
+def tiny_keys(backend, made_once):
+    def fill(folder):
+        with Engine(EngineSettings(params=folder, backend=backend)) as engine:
+            for spec in (rig.TINY, rig.OTHER, rig.WINNING):
+                engine.generate_key(spec)
+
+    return made_once(f"tiny-{backend}", fill)
 
 
 @pytest.fixture

@@ -16,7 +16,6 @@ from cuzk.settings import load_settings
 from cuzk.settings.show import public_values
 from cuzk.storage.ledger.models import Stage, Status
 from tests.engine.conftest import GOLDEN
-from tests.release.freeze import make_key
 from tests.release.outputs import outputs
 from tests.release.stages import run_stages
 
@@ -31,16 +30,10 @@ def release(request, tmp_path):
     return request.param
 
 
-@pytest.fixture(scope="module")
-def stored_key(tmp_path_factory):
-    make_key(home := tmp_path_factory.mktemp("key"))
-    return home / "test-params"
-
-
 @pytest.fixture
-def home(release, stored_key, tmp_path):
+def home(release, wpost_params, tmp_path):
     """The release's home, with the key that its jobs are for."""
-    return shutil.copytree(stored_key, tmp_path / "home/test-params").parent
+    return shutil.copytree(wpost_params, tmp_path / "home/test-params").parent
 
 
 def keeps(now, then):

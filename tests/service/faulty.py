@@ -3,8 +3,11 @@
 A file named METHOD-PARTITION holds one word a line. Each call of that engine method takes the first
 line: an error's class to raise, `swap` to return the sum of another partition, or `hold` to block
 for as long as the file exists and the job is not cancelled.
+
+A file named `short-snap` leaves Snap with one challenge, and so a quarter of its rows.
 """
 
+import gc
 import os
 import signal
 import time
@@ -13,6 +16,7 @@ from pathlib import Path
 
 from cuzk import errors
 from cuzk.engine import Job
+from cuzk.filecoin import registry
 from cuzk.flows.cli import main
 
 FAULTS = Path(os.environ["CUZK_HOME"], "faults")
@@ -52,7 +56,16 @@ def cancel(job, real=Job.cancel):
     cancelled.add(job)
 
 
+def short_snap(kind, size, real=registry.make_spec):
+    return real(kind, size, **({"challenges": 1} if kind == "snap" else {}))
+
+
 if __name__ == "__main__":
+    gc.set_threshold(50_000)  # As in the tests' own process.
+    if (FAULTS / "short-snap").exists():
+        registry.make_spec = short_snap
+        registry.all_specs.cache_clear()
+        registry.proof_types.cache_clear()
     for method in ("synthesize", "sum_g1", "sum_b_g2"):
         plant(method)
     Job.cancel = cancel

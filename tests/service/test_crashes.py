@@ -3,9 +3,7 @@
 import json
 import random
 import signal
-import sqlite3
 import time
-from contextlib import closing
 
 import psutil
 import pytest
@@ -14,9 +12,9 @@ from tests.servers import until
 from tests.service.homes import once_each
 
 
-def test_the_same_prove_after_kill_9_keeps_the_finished_tasks(make_home, prefect_url, prefect_home):
+def test_the_same_prove_after_kill_9_keeps_the_finished_tasks(make_home, migrate_prefect):
     home = make_home()  # With no Prefect server but the one that the command starts.
-    copy_prefects_database(prefect_home, home.folder)
+    migrate_prefect(home.folder)
     path, hold = home.sample(2), home.plant("sum_g1-1", "hold")
     first = home.start("prove", path)
     [job] = until(lambda: [job["job_id"] for job in home.run("history")], "the job")
@@ -33,14 +31,6 @@ def test_the_same_prove_after_kill_9_keeps_the_finished_tasks(make_home, prefect
     assert home.log() == "cuzk: resuming f01000 wpost-2k, whose worker died\n"
     home.await_proof(job, path)
     assert home.attempts(job) == once_each(2) | {("ntt_msm", 1): ["crashed", "completed"]}
-
-
-def copy_prefects_database(source, target):
-    """Spares a server the migrations of its first start."""
-    (target / "prefect").mkdir()
-    with closing(sqlite3.connect(source / "prefect/prefect.db")) as database:
-        database.execute("VACUUM INTO ?", [str(target / "prefect/prefect.db")])
-    (target / "prefect/created").touch()
 
 
 def is_alive(process):

@@ -8,9 +8,15 @@ from tempfile import TemporaryDirectory
 import grpc
 import pytest
 
+from cuzk.engine import Engine, EngineSettings
+from cuzk.filecoin.registry import Kind, make_spec
 from cuzk.filecoin.request import read_request
+from cuzk.filecoin.statement import load_statement, make_sample
 from cuzk.flows.service.grpc.client import Client, submission
+from cuzk.groth16.keyfile import read_verifying_key
+from cuzk.groth16.verify import verify_proof
 from tests.servers import until
+from tests.service.homes import once_each
 
 
 def test_defect_11_started_as_upstream_is_it_drains_on_sigterm(
@@ -39,6 +45,20 @@ def test_defect_11_started_as_upstream_is_it_drains_on_sigterm(
         assert service.wait(240) == 0
         assert not list(Path(folder).iterdir())
     assert home.await_proof(job, path)["direct"]
+
+
+def test_a_sector_goes_from_grpc_through_prefect_to_a_verified_proof(make_home, prefect_url):
+    home, spec = make_home(prefect_url), make_spec(Kind.SNAP, 2 << 10, challenges=1)
+    home.plant("short-snap")
+    keys, request = home.folder / "keys", make_sample(spec)
+    with Engine(EngineSettings(home=home.folder, params=keys, backend="cpu")) as engine:
+        vk = read_verifying_key(engine.generate_key(spec))
+    with Client(home.serve("--params", keys).ready["grpc"]) as client:
+        result = client.Prove(submit=submission(request)).result
+    assert verify_proof(vk, result.proof, load_statement(request, spec=spec).public_inputs(0))
+    assert home.attempts(result.job_id) == once_each(1)
+    assert "snap" in home.await_flow_run(result.job_id, "Completed")["tags"]
+    shutil.rmtree(keys)
 
 
 @pytest.mark.long

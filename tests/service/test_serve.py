@@ -169,6 +169,7 @@ def test_a_write_under_way_in_prefects_database_delays_a_new_run_only_by_itself(
     assert (response.status_code, response.json()["name"]) == (201, "patient")
 
 
+@pytest.mark.long
 def test_retry_in_the_browser_runs_only_the_unfinished_tasks(served):
     playwright = pytest.importorskip("playwright.sync_api")
     served.plant("sum_g1-1", *["DeviceError"] * 4)
