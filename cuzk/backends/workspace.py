@@ -69,10 +69,13 @@ class Workspace:
     tuning: Tuning = Tuning()
     between_slices: Callable[[], None] = lambda: None
     """Where urgent work runs and cancelled work is ended."""
+    meanwhile: Callable[[], bool] = lambda: False
+    """Where other work may run in the free memory while a disk is waited for. True if some did."""
     spans: list[Span] = field(default_factory=list)
     bytes_moved: int = 0
     _used: int = 0
     _peak: int = 0
+    _phases: list[tuple[str, Mark, int]] = field(default_factory=list)
     _slices: deque[Mark] = field(default_factory=deque)
     _ahead: int = _SLICES_AHEAD
 
@@ -126,8 +129,30 @@ class Workspace:
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        start, moved, self._peak = self.device.mark(), self.bytes_moved, self._used
-        yield
+        self._phases.append(self._begin(name))
+        try:
+            yield
+            self._end(*self._phases[-1])
+        finally:
+            self._phases.pop()
+
+    @contextmanager
+    def aside(self) -> Iterator[list[Span]]:
+        """Other work in the midst of a phase. It gets spans of its own, and leaves a gap there."""
+        spans = self.spans
+        for each in self._phases:
+            self._end(*each)
+        self.spans = []
+        try:
+            yield self.spans
+        finally:
+            self.spans, self._phases = spans, [self._begin(name) for name, *_ in self._phases]
+
+    def _begin(self, name: str) -> tuple[str, Mark, int]:
+        self._peak = self._used
+        return name, self.device.mark(), self.bytes_moved
+
+    def _end(self, name: str, start: Mark, moved: int) -> None:
         end, moved = self.device.mark(), self.bytes_moved - moved
         self.spans.append(Span(name, self.device.name, start, end, moved, self._peak))
 

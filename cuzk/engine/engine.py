@@ -1,6 +1,7 @@
 """The resident prover."""
 
 import atexit
+import logging
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -18,24 +19,24 @@ from cuzk.engine.devices import open_devices
 from cuzk.engine.fallback import Fallback
 from cuzk.engine.host_keys import HostKeys
 from cuzk.engine.job import Job
-from cuzk.engine.plan import Key
+from cuzk.engine.plan import Key, gibibytes
 from cuzk.engine.priority import Priority
 from cuzk.engine.queue import Step, Ticket, WorkQueue
-from cuzk.engine.residency import gibibytes
 from cuzk.engine.runner import Runner
 from cuzk.engine.settings import FIXED_SETTINGS, PLACEMENT_SETTINGS, EngineSettings
 from cuzk.engine.shares import assignment_budget, check_reservations, divide
 from cuzk.engine.status import DeviceStatus, EngineStatus, KeyStatus
-from cuzk.errors import CancelledError, InputError, ResourceError
+from cuzk.errors import CancelledError, InputError, KeyFileError, ResourceError
 from cuzk.filecoin.checked import Statement
 from cuzk.filecoin.circuits import build_circuit
 from cuzk.filecoin.registry import CircuitSpec, Kind
 from cuzk.groth16.keyfile import list_lengths, open_key
+from cuzk.groth16.parts import sources
 from cuzk.groth16.qap import qap_of
 from cuzk.groth16.setup import Progress, Trapdoor, setup_bytes, write_key
-from cuzk.host import total_memory
-from cuzk.keys.store import KeyStore
+from cuzk.keys.store import FoundKey, KeyStore
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _MULTIPLES_ON_A_CARD, _MULTIPLES_ON_A_CPU = 6 << 30, 256 << 20
@@ -121,6 +122,16 @@ class Engine:
         shared = self._queue, self._memory, self._sealing_turn
         return Job(statement, ticket, *shared, partial(self._distrust, spec), self._fallback)
 
+    def find_key(self, spec: CircuitSpec) -> FoundKey:
+        """A key that is loaded outlives its file, which Lotus deletes if it doubts it."""
+        try:
+            return self.keys.find(spec)
+        except KeyFileError:
+            loaded = (held.key for held in reversed(self._host_keys.all()) if held.key.spec == spec)
+            if key := next(loaded, None):
+                return key.found
+            raise
+
     def preload(self, spec: CircuitSpec) -> bool:
         """Loads a key on each device that would use it. True if it was loaded already."""
         key = self._usable_key(spec)
@@ -136,19 +147,24 @@ class Engine:
     def status(self) -> EngineStatus:
         on_devices: Counter[str] = Counter()
         on_host: Counter[str] = Counter()
+        in_files: Counter[str] = Counter()
         devices, tickets = [], self._queue.tickets()
         for position, runner in enumerate(each for each in self._runners if each.share.steps):
-            for spec, size in runner.loaded_bytes():
-                on_devices[spec.name] += size
+            for loaded in runner.loaded_keys():
+                on_devices[loaded.key.spec.name] += loaded.size
+                in_files |= Counter({loaded.key.spec.name: loaded.file_bytes})
             (free, total), ticket = runner.device.memory(), runner.current
             tickets |= {ticket} if ticket else set()
             job, kind = (ticket.label, ticket.key.spec.kind.value) if ticket else (None, None)
             name = runner.device.describe()["device"]
             devices.append(DeviceStatus(position, name, total, free, job, kind))
         for held in self._host_keys.all():
-            on_host[held.spec.name] += held.size
+            on_host[held.key.spec.name] += held.size
         jobs = Counter(ticket.key.spec.name for ticket in tickets)
-        keys = [KeyStatus(n, on_devices[n], on_host[n], jobs[n]) for n in on_devices + on_host]
+        keys = [
+            KeyStatus(n, on_devices[n], on_host[n], jobs[n], in_files[n])
+            for n in on_devices + on_host
+        ]
         pinned = on_host.total(), self._host_keys.budget
         fallbacks = {kind.value: self._fallback.jobs[kind] for kind in Kind}
         return EngineStatus(tuple(devices), tuple(keys), *pinned, fallbacks)
@@ -206,26 +222,30 @@ class Engine:
         return [outcome.result() for outcome in outcomes]
 
     def _usable_key(self, spec: CircuitSpec) -> Key:
-        found = self.keys.find(spec)
+        found = self.find_key(spec)
         self._require_backend(spec)
         key = self._matched.get((spec, found.path))
         if key is None or key.found != found:
             circuit, file = build_circuit(spec, self.settings.cache), open_key(found.path)
             file.require_counts(spec.name, **list_lengths(circuit))
-            key = self._matched[spec, found.path] = Key(spec, found, file, qap_of(circuit))
+            key = Key(spec, found, file, qap_of(circuit), sources(file))
+            self._matched[spec, found.path] = key
+            if key.qap.assignment_bytes > self._memory.budget:
+                log.warning(
+                    "One assignment of %s takes %s, and assignments may use %s "
+                    "(working_memory_budget), so its partitions go one at a time.",
+                    *(
+                        spec.name,
+                        gibibytes(key.qap.assignment_bytes),
+                        gibibytes(self._memory.budget),
+                    ),
+                )
 
         for step in Step:
             refusals = [each.refusal(key) for each in self._runners if step in each.share.steps]
             if all(refusals):
                 reasons = "; ".join(map(str, refusals))
                 raise ResourceError(f"{spec.name} cannot be proved here: {reasons}")
-        budget = self.settings.working_memory_budget or total_memory()
-        if key.qap.assignment_bytes > budget:
-            raise ResourceError(
-                f"{spec.name} cannot be proved here: one assignment takes "
-                f"{gibibytes(key.qap.assignment_bytes)} of host memory, where assignments may use "
-                f"{gibibytes(budget)} (working_memory_budget)"
-            )
         return key
 
     def _require_backend(self, spec: CircuitSpec) -> None:

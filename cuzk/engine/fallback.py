@@ -45,7 +45,7 @@ class Fallback:
 
     def _ready_runner(self) -> Runner:
         def measure(runner: Runner) -> None:
-            if not runner.loaded_bytes() and not self._queue.has_work(runner):
+            if not runner.loaded_keys() and not self._queue.has_work(runner):
                 spare = host_memory_for_keys(self._queue.settings)
                 runner.assign(Share(tuple(Step), tuple(Kind), spare, stands_by=True), None)
 

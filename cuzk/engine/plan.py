@@ -1,18 +1,27 @@
-"""How a key and its working memory share a device."""
+"""How a key and its working memory share a device, the host and the key's file."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from cuzk.backends.matrices import window_wires
+from cuzk.backends.ntt import SCALAR_BYTES
 from cuzk.filecoin.registry import CircuitSpec
-from cuzk.groth16.key import Part, part_sizes, table_bytes
+from cuzk.groth16.key import table_bytes
 from cuzk.groth16.keyfile import KeyFile
+from cuzk.groth16.parts import Part, Piece, Source, pieces_of, size_of
 from cuzk.groth16.qap import Qap
 from cuzk.keys.store import FoundKey
 
 _SMALLEST_MSM_BYTES = 8 << 20
 _MSM_BYTES_AN_ENTRY = 150
 _ENTRIES_THAT_FILL_A_CARD = 2**27
+_MOST_RING_BYTES = 2 << 30
+"""About what a disk reads while a card works on one quotient."""
+
+
+def gibibytes(size: int) -> str:
+    return f"{size / 2**30:.2f} GiB" if size >= 2**27 else f"{size / 2**20:.1f} MiB"
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +32,23 @@ class Key:
     found: FoundKey
     file: KeyFile
     qap: Qap
+    lists: Mapping[str, Source]
 
     @property
     def digest(self) -> str:
         return self.found.digest
+
+
+@dataclass(frozen=True)
+class Tiers:
+    """Where a key's pieces go. A part starts on the device, goes on in host memory, and ends in
+    its file."""
+
+    device: Sequence[Piece]
+    host: Sequence[Piece]
+    file: Sequence[Piece] = ()
+    ring_bytes: int = 0
+    """Host memory for reading ahead in the file."""
 
 
 @dataclass(frozen=True)
@@ -39,17 +61,42 @@ class Needs:
 
     @cached_property
     def parts(self) -> dict[Part, int]:
-        return part_sizes(self.qap, self.sections)
+        return {
+            part: size_of(pieces)
+            for part, pieces in pieces_of(self.qap).items()
+            if part.section in self.sections
+        }
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        """From the most to the least worth keeping in memory.
+
+        Field wires' parts take turns, so that each one's start keeps the device busy while its end
+        is read. Bit wires' points are read once for a whole batch, so they come last.
+        """
+
+        def worth(piece: Piece) -> tuple[int, float]:
+            if self._is_small(piece.part):
+                return 0, 0
+            return (
+                (2, 0) if piece.part.kind == "bits" else (1, piece.start / self.parts[piece.part])
+            )
+
+        return sorted((p for part in self.parts for p in pieces_of(self.qap)[part]), key=worth)
 
     @cached_property
     def tables(self) -> int:
         return table_bytes(self.qap)
 
-    @property
+    @cached_property
     def least_arena(self) -> int:
-        """The quotient's two vectors and one assignment. H's MSM makes do with one's place."""
-        vectors = 2 * self.qap.vector_bytes if "h" in self.sections else 0
-        return vectors + self.qap.assignment_bytes + _SMALLEST_MSM_BYTES
+        """One assignment, or the quotient's two vectors and a window of one. H's MSM makes do with
+        a vector's place."""
+        least, field = self.qap.assignment_bytes, self.qap.field
+        if "h" in self.sections:
+            window = field.mask.nbytes + SCALAR_BYTES * window_wires(field)
+            least = 2 * self.qap.vector_bytes + min(least, window)
+        return least + _SMALLEST_MSM_BYTES
 
     @property
     def full_arena(self) -> int:
@@ -62,20 +109,41 @@ class Needs:
         """Up to this, memory does more for the MSMs' chunks than for keeping points."""
         return min(self.full_arena, self.least_arena * 3 // 2)
 
-    def resident(self, room: int) -> dict[Part, int]:
-        """The parts that stay on a device with this much room for the key and the arena."""
-        chosen, room = {}, room - self.tables
-        for part, size in self.parts.items():
-            # Many small MSMs share a small part, and streaming would cut each into pieces.
-            small = size < self.least_arena // 16
-            if size == 0 or room - size >= (self.least_arena if small else self.good_arena):
-                chosen[part] = size
-                room -= size
-        return chosen
+    def tiers(self, room: int, host_room: int, arena: int = 0) -> Tiers:
+        """For a device with this much room for the key and an arena, which others want so large."""
+        room, arena = room - self.tables, max(arena, self.good_arena)
+        whole = set(self._whole_parts(room, arena))
+        rest = [piece for piece in self.pieces if piece.part not in whole]
+        if size_of(rest) <= host_room:
+            return Tiers([piece for piece in self.pieces if piece.part in whole], rest)
 
-    def streamed_bytes(self, room: int) -> int:
-        return sum(self.parts.values()) - sum(self.resident(room).values())
+        # The disk's time for bit wires' points hides behind quotients, which need a good arena.
+        # For the others nothing hides it, and memory does more for points.
+        if size_of(piece for piece in rest if piece.part.kind != "bits") > host_room:
+            arena = self.least_arena
+        small = size_of(piece for piece in self.pieces if self._is_small(piece.part))
+        for_points = max(room - arena, min(small, room - self.least_arena))
+        on_device, off = _split(self.pieces, for_points)
+        ring = min(_MOST_RING_BYTES, host_room // 16) if size_of(off) > host_room else 0
+        return Tiers(on_device, *_split(off, host_room - ring), ring)
 
     def batch(self, room: int) -> int:
         """How many assignments an arena holds beside the MSMs on them."""
         return max(1, room // 4 // self.qap.assignment_bytes)
+
+    def _whole_parts(self, room: int, arena: int) -> Iterator[Part]:
+        for part, size in self.parts.items():
+            if room - size >= (self.least_arena if self._is_small(part) else arena):
+                room -= size
+                yield part
+
+    def _is_small(self, part: Part) -> bool:
+        """Many small MSMs share such a part, and streaming would cut each into pieces."""
+        return self.parts[part] < self.least_arena // 16
+
+
+def _split(pieces: Sequence[Piece], room: int) -> tuple[Sequence[Piece], Sequence[Piece]]:
+    for count, piece in enumerate(pieces):
+        if (room := room - piece.size) < 0:
+            return pieces[:count], pieces[count:]
+    return pieces, ()

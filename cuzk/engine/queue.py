@@ -4,8 +4,9 @@ import itertools
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple, Protocol
@@ -72,6 +73,8 @@ class Work:
     trace: Trace
     submitted_at: float = field(default_factory=time.time)
     outcome: Future[Queued] = field(default_factory=Future)
+    on_loan: bool = False
+    was_lent: bool = False
 
 
 @dataclass(eq=False)
@@ -172,6 +175,28 @@ class WorkQueue:
             works = [work for work in self._works if wanted(work.ticket)]
             return self._remove(self._choose(taker, works)[0])
 
+    @contextmanager
+    def lend_quotient(self, taker: Taker, like: Ticket) -> Iterator[Work | None]:
+        """The next quotient with that key and priority. It keeps its place in the queue unless it
+        is withdrawn within, and is lent only once."""
+
+        def suits(work: Work) -> bool:
+            alike = (work.ticket.key, work.ticket.priority) == (like.key, like.priority)
+            return alike and work.step is Step.QUOTIENT and not work.was_lent and taker.takes(work)
+
+        with self._changed:
+            works = filter(suits, self._works)
+            work = min(works, key=lambda each: (each.ticket.number, each.partition), default=None)
+            if work:
+                work.on_loan = work.was_lent = True
+        try:
+            yield work
+        finally:
+            if work:
+                with self._changed:
+                    work.on_loan = False
+                    self._changed.notify_all()
+
     def has_work(self, taker: Taker, wanted: Callable[[Ticket], bool] = lambda _: True) -> bool:
         with self._changed:
             return any(wanted(work.ticket) and taker.takes(work) for work in self._works)
@@ -192,7 +217,7 @@ class WorkQueue:
         by one. One that may still grow goes after them.
         """
         now, wait = time.time(), None
-        works = [work for work in works if taker.takes(work)]
+        works = [work for work in works if taker.takes(work) and not work.on_loan]
 
         def order(work: Work) -> tuple[int, bool, int, int]:
             ticket, overdue = work.ticket, now - work.submitted_at > _MOST_WAIT_FOR_A_KEY

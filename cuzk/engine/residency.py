@@ -1,28 +1,24 @@
 """The keys and the arena that occupy a share of one device's memory."""
 
-import time
+import logging
 from collections import OrderedDict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from cuzk.backends.device import Buffer
-from cuzk.backends.points import NO_POINTS, Bases
 from cuzk.backends.workspace import Tuning, Workspace
 from cuzk.engine.devices import LogicalDevice
-from cuzk.engine.host_keys import HostKey, HostKeys
-from cuzk.engine.plan import Key, Needs
+from cuzk.engine.host_keys import HostKeys
+from cuzk.engine.loading import Mover
+from cuzk.engine.plan import Key, Needs, gibibytes
 from cuzk.errors import OutOfMemoryError, ResourceError
 from cuzk.filecoin.registry import CircuitSpec
 from cuzk.groth16.key import DeviceKey
-from cuzk.groth16.qap import Qap, group_of
-from cuzk.groth16.verify import decode_key
-from cuzk.trace import Phase, Trace
+from cuzk.groth16.parts import Part, Piece, size_of
+from cuzk.groth16.qap import Qap
+from cuzk.trace import Trace
 
-_POLL_SECONDS = 0.05
-
-
-def gibibytes(size: int) -> str:
-    return f"{size / 2**30:.2f} GiB" if size >= 2**27 else f"{size / 2**20:.1f} MiB"
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -30,54 +26,58 @@ class LoadedKey:
     key: Key
     needs: Needs
     on_device: DeviceKey
-    on_host: HostKey
+    mover: Mover
+    pieces: Sequence[Piece]
+    """Those on the device."""
     size: int
+    file_bytes: int
     arena_floor: int
-    """The arena that it may not be pushed below by another key."""
+    """The arena that it may not be pushed below by a key that could evict it instead."""
+    sealing: bool = False
+    """Whether work with no deadline has used it."""
+
+    def allows_a_quotient(self, free: int) -> bool:
+        """Beside running work that waits for the key's file, and without reading that too."""
+        h = self.on_device.parts.get(Part("h"))
+        return bool(h and not h.in_file) and free >= self.needs.least_arena
 
 
 class Residency:
-    """Only the device's thread changes it. The least recently used keys make room for a new one."""
+    """Only the device's thread changes it. The least recently used keys make room for a new one,
+    but work with a deadline streams past the sealing keys if it can."""
 
     def __init__(
         self,
         logical: LogicalDevice,
         sections: Collection[str],
-        host: HostKeys | None,
+        host: HostKeys,
         capacity: int,
         between_slices: Callable[[], None],
+        *,
+        uses_host: bool,
+        stretch: int = 0,
     ) -> None:
-        """Without `host`, a key must fit whole."""
+        """Up to `stretch`, the capacity grows for work that could not run in less."""
         self.device, self._on_card = logical.device, logical.card is not None
         self.capacity = self._full_capacity = capacity
-        self._sections, self._may_stream = sections, host is not None
-        self._host = host or HostKeys(0, pinned=False)
-        self._between_slices = between_slices
+        self._sections, self._host, self._uses_host = sections, host, uses_host
+        self._stretch = stretch
         self.keys: OrderedDict[str, LoadedKey] = OrderedDict()
-        self._space: Workspace | None = None
+        self._space = Workspace(self.device, Buffer(0, 0, None), between_slices=between_slices)
 
     def needs(self, qap: Qap) -> Needs:
         return Needs(qap, self._sections, on_card=self._on_card)
 
-    def refusal(self, key: Key) -> str | None:
-        """Why the key could not be used even with every other one evicted."""
-        return self._refusal(key, self._full_capacity)
+    def refusal(self, qap: Qap) -> str | None:
+        """Why the circuit could not be proved even with every other key evicted."""
+        return self._refusal(qap, max(self._full_capacity, self._stretch))
 
-    def _refusal(self, key: Key, capacity: int) -> str | None:
-        needs = self.needs(key.qap)
-        streamed = needs.streamed_bytes(capacity)
-        least = needs.tables + needs.least_arena
-        if streamed and not self._may_stream:
-            least = needs.tables + needs.good_arena + sum(needs.parts.values())
-        if least > capacity:
+    def _refusal(self, qap: Qap, capacity: int) -> str | None:
+        needs = self.needs(qap)
+        if (least := needs.tables + needs.least_arena) > capacity:
             return (
                 f"it needs at least {gibibytes(least)} on {self.device.name}, "
                 f"where it may use {gibibytes(capacity)}"
-            )
-        if streamed > self._host.budget:
-            return (
-                f"{gibibytes(streamed)} of its key do not fit {self.device.name} and must stay in "
-                f"host memory, where keys may use {gibibytes(self._host.budget)} (pinned_budget)"
             )
         return None
 
@@ -87,19 +87,19 @@ class Residency:
         self.evict()
         free = min(self._full_capacity, self.device.memory()[0])
         less = free * 15 // 16 if free < before else before * 7 // 8
-        self.capacity = free if self._refusal(key, less) else less
+        self.capacity = free if self._refusal(key.qap, less) else less
 
     def batch_limit(self, key: Key) -> int:
         loaded = self.keys.get(key.digest)
         needs = loaded.needs if loaded else self.needs(key.qap)
-        arena = self._space.arena.size if loaded and self._space else needs.least_arena
-        return needs.batch(arena)
+        return needs.batch(self._space.arena.size if loaded else needs.least_arena)
 
-    def open(self, key: Key, trace: Trace) -> DeviceKey:
+    def open(self, key: Key, trace: Trace, *, sealing: bool, page_cache: bool) -> DeviceKey:
         """The key, loaded if need be."""
         if key.digest not in self.keys:
-            self.keys[key.digest] = self._load(key, trace)
+            self.keys[key.digest] = self._load(key, trace, sealing, page_cache)
         self.keys.move_to_end(key.digest)
+        self.keys[key.digest].sealing |= sealing
         return self.keys[key.digest].on_device
 
     def workspace(self, tuning: Tuning, fresh: bool = False) -> Workspace:
@@ -111,18 +111,18 @@ class Residency:
 
     def scratch(self, least: int, most: int) -> Workspace:
         """An arena for work that uses no key."""
+        self._stretch_to(least)
         if least > self.capacity:
             raise ResourceError(
                 f"this needs {gibibytes(least)} on {self.device.name}, "
                 f"where cuzk may use {gibibytes(self.capacity)}"
             )
         while self.keys and self._room() < most:
-            self._evict(next(iter(self.keys)))
+            self._displace(next(iter(self.keys)))
         return self._resize(min(most, self._room()))
 
     def free_arena(self) -> None:
-        if self._space is not None:
-            self._resize(0)
+        self._resize(0)
 
     def evict(self, spec: CircuitSpec | None = None) -> int:
         """Frees that circuit's keys, or all of them. Returns the bytes freed."""
@@ -136,87 +136,78 @@ class Residency:
     def _room(self) -> int:
         return self.capacity - sum(loaded.size for loaded in self.keys.values())
 
+    def _stretch_to(self, least: int) -> None:
+        if self._full_capacity < least <= self._stretch:
+            self.capacity = max(self.capacity, least)
+
+    def _displace(self, digest: str) -> None:
+        """Evicts a key that may be wanted again."""
+        loaded = self.keys[digest]
+        if self._uses_host:
+            loaded.mover.write_back(loaded.on_device, loaded.pieces)
+        self._evict(digest)
+        if not self.keys:  # What made it shrink may have passed.
+            self.capacity = max(self.capacity, self._full_capacity)
+
     def _evict(self, digest: str) -> int:
         self.device.mark().wait()
         loaded = self.keys.pop(digest)
         loaded.on_device.release()
-        self._host.release(loaded.on_host)
+        self._host.release(loaded.mover.use)
         return loaded.size
 
     def _resize(self, size: int, fresh: bool = False) -> Workspace:
-        if self._space is None:
-            self._space = Workspace(self.device, Buffer(0, 0, None))
-            self._space.between_slices = self._between_slices
         if fresh or self._space.arena.size != size:
             self.device.mark().wait()
             self._space.arena = Buffer(0, 0, None)
             self._space.arena = self.device.allocate(size)
         return self._space
 
-    def _load(self, key: Key, trace: Trace) -> LoadedKey:
-        needs = self.needs(key.qap)
+    def _make_room(self, needs: Needs, sealing: bool) -> None:
+        def arena_fits(size: int, arena: int, floor: Callable[[LoadedKey], int]) -> bool:
+            return self._room() - size >= max(arena, *map(floor, self.keys.values()))
+
         whole = needs.tables + sum(needs.parts.values())
-        while self.keys and self._room() - whole < max(
-            needs.good_arena, *(loaded.arena_floor for loaded in self.keys.values())
+        for digest in [name for name, each in self.keys.items() if sealing or not each.sealing]:
+            if not arena_fits(whole, needs.good_arena, lambda each: each.arena_floor):
+                self._displace(digest)
+        while self.keys and not arena_fits(
+            needs.tables, needs.least_arena, lambda each: each.needs.least_arena
         ):
-            self._evict(next(iter(self.keys)))
-            if not self.keys:  # What made it shrink may have passed.
-                self.capacity = self._full_capacity
-        if self.capacity < self._full_capacity and (why := self._refusal(key, self.capacity)):
+            self._displace(next(iter(self.keys)))
+
+    def _load(self, key: Key, trace: Trace, sealing: bool, page_cache: bool) -> LoadedKey:
+        needs = self.needs(key.qap)
+        self._stretch_to(needs.tables + needs.least_arena)
+        self._make_room(needs, sealing)
+        if why := self._refusal(key.qap, self._room()):
             raise OutOfMemoryError(f"too little memory is free for {key.spec.name}: {why}")
-        resident = needs.resident(self._room())
-        size = needs.tables + sum(resident.values())
-        full = max([needs.full_arena, *(each.needs.full_arena for each in self.keys.values())])
-        arena = min(full, self._room() - size)
-        if arena < needs.least_arena:
-            raise OutOfMemoryError(f"{self.device.name} has no room left for {key.spec.name}")
-        space = self._resize(arena)
 
-        on_host = self._host.acquire(key)
+        mover = Mover(self._space, self._host, self._host.acquire(key), key, page_cache)
         try:
-            while not on_host.loading.acquire(timeout=_POLL_SECONDS):  # Another device's turn.
-                self._between_slices()
-            try:
-                on_device = self._read(space, key, needs, resident, on_host, trace)
-            finally:
-                on_host.loading.release()
+            # Streaming past a sealing key leaves that key's arena as it is.
+            stays = [each.needs for each in self.keys.values() if each.sealing and not sealing]
+            theirs = min(self._room(), max((each.full_arena for each in stays), default=0))
+            host_room = self._host.room_for(mover.use) if self._uses_host else 0
+            others = max((each.needs.least_arena for each in self.keys.values()), default=0)
+            tiers = needs.tiers(
+                self._room() - max(0, others - needs.least_arena), host_room, theirs
+            )
+            size = needs.tables + size_of(tiers.device)
+            full = max([needs.full_arena, *(each.needs.full_arena for each in self.keys.values())])
+            arena = self._resize(min(full, self._room() - size)).arena.size
+            on_device = mover.load(needs, tiers, trace)
         except BaseException:
-            self._host.release(on_host)
+            self._host.release(mover.use)
             raise
-        return LoadedKey(key, needs, on_device, on_host, size, min(arena, needs.good_arena))
-
-    def _read(
-        self,
-        space: Workspace,
-        key: Key,
-        needs: Needs,
-        resident: Collection[object],
-        on_host: HostKey,
-        trace: Trace,
-    ) -> DeviceKey:
-        streamed = {part: size for part, size in needs.parts.items() if part not in resident}
-        if streamed:
-            with trace.phase("pin_abc"):
-                for part, size in streamed.items():
-                    self._host.allocate(on_host, part, size, self.device)
-                    self._between_slices()
-        started = time.time()
-        decode_key(key.file.vk, self._between_slices)
-        parts = {
-            part: Bases(group_of(part.section), NO_POINTS, [on_host.parts[part]])
-            if part in streamed
-            else Bases(group_of(part.section), self.device.allocate(size))
-            for part, size in needs.parts.items()
-        }
-        missing = [part for part in parts if part not in streamed or part not in on_host.filled]
-        on_device = DeviceKey(space, key.qap, parts)
-        try:
-            on_device.read(space, key.file, missing)
-        except BaseException:
-            self.device.mark().wait()  # Copies may still be on their way into its memory.
-            on_device.release()
-            raise
-        on_host.filled.update(streamed)
-        read = sum(needs.parts[part] for part in missing)
-        trace.add(Phase("key_load", started, time.time() - started, bytes_moved=read))
-        return on_device
+        filed = sum(
+            b.in_file.count * b.group.point_bytes for b in on_device.parts.values() if b.in_file
+        )
+        if filed:
+            log.warning(
+                "%s of %s's key fit neither %s nor the %s of host memory for keys (pinned_budget), "
+                "so each proof reads them from the file.",
+                *(gibibytes(filed), key.spec.name, self.device.name, gibibytes(self._host.budget)),
+            )
+        floor = min(arena, needs.good_arena)
+        return LoadedKey(key, needs, on_device, mover, tiers.device, size, filed, floor)

@@ -19,7 +19,7 @@ from cuzk.engine.outcomes import Outcomes, deliver
 from cuzk.engine.plan import Key
 from cuzk.engine.priority import Priority
 from cuzk.engine.queue import Command, Queued, Step, Ticket, Work, WorkQueue
-from cuzk.engine.residency import Residency
+from cuzk.engine.residency import LoadedKey, Residency
 from cuzk.engine.shares import Share
 from cuzk.errors import (
     CancelledError,
@@ -30,6 +30,7 @@ from cuzk.errors import (
     OutOfMemoryError,
 )
 from cuzk.filecoin.registry import CircuitSpec, Kind
+from cuzk.groth16.key import DeviceKey
 from cuzk.groth16.prove import sum_quotient, sum_wires
 from cuzk.groth16.qap import Qap
 from cuzk.trace import Phase, Trace
@@ -83,22 +84,27 @@ class Runner:
 
     def assign(self, share: Share, host: HostKeys | None) -> None:
         sections = [section for step in share.steps for section in step.value]
-        residency = partial(Residency, self.logical, sections, host if share.streams else None)
-        self.share = share
-        self._main = residency(share.capacity - share.reserve, self._give_way)
+        self.share, self._host = share, host or HostKeys(0, pinned=False)
+        residency = partial(Residency, self.logical, sections, self._host, uses_host=share.streams)
+        capacity = share.capacity - share.reserve
+        self._main = residency(capacity, self._give_way, stretch=share.stretch)
         self._reserve = residency(share.reserve, self._stop_if_unwanted)
         self._homes: dict[Qap, tuple[Residency, str | None]] = {}
 
-    def loaded_bytes(self) -> list[tuple[CircuitSpec, int]]:
-        keys = [*self._main.keys.values(), *self._reserve.keys.values()]
-        return [(loaded.key.spec, loaded.size) for loaded in keys]
+    def loaded_keys(self) -> list[LoadedKey]:
+        return [*self._main.keys.values(), *self._reserve.keys.values()]
 
     def preload(self, key: Key) -> None:
-        load = partial(self._residency(key).open, key, Trace())
-        self._yielding(load, key, Priority.of(key.spec.kind))
+        priority = Priority.of(key.spec.kind)
+        try:
+            self._yielding(partial(self._open, key, priority, Trace()), key, priority)
+        except KeyFileError:
+            self._forget(key)
+            raise
 
     def evict(self, spec: CircuitSpec | None = None) -> int:
-        return self._main.evict(spec) + self._reserve.evict(spec)
+        freed = self._main.evict(spec) + self._reserve.evict(spec)
+        return freed + (self._host.evict(spec) if self.share.stands_by else 0)
 
     @contextmanager
     def scratch(self, least: int, most: int) -> Iterator[Workspace]:
@@ -140,9 +146,11 @@ class Runner:
         """Where the key goes, and why not if it cannot. An urgent key that is too large for the
         reserve takes its turn among the others."""
         if key.qap not in self._homes:
-            reserved = is_urgent(key) and not (self._main.capacity and self._reserve.refusal(key))
+            reserved = is_urgent(key) and not (
+                self._main.capacity and self._reserve.refusal(key.qap)
+            )
             home = self._reserve if reserved else self._main
-            self._homes[key.qap] = home, home.refusal(key)
+            self._homes[key.qap] = home, home.refusal(key.qap)
         return self._homes[key.qap]
 
     def _serve(self) -> None:
@@ -209,6 +217,8 @@ class Runner:
                 with suppress(DeviceError):
                     self._residency(key).evict()  # The next job starts from the whole capacity.
             if isinstance(error, KeyFileError):  # Each would read the whole file again.
+                with suppress(DeviceError):
+                    self._forget(key)
                 self._queue.refuse(key, error)
             self._outcomes.fail([work.outcome for work in batch], error)
 
@@ -231,13 +241,41 @@ class Runner:
     def _queue_kernels(self, batch: list[Work]) -> list[Queued]:
         lead, settings = batch[0], self._queue.settings
         residency = self._residency(lead.ticket.key)
-        key = residency.open(lead.ticket.key, lead.trace)
+        key = self._open(lead.ticket.key, lead.ticket.priority, lead.trace)
         space = residency.workspace(self._tuning(), fresh=not settings.arena_reuse)
+        space.meanwhile = partial(self._slip_in_a_quotient, space, lead.ticket)
         if lead.step is Step.QUOTIENT:
             sums = [sum_quotient(space, self.ntt, key, lead.assignment)]
         else:
             sums = sum_wires(space, key, lead.step.value, [work.assignment for work in batch])
         return [Queued(each, space.spans, i, len(batch)) for i, each in enumerate(sums)]
+
+    def _slip_in_a_quotient(self, space: Workspace, lead: Ticket) -> bool:
+        """Keeps the device busy while wires' points come from the disk."""
+        loaded = self._residency(lead.key).keys[lead.key.digest]
+        if not loaded.allows_a_quotient(space.free):
+            return False
+        # One that fails here stays in the queue, and fails by itself when its turn comes.
+        with self._queue.lend_quotient(self, lead) as work, suppress(Exception):
+            if work:
+                with space.aside() as spans:
+                    sums = sum_quotient(space, self.ntt, loaded.on_device, work.assignment)
+                done = self.device.mark()
+                self._outcomes.owe([work.outcome])
+                self._outcomes.deliver_after(done, {work.outcome: Queued(sums, spans, 0, 1)})
+                self._queue.withdraw([work])
+                work.ticket.served_at = time.time()
+        return work is not None
+
+    def _open(self, key: Key, priority: Priority, trace: Trace) -> DeviceKey:
+        sealing, cached = not priority.has_deadline, True
+        return self._residency(key).open(key, trace, sealing=sealing, page_cache=cached)
+
+    def _forget(self, key: Key) -> None:
+        """After a fault of its file, so that a mended one is opened anew."""
+        self._host.distrust(key.spec)
+        self.evict(key.spec)
+        self._host.evict(key.spec)
 
     def _tuning(self) -> Tuning:
         settings = self._queue.settings

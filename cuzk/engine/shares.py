@@ -27,9 +27,11 @@ class Share:
     kinds: tuple[str, ...] = ()
     capacity: int = 0
     streams: bool = False
-    """Whether it may leave in host memory what does not fit."""
+    """Whether it may leave in host memory what does not fit. The rest stays in the key's file."""
     stands_by: bool = False
     """Whether its jobs are those that fell back to the CPU."""
+    stretch: int = 0
+    """On the host, what it may take beyond the budgets for work that could not run in less."""
 
     @property
     def reserve(self) -> int:
@@ -42,7 +44,7 @@ class Share:
 
 
 def assignment_budget(settings: EngineSettings) -> int:
-    return settings.working_memory_budget or min(_MOST_FOR_ASSIGNMENTS, total_memory() // 8)
+    return min(settings.working_memory_budget or _MOST_FOR_ASSIGNMENTS, total_memory() // 8)
 
 
 def host_memory_for_keys(settings: EngineSettings) -> int:
@@ -71,7 +73,7 @@ def divide(settings: EngineSettings, devices: Sequence[LogicalDevice]) -> tuple[
     def share(position: int, logical: LogicalDevice) -> Share:
         kinds = tuple(settings.reserved_devices.get(position, Kind))
         if logical.helper:
-            return Share(helped, kinds, for_keys)
+            return Share(helped, kinds, for_keys, stretch=spare)
         if logical.card is not None:
             free, total = logical.device.memory()
             allowed = (settings.vram or total) - min(total - free, _CONTEXT_BYTES)
@@ -80,6 +82,7 @@ def divide(settings: EngineSettings, devices: Sequence[LogicalDevice]) -> tuple[
             return Share(steps, kinds, max(capacity, 0), streams=True)
         if settings.vram:  # The CPU then acts as a small card would.
             return Share(tuple(Step), kinds, min(settings.vram, spare), streams=True)
-        return Share(tuple(Step), kinds, min(spare, for_keys + assignment_budget(settings)))
+        budget = min(spare, for_keys + assignment_budget(settings))
+        return Share(tuple(Step), kinds, budget, stretch=spare)
 
     return for_keys, [share(position, each) for position, each in enumerate(devices)]

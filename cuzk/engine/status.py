@@ -21,9 +21,11 @@ class KeyStatus:
     device_bytes: int
     """Over all devices."""
     host_bytes: int
-    """What is streamed."""
+    """What is streamed, or kept for the key's return to a device."""
     jobs: int
     """With work in the queue."""
+    file_bytes: int = 0
+    """What each proof reads from the file, on the device that reads most."""
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,10 @@
-"""A proving key as a device uses it, and loading one from its file.
+"""A proving key as a device uses it, and decoding its points from their file."""
 
-Each list of wires' points is kept as two parts, the bit wires' and the field wires', since the two
-are summed in different ways. A part lies on the device, or on the host from where it is streamed.
-"""
-
-from collections.abc import Collection
-from itertools import pairwise
-from typing import Any, Literal, NamedTuple
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,32 +12,15 @@ from numpy.typing import NDArray
 from cuzk.backends.device import Buffer
 from cuzk.backends.matrices import SIDES, Rows
 from cuzk.backends.points import Bases
-from cuzk.backends.wires import DeviceWires, WireSet
+from cuzk.backends.wires import DeviceWires
 from cuzk.backends.workspace import Workspace
-from cuzk.errors import KeyFileError
-from cuzk.groth16.keyfile import KeyFile, Section
+from cuzk.groth16.parts import Part as Part
+from cuzk.groth16.parts import Piece, Source, size_of
 from cuzk.groth16.qap import Qap, group_of
-from cuzk.groth16.reading import read_ahead
+from cuzk.groth16.reading import OpenList, Ring
 
-_READ_BYTES = 32 << 20
-
-
-class Part(NamedTuple):
-    section: str
-    kind: Literal["bits", "elements"] = "elements"
-
-
-def part_sizes(qap: Qap, sections: Collection[str]) -> dict[Part, int]:
-    """Bytes of each part, from the most to the least worth keeping on the device: bit wires' points
-    are read once for a whole batch."""
-    counts = {Part(name): len(query.elements) for name, query in qap.queries.items()}
-    counts[Part("h")] = qap.quotient_points
-    counts |= {Part(name, "bits"): len(query.bits) for name, query in qap.queries.items()}
-    return {
-        part: count * group_of(part.section).point_bytes
-        for part, count in counts.items()
-        if part.section in sections
-    }
+_MOST_RUN_BYTES = 512 << 20
+"""Of streamed points that are summed at once. Nothing hides the last run's sums."""
 
 
 def table_bytes(qap: Qap) -> int:
@@ -53,11 +34,17 @@ def table_bytes(qap: Qap) -> int:
     return size
 
 
+class Home(NamedTuple):
+    """The memory that a piece is loaded into."""
+
+    memory: Buffer
+    on_device: bool
+
+
 class DeviceKey:
     def __init__(self, space: Workspace, qap: Qap, parts: dict[Part, Bases]) -> None:
-        """The parts have their memory, and `read` fills it."""
-
         def put(array: NDArray[Any]) -> Buffer:
+            space.between_slices()
             buffer = space.device.allocate(array.nbytes)
             space.device.upload(buffer, array)
             return buffer
@@ -76,61 +63,79 @@ class DeviceKey:
     def wires(self, part: Part) -> DeviceWires:
         return self._wires[getattr(self.qap.queries[part.section], part.kind)]
 
-    def read(self, space: Workspace, file: KeyFile, parts: Collection[Part]) -> None:
-        """Decodes these parts from the file, checking that each point is on its curve."""
-        for section in file.sections.values():
-            if wanted := [part for part in parts if part.section == section.name]:
-                with space.scope():
-                    faults = space.filled(8)
-                    self._read_section(space, file, section, wanted, faults)
-                    count, index = space.device.download(faults)().view(np.uint32)
-                if count:
-                    raise KeyFileError(
-                        f"{file.path} is damaged: point {index:,} of its list {section.name} is "
-                        f"not on the curve (bad points in that list: {count:,})"
-                    )
-
-    def _read_section(
-        self, space: Workspace, file: KeyFile, section: Section, parts: list[Part], faults: Buffer
+    def read(
+        self, space: Workspace, file: OpenList, ring: Ring, homes: Mapping[Piece, Home]
     ) -> None:
-        device, size, name = space.device, section.point_bytes, group_of(section.name).name
-        step = max(32, min(_READ_BYTES, space.free // 4) // size // 32 * 32)
-        query = self.qap.queries.get(section.name)
-        if query is None:
-            wires = points = [*range(0, section.count, step), section.count]
+        """Loads these pieces of one list."""
+        device, together = space.device, defaultdict(list)
+        for piece in sorted(homes, key=lambda piece: piece.listed.start):
+            together[piece.listed].append(piece)
+        with space.scope(), ring.reading(space, file, list(together), lambda: False) as fetch:
+            faults = space.filled(8)
+            for pieces in together.values():
+                with space.scope():
+                    encoded = fetch()
+                    for piece in pieces:
+                        home, on_device = homes[piece]
+                        out = home if on_device else space.take(home.size)
+                        self.decode(space, piece, encoded, out, faults)
+                        if not on_device:
+                            device.follow(device.transfer(home, out, after=device.mark()))
+                space.end_slice()
+            _require_sound(space, file.source, faults)
+
+    def decode(
+        self, space: Workspace, piece: Piece, encoded: Buffer, out: Buffer, faults: Buffer
+    ) -> None:
+        """Counts in `faults` the points that are not on their curve."""
+        (section, kind), launch = piece.part, space.device.launch
+        name, shared = group_of(section).name, (len(piece.wires), encoded, out, faults)
+        if section in self.qap.queries:
+            other = Part(section, "elements" if kind == "bits" else "bits")
+            tables = self.wires(piece.part).table, self.wires(other).table
+            launch(f"{name}.decode_chosen_points", *shared, *tables, piece.wires.start)
         else:
-            end = 32 * len(self.qap.field.mask)
-            wires = [*range(0, end, step), end]
-            points = [_rank(query.bits, wire) + _rank(query.elements, wire) for wire in wires]
-
-        offsets = [section.offset + size * point for point in points]
-        pieces = read_ahead(file.path, offsets, space.between_slices)
-        for (low, high), piece in zip(pairwise(wires), pieces, strict=True):
-            with space.scope():
-                encoded = space.put(piece)
-                for part in parts:
-                    first, last = low, high
-                    if query is not None:
-                        chosen = self.wires(part)
-                        first, last = _rank(chosen.wires, low), _rank(chosen.wires, high)
-                    bases = self.parts[part]
-                    home = (bases.on_host or [bases.memory])[0].part(
-                        size * first, size * (last - first)
-                    )
-                    out = home if bases.resident else space.take(home.size)
-                    if query is None:
-                        device.launch(
-                            f"{name}.decode_points", high - low, encoded, out, faults, low
-                        )
-                    else:
-                        other = Part(part.section, "elements" if part.kind == "bits" else "bits")
-                        tables = chosen.table, self.wires(other).table
-                        kernel = f"{name}.decode_chosen_points"
-                        device.launch(kernel, high - low, encoded, out, faults, *tables, low)
-                    if not bases.resident:
-                        device.follow(device.transfer(home, out, after=device.mark()))
-            space.end_slice()
+            launch(f"{name}.decode_points", *shared, piece.wires.start)
 
 
-def _rank(wires: WireSet, wire: int) -> int:
-    return int(wires.before[wire // 32])
+@dataclass(frozen=True)
+class StreamedPieces:
+    """The end of a part, which is read from its file at every use."""
+
+    key: DeviceKey
+    file: OpenList
+    ring: Ring
+    pieces: Sequence[Piece]
+
+    @property
+    def count(self) -> int:
+        return size_of(self.pieces) // self.file.source.section.point_bytes
+
+    @contextmanager
+    def runs(self, space: Workspace) -> Iterator[Iterator[Buffer]]:
+        def decoded() -> Iterator[Buffer]:
+            largest = max(piece.size for piece in self.pieces)
+            room = min(_MOST_RUN_BYTES, space.free // 4, size_of(self.pieces))
+            faults, run, used = space.filled(8), space.take(max(largest, room)), 0
+            for piece in self.pieces:
+                if used + piece.size > run.size:
+                    yield run.part(0, used)
+                    used = 0
+                with space.scope():
+                    self.key.decode(space, piece, fetch(), run.part(used, piece.size), faults)
+                used += piece.size
+            _require_sound(space, self.file.source, faults)
+            yield run.part(0, used)
+
+        spans = [piece.listed for piece in self.pieces]
+        with space.scope(), self.ring.reading(space, self.file, spans, space.meanwhile) as fetch:
+            yield decoded()
+
+
+def _require_sound(space: Workspace, source: Source, faults: Buffer) -> None:
+    count, index = space.device.download(faults)().view(np.uint32)
+    if count:
+        raise source.error(
+            f"{source.path} is damaged: point {index:,} of its list {source.section.name} is "
+            f"not on the curve (bad points in that list: {count:,})"
+        )

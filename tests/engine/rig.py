@@ -17,7 +17,6 @@ from cuzk.filecoin.circuits import build_circuit
 from cuzk.filecoin.post.sample import sample_post
 from cuzk.filecoin.registry import Kind, make_spec, possible_types
 from cuzk.filecoin.statement import load_statement
-from cuzk.groth16.keyfile import read_verifying_key
 from cuzk.groth16.qap import qap_of
 from cuzk.groth16.verify import verify_proof
 from cuzk.trace import Trace
@@ -46,7 +45,7 @@ def needs(spec, on_card=False):
 
 
 def verifies(job, proof):
-    vk, statement = read_verifying_key(job.key.path), job.statement
+    vk, statement = job._ticket.key.file.vk, job.statement  # The file may be gone.
     return len(proof) == PROOF_BYTES * statement.partitions and all(
         verify_proof(vk, proof[PROOF_BYTES * k :][:PROOF_BYTES], statement.public_inputs(k))
         for k in range(statement.partitions)

@@ -25,8 +25,8 @@ from cuzk.errors import (
     ResourceError,
 )
 from cuzk.filecoin.registry import spec_named
-from cuzk.groth16.key import Part
 from cuzk.groth16.keyfile import open_key
+from cuzk.groth16.parts import Part
 from tests.engine import rig
 from tests.engine.rig import TINY, MiB, Proving, held, needs, proves
 
@@ -83,7 +83,7 @@ def test_falling_back_to_the_cpu_is_opt_in_and_counted(tiny_engine, two_devices,
     following = Proving(engine)
     assert following.succeeds() and following.phases("ntt")[0].device != "cpu"
     if allowed:
-        rig.wait_for(lambda: not engine._fallback._runner.loaded_bytes())
+        rig.wait_for(lambda: not engine._fallback._runner.loaded_keys())
 
 
 def test_a_fallback_that_does_not_fit_the_host_is_refused(tiny_engine, two_devices, monkeypatch):

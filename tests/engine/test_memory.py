@@ -92,25 +92,26 @@ def test_streamed_keys_take_turns_within_the_pinned_budget(tiny_engine, streamin
     budget = sum(needs(OTHER).parts.values())
     engine = tiny_engine(**streaming | {"vram": streaming["vram"] + MiB // 8}, pinned_budget=budget)
     for spec in (TINY, OTHER, TINY):
-        assert proves(engine, spec)
-        assert [key.circuit for key in engine.status().keys] == [spec.name]
+        assert proves(engine, spec) and loaded(engine) == {spec.name}
+        assert not any(key.file_bytes for key in engine.status().keys)
         assert 0 < engine.status().pinned_bytes <= budget
 
 
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"vram": 4 * MiB}, r"needs at least 8\.\d MiB on .*, where it may use 4\.0 MiB"),
-        ({"pinned_budget": MiB // 5}, r"0\.\d MiB of its key .* 0\.2 MiB \(pinned_budget\)"),
-        ({"working_memory_budget": 1000}, r"one assignment takes .* \(working_memory_budget\)"),
-    ],
-    ids=["vram", "pinned", "working"],
-)
-def test_what_can_never_fit_is_refused_with_the_figures(tiny_engine, streaming, settings, message):
-    engine = tiny_engine(**streaming | settings)
-    with pytest.raises(ResourceError, match=f"wpost-2k cannot be proved here: .*{message}"):
+def test_a_device_that_can_never_hold_the_vectors_is_refused_with_the_figures(tiny_engine):
+    engine = tiny_engine(**NO_RESERVE, vram=4 * MiB)
+    message = r"wpost-2k cannot be proved here: it needs at least 8\.\d MiB on .* may use 4\.0 MiB"
+    with pytest.raises(ResourceError, match=message):
         engine.job(rig.sample())
     assert not engine.status().keys
+
+
+@pytest.mark.parametrize("card", [True, False], ids=["small card", "cpu"])
+def test_the_host_s_budgets_refuse_nothing(tiny_engine, streaming, caplog, card):
+    place = streaming if card else {"backend": "cpu"}
+    engine = tiny_engine(**place, pinned_budget=1000, working_memory_budget=1000)
+    assert proves(engine, partitions=2) and engine.status().pinned_bytes <= 1000
+    assert "(pinned_budget), so each proof reads them from the file" in caplog.text
+    assert "(working_memory_budget), so its partitions go one at a time" in caplog.text
 
 
 def test_reconfiguring_moves_keys_only_when_their_places_change(tiny_engine, streaming):

@@ -51,7 +51,7 @@ class Submission:
                     f"a WindowPoSt request is one partition of at most {statement.spec.sectors} "
                     f"sectors, and this one has {len(self.request.payloads)}"
                 )
-            facts = job_facts(statement, engine.keys.find(statement.spec))
+            facts = job_facts(statement, engine.find_key(statement.spec))
             job = engine.job(statement, self._priority, f"{facts.circuit} {facts.job_id}")
             self._statement, self._job, self.facts = statement, job, facts
 
