@@ -12,11 +12,11 @@ from pathlib import Path
 from conformance.reference import PublicData, accepts, changes
 from conformance.simulator import random_claim, simulate
 from cuzk.engine import Engine
-from cuzk.engine.settings import EngineSettings
 from cuzk.errors import CuzkError
 from cuzk.filecoin.registry import Challenges, Kind, ProofType, all_specs, proof_types, spec_named
 from cuzk.filecoin.request import Request, read_request
 from cuzk.filecoin.statement import load_statement, make_sample
+from cuzk.settings import EngineSettings
 from cuzk.trace import Trace
 
 _ROOT = Path(__file__).parents[1]

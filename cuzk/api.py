@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Literal, Self
 
 from cuzk.engine import Engine, EngineSettings
-from cuzk.engine.settings import default_home
 from cuzk.errors import InputError
 from cuzk.filecoin import chain_json
 from cuzk.filecoin import request as requests
@@ -19,6 +18,7 @@ from cuzk.filecoin.registry import spec_named
 from cuzk.filecoin.request import Request, write_request
 from cuzk.filecoin.statement import load_statement, make_sample
 from cuzk.keys.store import KeyStore
+from cuzk.settings.schema import default_home
 from cuzk.timings import timings_ms
 from cuzk.trace import Trace
 from cuzk.verdict import find_fault

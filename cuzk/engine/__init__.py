@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from cuzk.engine.priority import Priority
-from cuzk.engine.settings import EngineSettings
+from cuzk.settings import EngineSettings
 
 if TYPE_CHECKING:
     from cuzk.engine.engine import Engine

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from cuzk.backends.cpu import CpuDevice
 from cuzk.backends.device import Device
-from cuzk.engine.settings import EngineSettings
 from cuzk.errors import InputError, ResourceError
+from cuzk.settings import EngineSettings
 
 log = logging.getLogger(__name__)
 

@@ -23,7 +23,6 @@ from cuzk.engine.plan import Key, gibibytes
 from cuzk.engine.priority import Priority
 from cuzk.engine.queue import Step, Ticket, WorkQueue
 from cuzk.engine.runner import Runner
-from cuzk.engine.settings import FIXED_SETTINGS, PLACEMENT_SETTINGS, EngineSettings
 from cuzk.engine.shares import assignment_budget, check_reservations, divide
 from cuzk.engine.status import DeviceStatus, EngineStatus, KeyStatus
 from cuzk.errors import CancelledError, InputError, KeyFileError, ResourceError
@@ -35,6 +34,7 @@ from cuzk.groth16.parts import sources
 from cuzk.groth16.qap import qap_of
 from cuzk.groth16.setup import Progress, Trapdoor, setup_bytes, write_key
 from cuzk.keys.store import FoundKey, KeyStore
+from cuzk.settings.schema import FIXED_SETTINGS, PLACEMENT_SETTINGS, EngineSettings
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from cuzk.engine.devices import LogicalDevice
 from cuzk.engine.queue import Step
-from cuzk.engine.settings import EngineSettings
 from cuzk.errors import InputError
 from cuzk.filecoin.registry import Kind
 from cuzk.host import available_memory, total_memory
+from cuzk.settings import EngineSettings
 
 _CONTEXT_BYTES = 1 << 30
 """The most of a card's used memory that is taken to be this process's CUDA context."""

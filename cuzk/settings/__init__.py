@@ -1,6 +1,6 @@
 """Settings: flags, then CUZK_* variables, then a TOML file."""
 
 from cuzk.settings.load import load_settings
-from cuzk.settings.schema import Settings
+from cuzk.settings.schema import EngineSettings, Settings
 
-__all__ = ["Settings", "load_settings"]
+__all__ = ["EngineSettings", "Settings", "load_settings"]

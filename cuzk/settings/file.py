@@ -1,6 +1,5 @@
 """The TOML file: our own keys at the top level, and upstream cuzk's in its tables."""
 
-import codecs
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cuzk.errors import InputError
+from cuzk.files import decode_text
 from cuzk.settings.schema import RULES
 
 VERSION = 1
@@ -102,9 +102,8 @@ def _parse(path: Path) -> dict[str, Any]:
         raise InputError(f"cannot read the config file {path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is not a config file: it is larger than 64 KiB")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        text = decode_text(data)
         # tomllib takes memory quadratic in the parts of a dotted key.
         if any(line.count(".") > MAX_DOTS_IN_LINE for line in text.split("\n")):
             raise InputError(f"{path} is not a config file: a line has too many dots")

@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cuzk.engine.settings import EngineSettings, default_home
 from cuzk.errors import InputError
 from cuzk.host import total_memory
 from cuzk.settings.file import ConfigFile, Given, read_config
-from cuzk.settings.schema import ENGINE_RULES, GIB, RULES, Settings
+from cuzk.settings.schema import ENGINE_RULES, GIB, RULES, EngineSettings, Settings, default_home
 from cuzk.settings.show import hide_password
 from cuzk.settings.values import show_size
 

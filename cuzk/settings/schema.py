@@ -1,159 +1,217 @@
-"""Every setting. One called `name` is also the variable CUZK_NAME and the TOML key `name`."""
+"""Every setting. One called `name` is also the variable CUZK_NAME and the TOML key `name`.
 
+A field's type says which spellings it takes. Sizes are in bytes and durations in seconds, and None
+leaves the choice to cuzk.
+"""
+
+import os
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter, ValidationError
 
 from cuzk.backends.limits import ADDER_WAVES, AFFINE_ROUNDS, WINDOW_BITS
-from cuzk.engine.settings import EngineSettings
+from cuzk.errors import InputError
 from cuzk.settings import values as v
 
-T = TypeVar("T")
-
 GIB = 2**30
+FIXED_SETTINGS = ("home", "params", "test_params", "backend", "devices")
+"""A running engine cannot change these."""
+PLACEMENT_SETTINGS = ("pinning", "b_g2", "vram", "pinned_budget", "reserved_devices")
+"""A change to one of these makes it load its keys again."""
 
 
-@dataclass(frozen=True)
-class Rule:
-    parse: v.Parser[Any]
-    meaning: str
-    secret: bool = False
-    is_size: bool = False
+def setting(default: Any, meaning: str, *, secret: bool = False) -> Any:
+    """A field, with its default or what makes that. A secret is never shown."""
+    given: dict[str, Any] = {"default_factory" if callable(default) else "default": default}
+    return field(**given, repr=not secret, metadata={"meaning": meaning, "secret": secret})
 
 
-def setting(default: T, parse: v.Parser[T], meaning: str, *, secret: bool = False) -> T:
-    """Declare a field of Settings. A secret is hidden wherever settings are shown."""
-    rule = Rule(parse, meaning, secret, is_size=parse in (v.size, optional_size))
-    return field(default=default, repr=not secret, metadata={"rule": rule})
+def default_home() -> Path:
+    return Path(os.environ.get("CUZK_HOME") or "~/.cuzk").expanduser()
 
 
-optional_size = v.optional(v.size)
-optional_path = v.optional(v.path)
+def _within(allowed: range) -> Any:
+    return Field(ge=allowed[0], le=allowed[-1])
 
 
-def _budget(meaning: str) -> Rule:
-    return Rule(optional_size, meaning, is_size=True)
+@dataclass(frozen=True, kw_only=True)
+class EngineSettings:
+    home: v.Location = setting(default_home, "The folder of cuzk's own state.")
+    params: v.Auto[v.Location] = setting(None, "The folder of keys, if not where Lotus keeps them.")
+    test_params: v.Switch = setting(False, "Accept keys that are not Filecoin's official ones.")
 
+    backend: v.Word[Literal["auto", "cuda", "cpu"]] = setting(
+        "auto", "What proves: auto, cuda or cpu."
+    )
+    # One that is named twice becomes two logical devices.
+    devices: v.Listed[Annotated[v.Whole, Field(le=255)]] = setting(
+        (), "CUDA ordinals; empty means all."
+    )
+    reserved_devices: v.Reservations = setting(
+        dict, "Positions in devices, each with its only kinds."
+    )
+    threads: Annotated[v.Count | None, v.none_if("", "auto", "0")] = setting(None, "CPU threads.")
 
-ENGINE_RULES = {
-    "home": Rule(v.path, "The folder of cuzk's own state."),
-    "params": Rule(v.optional(v.path), "The folder of keys, if not where Lotus keeps them."),
-    "test_params": Rule(v.boolean, "Accept keys that are not Filecoin's official ones."),
-    "backend": Rule(v.choice("auto", "cuda", "cpu"), "What proves: auto, cuda or cpu."),
-    "devices": Rule(v.listed(v.integer(0, 255)), "CUDA ordinals; empty means all."),
-    "reserved_devices": Rule(v.reservations, "Positions in devices, each with its only kinds."),
-    "threads": Rule(v.optional(v.integer(1, 4096), "0"), "CPU threads."),
-    "vram": _budget("The most memory to use on each device."),
-    "pinned_budget": _budget("The most host memory for keys."),
-    "working_memory_budget": _budget("The most host memory for assignments."),
-    "batch_partitions": Rule(v.integer(1, 4096), "Partitions that may share a pass over a key."),
-    "max_batch_size": Rule(v.integer(1, 4096), "Sectors that may share a batch."),
-    "max_batch_wait_ms": Rule(v.integer(), "How long a sector may wait for its batch to fill."),
-    "cpu_fallback": Rule(v.boolean, "Finish a job on the CPU when a card runs out of memory."),
-    "stall_timeout": Rule(v.period, "A busy card that makes no progress for this long is lost."),
-    "pinning": Rule(v.choice("once", "none"), "Whether keys in host memory are pinned."),
-    "arena_reuse": Rule(v.boolean, "Keep device memory from one proof to the next."),
-    "b_g2": Rule(v.choice("device", "cpu"), "Where the G2 sum runs: device or cpu."),
-    "window_bits": Rule(
-        v.optional(v.integer(WINDOW_BITS[0], WINDOW_BITS[-1])), "The widest MSM window."
-    ),
-    "affine_rounds": Rule(
-        v.optional(v.integer(AFFINE_ROUNDS[0], AFFINE_ROUNDS[-1])),
-        "Rounds of affine additions in an MSM.",
-    ),
-    "adder_waves": Rule(
-        v.optional(v.integer(ADDER_WAVES[0], ADDER_WAVES[-1])),
-        "Launch size of the batched additions.",
-    ),
-    "overlap": Rule(v.boolean, "Synthesise ahead of the device."),
-}
-"""For the fields of EngineSettings, which holds their defaults."""
+    vram: v.Budget = setting(None, "The most memory to use on each device.")
+    pinned_budget: v.Budget = setting(None, "The most host memory for keys.")
+    working_memory_budget: v.Budget = setting(None, "The most host memory for assignments.")
+
+    batch_partitions: v.Count = setting(16, "Partitions that may share a pass over a key.")
+    max_batch_size: v.Count = setting(1, "Sectors that may share a batch.")
+    max_batch_wait_ms: v.Whole = setting(0, "How long a sector may wait for its batch to fill.")
+
+    cpu_fallback: v.Switch = setting(
+        False, "Finish a job on the CPU when a card runs out of memory."
+    )
+    stall_timeout: v.Period = setting(
+        300.0, "A busy card that makes no progress for this long is lost."
+    )
+
+    pinning: v.Word[Literal["once", "none"]] = setting(
+        "once", "Whether keys in host memory are pinned."
+    )
+    arena_reuse: v.Switch = setting(True, "Keep device memory from one proof to the next.")
+    b_g2: v.Word[Literal["device", "cpu"]] = setting(
+        "device", "Where the G2 sum runs: device or cpu."
+    )
+    window_bits: v.Auto[Annotated[v.Whole, _within(WINDOW_BITS)]] = setting(
+        None, "The widest MSM window."
+    )
+    affine_rounds: v.Auto[Annotated[v.Whole, _within(AFFINE_ROUNDS)]] = setting(
+        None, "Rounds of affine additions in an MSM."
+    )
+    # In multiples of the threads that the card holds.
+    adder_waves: v.Auto[Annotated[v.Whole, _within(ADDER_WAVES)]] = setting(
+        None, "Launch size of the batched additions."
+    )
+    overlap: v.Switch = setting(True, "Synthesise ahead of the device.")
+
+    @property
+    def cache(self) -> Path:
+        """Compiled kernels and traced circuits."""
+        return self.home / "cache"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Sizes are in bytes and durations in seconds."""
-
     engine: EngineSettings = field(default_factory=EngineSettings)
     sources: dict[str, str] = field(default_factory=dict, compare=False)
     """Where each value that is not a default came from."""
     ignored: tuple[str, ...] = ()
     """Keys of the file that mean nothing here."""
 
-    total_budget: int | None = setting(
-        None, optional_size, "The most host memory for keys and assignments together."
+    total_budget: v.Budget = setting(
+        None, "The most host memory for keys and assignments together."
     )
-    safety_margin: int | None = setting(
-        None, optional_size, "Host memory to leave free when total_budget is auto."
+    safety_margin: v.Budget = setting(None, "Host memory to leave free when total_budget is auto.")
+    preload: v.Listed[v.CircuitName] = setting(
+        (), "Circuits whose keys the service loads before it is ready."
     )
-    preload: tuple[str, ...] = setting(
-        (), v.listed(v.circuit), "Circuits whose keys the service loads before it is ready."
-    )
-    log_level: str = setting("info", v.log_level, "debug, info, warning or error.")
-    gateway: str = setting(
-        "https://proofs.filecoin.io/ipfs/", v.text, "Where `params fetch` downloads from."
+    log_level: v.LogLevel = setting("info", "debug, info, warning or error.")
+    gateway: v.Text = setting(
+        "https://proofs.filecoin.io/ipfs/", "Where `params fetch` downloads from."
     )
 
-    listen: str = setting("127.0.0.1:9820", v.grpc_address, "gRPC: HOST:PORT or unix:///PATH.")
-    socket_mode: str = setting("600", v.file_mode, "Permissions of the gRPC socket.")
-    metrics_listen: str | None = setting(
-        None, v.optional(v.host_and_port, "off"), "HOST:PORT for /metrics and /status over HTTP."
+    listen: v.GrpcAddress = setting("127.0.0.1:9820", "gRPC: HOST:PORT or unix:///PATH.")
+    socket_mode: v.FileMode = setting("600", "Permissions of the gRPC socket.")
+    metrics_listen: Annotated[v.HostAndPort | None, v.none_if("", "auto", "off")] = setting(
+        None, "HOST:PORT for /metrics and /status over HTTP."
     )
-    allowed_networks: tuple[v.Network, ...] = setting(
-        (), v.listed(v.network), "Networks whose callers are served, besides loopback."
+    allowed_networks: v.Listed[v.Network] = setting(
+        (), "Networks whose callers are served, besides loopback."
     )
-    max_queued_jobs: int = setting(64, v.integer(1), "Unfinished gRPC jobs in each lane.")
-    max_queued_bytes: int = setting(4 * GIB, v.size, "Their requests' total size in each lane.")
-    abandon_after: float = setting(
-        600.0, v.duration, "A job is cancelled this long after its last caller hung up; 0 is never."
+    max_queued_jobs: Annotated[v.Whole, Field(ge=1)] = setting(
+        64, "Unfinished gRPC jobs in each lane."
     )
-    drain_timeout: float = setting(
-        60.0, v.duration, "At shutdown, how long queued sealing requests are still started."
+    max_queued_bytes: v.Size = setting(4 * GIB, "Their requests' total size in each lane.")
+    abandon_after: v.Duration = setting(
+        600.0, "A job is cancelled this long after its last caller hung up; 0 is never."
     )
-    scrub_every: float = setting(
-        7 * 86400.0, v.duration, "How often the service hashes official keys again; 0 is never."
+    drain_timeout: v.Duration = setting(
+        60.0, "At shutdown, how long queued sealing requests are still started."
     )
-
-    database_url: str | None = setting(
-        None, v.optional(v.text), "The ledger, if not SQLite in the home: postgresql://..."
-    )
-    store_url: str | None = setting(
-        None, v.optional(v.text), "Inputs and assignments: a folder or s3://bucket/prefix."
-    )
-    store_budget: int = setting(
-        16 * GIB, v.size, "Finished jobs are pruned to fit the store in it."
-    )
-    keep_for: float = setting(7 * 86400.0, v.duration, "Finished jobs are pruned at this age.")
-    prune_schedule: str = setting("1h", v.schedule, "An interval or a cron line.")
-
-    regression_schedule: str = setting("1h", v.schedule, "An interval or a cron line.")
-    regression_window: float = setting(
-        3600.0, v.period, "Proofs this recent are compared with the month before them."
-    )
-    regression_threshold: float = setting(10.0, v.number, "The least slowdown to report, in %.")
-
-    ui_host: str = setting("127.0.0.1", v.text, "Where Prefect's server and UI listen.")
-    ui_port: int = setting(4200, v.integer(0, 65535), "Their port; 0 takes a free one.")
-    work_pool: str = setting("cuzk", v.name, "Prefect's work pool: one for each ledger.")
-    concurrent_jobs: int = setting(3, v.integer(1, 256), "Sectors in flight on one worker.")
-    lease: float = setting(30.0, v.period, "How long a silent worker keeps its jobs.")
-    hang_timeout: float = setting(
-        3600.0, v.period, "A busy worker ends if no task finishes for this long."
+    scrub_every: v.Duration = setting(
+        7 * 86400.0, "How often the service hashes official keys again; 0 is never."
     )
 
-    inbox: Path | None = setting(None, optional_path, "A folder of inputs to prove.")
-    outbox: Path | None = setting(
-        None, optional_path, "Where their proofs go, if not to outbox in the home."
+    database_url: v.Auto[v.Text] = setting(
+        None, "The ledger, if not SQLite in the home: postgresql://..."
     )
-    inbox_schedule: str = setting("15s", v.schedule, "An interval or a cron line.")
-    inbox_patience: float = setting(
-        30.0, v.duration, "How long an unreadable file must lie unchanged to be set aside."
+    store_url: v.Auto[v.Text] = setting(
+        None, "Inputs and assignments: a folder or s3://bucket/prefix."
+    )
+    store_budget: v.Size = setting(16 * GIB, "Finished jobs are pruned to fit the store in it.")
+    keep_for: v.Duration = setting(7 * 86400.0, "Finished jobs are pruned at this age.")
+    prune_schedule: v.Schedule = setting("1h", "An interval or a cron line.")
+
+    regression_schedule: v.Schedule = setting("1h", "An interval or a cron line.")
+    regression_window: v.Period = setting(
+        3600.0, "Proofs this recent are compared with the month before them."
+    )
+    regression_threshold: v.Number = setting(10.0, "The least slowdown to report, in %.")
+
+    ui_host: v.Text = setting("127.0.0.1", "Where Prefect's server and UI listen.")
+    ui_port: Annotated[v.Whole, Field(le=65535)] = setting(4200, "Their port; 0 takes a free one.")
+    work_pool: v.Name = setting("cuzk", "Prefect's work pool: one for each ledger.")
+    concurrent_jobs: Annotated[v.Count, Field(le=256)] = setting(
+        3, "Sectors in flight on one worker."
+    )
+    lease: v.Period = setting(30.0, "How long a silent worker keeps its jobs.")
+    hang_timeout: v.Period = setting(
+        3600.0, "A busy worker ends if no task finishes for this long."
+    )
+
+    inbox: v.Auto[v.Location] = setting(None, "A folder of inputs to prove.")
+    outbox: v.Auto[v.Location] = setting(
+        None, "Where their proofs go, if not to outbox in the home."
+    )
+    inbox_schedule: v.Schedule = setting("15s", "An interval or a cron line.")
+    inbox_patience: v.Duration = setting(
+        30.0, "How long an unreadable file must lie unchanged to be set aside."
     )
 
 
-RULES: dict[str, Rule] = ENGINE_RULES | {
-    declared.name: declared.metadata["rule"] for declared in fields(Settings) if declared.metadata
+@dataclass(frozen=True)
+class Rule:
+    type: Any
+    meaning: str
+    secret: bool
+
+    @property
+    def is_size(self) -> bool:
+        return self.type in (v.Size, v.Budget)
+
+    def parse(self, value: Any) -> Any:
+        """Raises ValueError with advice."""
+        try:
+            return self._adapter.validate_python(value)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            advice = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+            raise ValueError(_ADVICE.get(fault["type"], advice)) from None
+        except InputError as error:
+            raise ValueError(str(error)) from None
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self.type)
+
+
+def _rules(schema: Any) -> dict[str, Rule]:
+    return {each.name: Rule(each.type, **each.metadata) for each in fields(schema) if each.metadata}
+
+
+_ADVICE = {
+    "bool_parsing": "expected true or false",
+    "int_parsing": "expected a whole number",
+    "float_parsing": "expected a number",
+    "too_short": "a list is empty",
 }
+ENGINE_RULES = _rules(EngineSettings)
+RULES = ENGINE_RULES | _rules(Settings)
 
 
 def value_of(settings: Settings, name: str) -> Any:

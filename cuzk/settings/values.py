@@ -1,20 +1,18 @@
-"""Parsers for settings. Each takes text or a TOML value, and raises ValueError with advice."""
+"""The types of settings. Pydantic reads each from text or from a TOML value."""
 
 import math
 import re
-from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from cuzk.errors import InputError
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+
 from cuzk.filecoin.registry import Kind, spec_named
 
 T = TypeVar("T")
-Parser = Callable[[Any], T]
-Network = IPv4Network | IPv6Network
 
 _SIZE_UNITS = {"": 1, "b": 1} | {
     prefix + suffix: base**power
@@ -22,26 +20,44 @@ _SIZE_UNITS = {"": 1, "b": 1} | {
     for suffix, base in (("", 1024), ("i", 1024), ("ib", 1024), ("b", 1000))
 }
 _DURATION_UNITS = {"": 1, "ms": Decimal("0.001"), "s": 1, "m": 60, "h": 3600, "d": 86400}
-_LOG_LEVELS = {
-    "trace": "debug",
-    "debug": "debug",
-    "info": "info",
-    "warn": "warning",
-    "warning": "warning",
-    "error": "error",
-    "off": "critical",
-    "critical": "critical",
+_LOG_LEVELS = {"trace": "debug", "warn": "warning", "off": "critical"} | {
+    level: level for level in ("debug", "info", "warning", "error", "critical")
 }
 
 
-def text(value: Any) -> str:
+def _word(value: Any) -> str:
+    return str(value).strip().lower()
+
+
+def _text(value: Any) -> str:
+    """Pydantic's `str` would refuse a name whose bytes are not UTF-8."""
     if not isinstance(value, str) or "\0" in value:
         raise ValueError("expected text")
     return value
 
 
-def path(value: Any) -> Path:
-    if not isinstance(value, Path) and not text(value):
+def _items(value: Any) -> list[Any]:
+    """A TOML array, or text with commas."""
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [item.strip() for item in str(value).split(",") if item.strip()]
+
+
+def none_if(*spellings: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: None if _word(value) in spellings else value)
+
+
+def _matching(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"expected {expected}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _path(value: Any) -> Path:
+    if not isinstance(value, Path) and not _text(value):
         raise ValueError("expected a path")
     try:
         return Path(value).expanduser().absolute()
@@ -49,29 +65,21 @@ def path(value: Any) -> Path:
         raise ValueError("there is no such user's home folder") from None
 
 
-def boolean(value: Any) -> bool:
-    word = str(value).strip().lower()
-    if word not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
-        raise ValueError("expected true or false")
-    return word in ("1", "true", "yes", "on")
-
-
-def integer(low: int = 0, high: int = 2**31) -> Parser[int]:
-    def parse(value: Any) -> int:
-        if not re.fullmatch(r"[0-9]{1,20}", str(value).strip()) or not low <= int(value) <= high:
-            raise ValueError(f"expected a whole number from {low} to {high}")
-        return int(value)
-
-    return parse
-
-
-def number(value: Any) -> float:
-    return float(_quantity(value, {"": 1}, "a number, not below zero"))
+def _quantity(value: Any, units: dict[str, Any], expected: str) -> Decimal:
+    match = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*([a-z]*)", _word(value))
+    if not match or match[2] not in units:
+        raise ValueError(f"expected {expected}")
+    return Decimal(match[1]) * Decimal(units[match[2]])
 
 
 def size(value: Any) -> int:
-    """In bytes. GB is 10^9, while GiB and a bare G are 2^30."""
+    """In bytes. GB is 10^9, while GiB and, unlike in pydantic's ByteSize, a bare G are 2^30."""
     return int(_quantity(value, _SIZE_UNITS, "a size such as 512MiB or 48GiB"))
+
+
+def show_size(count: int) -> str:
+    power = min(int(math.log2(count or 1)) // 10, 4)
+    return f"{round(count / 1024**power, 2):g}{('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
 
 
 def duration(value: Any) -> float:
@@ -79,17 +87,17 @@ def duration(value: Any) -> float:
     return float(_quantity(value, _DURATION_UNITS, "a duration such as 90s, 5m, 12h or 7d"))
 
 
-def period(value: Any) -> float:
+def _period(value: Any) -> float:
     if (seconds := duration(value)) < 1:
         raise ValueError("expected a second or more")
     return seconds
 
 
-def schedule(value: Any) -> str:
+def _schedule(value: Any) -> str:
     """A cron line, which has spaces between its five fields, or else an interval."""
     line = str(value).strip()
     if len(line.split()) < 3:
-        period(line)
+        _period(line)
         return line
     from cronsim import CronSim, CronSimError
 
@@ -100,101 +108,65 @@ def schedule(value: Any) -> str:
     return line
 
 
-def name(value: Any) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", text(value), re.ASCII):
-        raise ValueError("expected letters, digits, dots and dashes")
-    return str(value)
-
-
-def _quantity(value: Any, units: dict[str, Any], expected: str) -> Decimal:
-    match = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*([a-z]*)", str(value).strip().lower())
-    if not match or match[2] not in units:
-        raise ValueError(f"expected {expected}")
-    return Decimal(match[1]) * Decimal(units[match[2]])
-
-
-def show_size(count: int) -> str:
-    power = min(int(math.log2(count or 1)) // 10, 4)
-    return f"{round(count / 1024**power, 2):g}{('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
-
-
-def choice(*options: str) -> Parser[str]:
-    def parse(value: Any) -> str:
-        word = str(value).strip().lower()
-        if word not in options:
-            raise ValueError(f"expected one of {', '.join(options)}")
-        return word
-
-    return parse
-
-
-def optional(parse: Parser[T], *spellings: str) -> Parser[T | None]:
-    """None for an empty value, for `auto`, and for any of the further spellings."""
-    return lambda value: (
-        None if str(value).strip().lower() in ("", "auto", *spellings) else parse(value)
-    )
-
-
-def listed(parse: Parser[T]) -> Parser[tuple[T, ...]]:
-    """A TOML array, or text with commas."""
-
-    def parse_all(value: Any) -> tuple[T, ...]:
-        if isinstance(value, list | tuple):
-            return tuple(map(parse, value))
-        return tuple(parse(item.strip()) for item in str(value).split(",") if item.strip())
-
-    return parse_all
-
-
-def reservations(value: Any) -> dict[int, tuple[str, ...]]:
+def _table(value: Any) -> Any:
     """The table {0 = ["winning", "wpost"]}, or the text 0=winning+wpost,1=porep."""
-    if not isinstance(value, dict):
-        pairs = (item.partition("=") for item in listed(text)(value))
-        value = {position: kinds.split("+") for position, _, kinds in pairs}
-    reserved = {integer()(at): listed(choice(*Kind))(kinds) for at, kinds in value.items()}
-    if not all(reserved.values()):
-        raise ValueError("a reserved device needs at least one kind")
-    return reserved
+    if isinstance(value, dict):
+        return value
+    pairs = (_text(item).partition("=") for item in _items(value))
+    return {position: kinds.split("+") for position, _, kinds in pairs}
 
 
-def circuit(value: Any) -> str:
-    try:
-        return spec_named(text(value)).name
-    except InputError as error:
-        raise ValueError(str(error)) from None
-
-
-def network(value: Any) -> Network:
-    return ip_network(text(str(value)), strict=False)
-
-
-def host_and_port(value: Any) -> str:
-    address = text(value).strip().removeprefix("http://").removesuffix("/")
+def _host_and_port(value: Any, expected: str = "HOST:PORT") -> str:
+    address = _text(value).strip().removeprefix("http://").removesuffix("/")
     match = re.fullmatch(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):([0-9]{1,5})", address)
     if not match or int(match[2]) > 65535:
-        raise ValueError("expected HOST:PORT")
+        raise ValueError(f"expected {expected}")
     return address
 
 
 def grpc_address(value: Any) -> str:
     """HOST:PORT, or unix://PATH with an absolute path."""
-    address = text(value).strip()
+    address = _text(value).strip()
     if address.startswith("unix:"):
-        return f"unix://{path(address.removeprefix('unix:').removeprefix('//'))}"
-    try:
-        return host_and_port(address)
-    except ValueError:
-        raise ValueError("expected HOST:PORT or unix:///PATH") from None
+        return f"unix://{_path(address.removeprefix('unix:').removeprefix('//'))}"
+    return _host_and_port(address, "HOST:PORT or unix:///PATH")
 
 
-def file_mode(value: Any) -> str:
-    if not re.fullmatch(r"0?[0-7]{3}", str(value)):
-        raise ValueError('expected three octal digits, such as "660"')
-    return str(value)
-
-
-def log_level(value: Any) -> str:
+def _log_level(value: Any) -> str:
     """Upstream takes filters such as `info,h2=warn`, of which the general level counts here."""
-    parts = text(value).lower().replace(" ", "").split(",")
-    level = next((part for part in parts if "=" not in part), parts[0].rpartition("=")[2])
-    return _LOG_LEVELS[choice(*_LOG_LEVELS)(level)]
+    parts = _text(value).lower().replace(" ", "").split(",")
+    level = next((part for part in parts if "=" not in part), parts[0].rpartition("=")[2]).strip()
+    if level not in _LOG_LEVELS:
+        raise ValueError(f"expected one of {', '.join(_LOG_LEVELS)}")
+    return _LOG_LEVELS[level]
+
+
+Word = Annotated[T, BeforeValidator(_word)]
+"""In any case, and with any spaces around it."""
+Auto = Annotated[T | None, none_if("", "auto")]
+Listed = Annotated[tuple[T, ...], BeforeValidator(_items)]
+
+Switch = Word[bool]
+Whole = Word[Annotated[int, Field(ge=0, le=2**31)]]
+Count = Annotated[Whole, Field(ge=1, le=4096)]
+Number = Word[Annotated[float, Field(ge=0, allow_inf_nan=False)]]
+Size = Annotated[int, PlainValidator(size)]
+Budget = Auto[Size]
+Duration = Annotated[float, PlainValidator(duration)]
+Period = Annotated[float, PlainValidator(_period)]
+Schedule = Annotated[str, PlainValidator(_schedule)]
+Text = Annotated[str, PlainValidator(_text)]
+Name = Annotated[Text, _matching(r"[A-Za-z0-9][\w.-]{0,63}", "letters, digits, dots and dashes")]
+Location = Annotated[Path, PlainValidator(_path)]
+FileMode = Annotated[Word[str], _matching("0?[0-7]{3}", 'three octal digits, such as "660"')]
+HostAndPort = Annotated[str, PlainValidator(lambda value: _host_and_port(value))]
+GrpcAddress = Annotated[str, PlainValidator(grpc_address)]
+Network = Annotated[
+    IPv4Network | IPv6Network, PlainValidator(lambda value: ip_network(str(value), strict=False))
+]
+LogLevel = Annotated[str, PlainValidator(_log_level)]
+CircuitName = Annotated[Text, AfterValidator(lambda name: spec_named(name).name)]
+_KindName = Annotated[Word[Kind], AfterValidator(lambda kind: kind.value)]
+Reservations = Annotated[
+    dict[Whole, Annotated[Listed[_KindName], Field(min_length=1)]], BeforeValidator(_table)
+]

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cuzk.circuit.fingerprint import first_unsatisfied_row
-from cuzk.engine.settings import EngineSettings
 from cuzk.errors import InvalidProofError
 from cuzk.filecoin.circuits import build_circuit, synthesize
 from cuzk.filecoin.registry import CircuitSpec
 from cuzk.filecoin.request import Request, read_request, write_request
 from cuzk.filecoin.statement import load_statement, make_sample
 from cuzk.flows.runtime.launcher import Launcher
+from cuzk.settings import EngineSettings
 from cuzk.storage.home import make_home
 from cuzk.storage.ledger.records import JobState
 from cuzk.trace import Trace

@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from cuzk.engine.settings import FIXED_SETTINGS, PLACEMENT_SETTINGS
 from cuzk.errors import InputError
-from cuzk.settings.schema import ENGINE_RULES
+from cuzk.settings.schema import ENGINE_RULES, FIXED_SETTINGS, PLACEMENT_SETTINGS
 from cuzk.storage.history.comparison import Comparison, compare
 from cuzk.storage.history.statistics import Estimate, contrast
 from cuzk.storage.history.trials import as_series, record_trial

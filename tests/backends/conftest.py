@@ -10,7 +10,7 @@ def device(request):
     device = CpuDevice(2)
     if request.param == "cuda":
         from cuzk.backends.cuda import CudaDevice
-        from cuzk.engine.settings import default_home
+        from cuzk.settings.schema import default_home
 
         device = CudaDevice(0, "cuda:0", device, default_home() / "cache")
     device.start()

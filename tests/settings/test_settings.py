@@ -8,10 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cuzk.engine.settings import EngineSettings
 from cuzk.errors import InputError
 from cuzk.flows import cli
-from cuzk.settings import load_settings, values
+from cuzk.settings import EngineSettings, load_settings, values
 from cuzk.settings.schema import ENGINE_RULES, GIB, RULES
 from cuzk.settings.show import hide_password, public_values
 
@@ -142,9 +141,29 @@ def test_sizes_durations_and_lists():
     durations = {"5m": 300, "300s": 300, "60": 60, "250ms": 0.25, "7d": 604800}
     assert {text: values.duration(text) for text in durations} == durations
     reserved = {0: ("winning", "wpost"), 1: ("porep",)}
-    assert values.reservations("0=winning+wpost, 1=porep") == reserved
-    assert values.reservations({"0": ["winning", "wpost"], "1": "porep"}) == reserved
-    assert values.log_level("h2=warn,debug") == "debug"
+    parse = RULES["reserved_devices"].parse
+    assert parse("0=winning+wpost, 1=porep") == reserved
+    assert parse({"0": ["winning", "wpost"], "1": "porep"}) == reserved
+    assert RULES["log_level"].parse("h2=warn,debug") == "debug"
+
+
+@pytest.mark.parametrize(
+    ("name", "spelled", "value"),
+    [
+        ("overlap", " OFF ", False),
+        ("backend", " CPU", "cpu"),
+        ("threads", "0", None),
+        ("window_bits", "Auto", None),
+        ("devices", "0, 02,", (0, 2)),
+        ("metrics_listen", "off", None),
+        ("socket_mode", 660, "660"),
+        ("preload", "PoRep-32GiB", ("porep-32g",)),
+        ("store_url", "/not-utf8-\udcff", "/not-utf8-\udcff"),
+    ],
+    ids=ascii,
+)
+def test_loose_spellings_are_taken(name, spelled, value):
+    assert RULES[name].parse(spelled) == value
 
 
 @pytest.mark.parametrize(
