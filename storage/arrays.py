@@ -1,7 +1,6 @@
 """Assignments and requests as chunked Zarr arrays, in a folder or on S3."""
 
 import json
-import os
 import re
 import secrets
 import shutil
@@ -22,6 +21,7 @@ from zarr.core.sync import sync
 from zarr.errors import ContainsGroupError
 from zarr.storage import LocalStore, ObjectStore
 
+from cuzk import files
 from cuzk.circuit.system import Assignment
 from cuzk.errors import InputError
 from cuzk.storage.errors import DamagedError, StorageError
@@ -217,8 +217,4 @@ def _describe(array: NDArray[Any]) -> dict[str, Any]:
 def _flush(paths: Iterable[Path]) -> None:
     """Zarr's local store never syncs, and the ledger must not name what a power cut can lose."""
     for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        files.sync(path)

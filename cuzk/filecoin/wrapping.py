@@ -1,6 +1,5 @@
 """The layers in which inputs reach us: gzip, text encodings, base64 and JSON."""
 
-import codecs
 import gzip
 import io
 import json
@@ -26,7 +25,6 @@ _BYTES_A_JSON_VALUE = 12
 _MAX_GZIP_RATIO = 400
 _MAX_LAYERS = 4
 
-_BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _OTHER_ARCHIVES = {
     b"PK\3\4": "zip",
     b"\x28\xb5\x2f\xfd": "zstd",
@@ -72,15 +70,13 @@ def plain(data: Bytes, source: str) -> Bytes:
     if bytes(data[257:262]) == b"ustar":
         raise InputError(f"{source} is a tar archive: unpack it")
     encoding = json.detect_encoding(head)
-    if encoding.startswith("utf-8"):
-        return data[3:] if head.startswith(codecs.BOM_UTF8) else data
+    # A zero makes binary data look like UTF-16, but all our text starts in ASCII.
+    if encoding == "utf-8" or not re.fullmatch(r"[\t-~]*", head.decode(encoding, "replace")[:2]):
+        return data
     try:
-        if head.startswith(_BOMS) or re.fullmatch(r"[\s!-~]+", head.decode(encoding), re.ASCII):
-            return np.frombuffer(str(data.data, encoding).encode(), np.uint8)
+        return np.frombuffer(str(data.data, encoding).encode(), np.uint8)
     except UnicodeError as error:
-        if head.startswith(_BOMS):
-            raise InputError(f"{source} is damaged or cut short: {error}") from None
-    return data
+        raise InputError(f"{source} is damaged or cut short: {error}") from None
 
 
 def unwrap(content: bytes | Bytes | str, source: str) -> Json | Bytes:

@@ -6,23 +6,25 @@ import logging
 import os
 import re
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from cuzk.curve import FP_BYTES
 from cuzk.errors import CuzkError, InputError, ResourceError
 from cuzk.field import P
+from cuzk.files import sync
 from cuzk.groth16.keyfile import looks_like_text
 from cuzk.keys.digests import DigestMemory, Progress, hash_file
 from cuzk.keys.manifest import Entry, manifest_digest
 from cuzk.proxies import web_client
 
-RETRY_DELAYS = (0.5, 1.0, 2.0, 4.0, 8.0)
-"""Seconds before each further try. A try that gets further than any before starts them over."""
+FIRST_DELAY_SECONDS = 0.5
+_TRIES = 6
+"""In a row. A try that gets further than any before starts the count over."""
 
 _PASSING_STATUSES = {408, 425, 429, 500, 502, 503, 504}
 _GREATEST_FIRST_BYTE = P.to_bytes(FP_BYTES)[0]
@@ -33,6 +35,9 @@ log = logging.getLogger(__name__)
 
 class _SetbackError(Exception):
     """A failure after which another try may succeed."""
+
+
+_SETBACKS = (_SetbackError, httpx.RequestError)
 
 
 @contextmanager
@@ -72,7 +77,7 @@ def fetch(
     download = _Download(entry, folder / f"{entry.name}.partial", progress)
     download.complete(url)
     download.path.replace(target)
-    _sync(folder)
+    sync(folder)
     digests.remember(target, entry.digest)
     return True
 
@@ -83,14 +88,6 @@ def _address(gateway: str, cid: str) -> httpx.URL:
         if url.scheme in ("http", "https") and url.host:
             return url
     raise InputError("the gateway must be an address that starts with http:// or https://")
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 class _Download:
@@ -104,20 +101,27 @@ class _Download:
         self._size = path.stat().st_size if path.exists() else 0
 
     def complete(self, url: httpx.URL) -> None:
-        delays, furthest = iter(RETRY_DELAYS), self._size
+        furthest = 0
+        retrying = Retrying(
+            retry=retry_if_exception(lambda e: isinstance(e, _SETBACKS) and self._size <= furthest),
+            wait=wait_exponential(FIRST_DELAY_SECONDS),
+            stop=stop_after_attempt(_TRIES),
+            before_sleep=lambda state: self._warn(state.outcome and state.outcome.exception()),
+            reraise=True,
+        )
         with web_client(url.host, follow_redirects=True, timeout=60) as client:
             while manifest_digest(self._hasher) != self._entry.digest:
+                furthest = max(furthest, self._size)
                 try:
-                    self._try_once(client, url)
-                except (_SetbackError, httpx.RequestError) as setback:
-                    if self._size > furthest:
-                        delays, furthest = iter(RETRY_DELAYS), self._size
-                    cause = str(setback).rstrip(".") or type(setback).__name__
-                    if (delay := next(delays, None)) is None:
-                        raise self._failure(url, cause) from None
-                    log.warning("%s: %s; trying again", self._entry.name, cause)
-                    time.sleep(delay)
-        _sync(self.path)
+                    retrying(self._try_once, client, url)
+                except _SETBACKS as setback:
+                    if self._size <= furthest:
+                        raise self._failure(url, _cause(setback)) from None
+                    self._warn(setback)
+        sync(self.path)
+
+    def _warn(self, setback: object) -> None:
+        log.warning("%s: %s; trying again", self._entry.name, _cause(setback))
 
     def _try_once(self, client: httpx.Client, url: httpx.URL) -> None:
         headers = {"Accept-Encoding": "identity"}
@@ -188,6 +192,10 @@ class _Download:
     def _failure(self, url: httpx.URL, cause: str) -> CuzkError:
         kept = f" {self._size:,} bytes are kept for the next try." if self._size else ""
         return CuzkError(f"cannot fetch {self._entry.name} from {url.host}: {cause}.{kept}")
+
+
+def _cause(setback: object) -> str:
+    return str(setback).rstrip(".") or type(setback).__name__
 
 
 def _extent(response: httpx.Response) -> tuple[int, int | None]:

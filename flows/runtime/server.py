@@ -10,13 +10,13 @@ import re
 import socket
 import subprocess
 import sys
-import time
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from filelock import FileLock
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from cuzk.errors import CuzkError, InputError
 from cuzk.proxies import bypass_proxies, is_loopback
@@ -94,23 +94,27 @@ class PrefectServer:
     def wait(self, seconds: float = START_SECONDS) -> None:
         import httpx
 
-        deadline = time.monotonic() + seconds
-        while True:
-            try:
-                httpx.get(f"{self.api_url.rstrip('/')}/health", timeout=1).raise_for_status()
-                break
-            except httpx.HTTPError as error:
-                if self._process is not None and self._process.poll() is not None:
-                    raise CuzkError(
-                        f"Prefect's server did not start; see {self._log}. If its database is "
-                        "damaged, delete that folder: no job or proof is lost with it"
-                    ) from None
-                if time.monotonic() > deadline:
-                    raise CuzkError(
-                        f"Prefect's server at {self.ui_url} does not answer "
-                        f"({type(error).__name__}); --direct proves without it"
-                    ) from None
-                time.sleep(0.2)
+        def ask() -> None:
+            if self._process is not None and self._process.poll() is not None:
+                raise CuzkError(
+                    f"Prefect's server did not start; see {self._log}. If its database is "
+                    "damaged, delete that folder: no job or proof is lost with it"
+                )
+            client.get(f"{self.api_url.rstrip('/')}/health").raise_for_status()
+
+        try:
+            with httpx.Client(timeout=1) as client:
+                Retrying(
+                    retry=retry_if_exception_type(httpx.HTTPError),
+                    wait=wait_fixed(0.2),
+                    stop=stop_after_delay(seconds),
+                    reraise=True,
+                )(ask)
+        except httpx.HTTPError as error:
+            raise CuzkError(
+                f"Prefect's server at {self.ui_url} does not answer "
+                f"({type(error).__name__}); --direct proves without it"
+            ) from None
         if self._starting.is_locked:
             (self._folder / "created").touch()
             self._starting.release()

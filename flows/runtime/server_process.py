@@ -3,7 +3,6 @@
 That pipe closes however the parent ends, so that even kill -9 leaves no server behind.
 """
 
-import asyncio
 import os
 import socket
 import sys
@@ -11,6 +10,8 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
+
+from tenacity import AsyncRetrying, retry_if_not_result, wait_fixed
 
 BUSY_SECONDS = 20.0
 _PAUSE_SECONDS = 0.05
@@ -37,16 +38,16 @@ class WaitWhileBusy:
         while request[-1].get("more_body"):
             request.append(await receive())
         deadline = time.monotonic() + BUSY_SECONDS
-        while not await self._answered(dict(scope), list(request), receive, send, deadline):
-            await asyncio.sleep(_PAUSE_SECONDS)
+        retrying = AsyncRetrying(retry=retry_if_not_result(bool), wait=wait_fixed(_PAUSE_SECONDS))
+        await retrying(self._answered, scope, request, receive, send, deadline)
 
     async def _answered(
         self, scope: Message, request: list[Message], receive: Receive, send: Send, deadline: float
     ) -> bool:
-        busy = False
+        busy, unread = False, list(request)
 
         async def replay() -> Message:
-            return request.pop(0) if request else await receive()
+            return unread.pop(0) if unread else await receive()
 
         async def send_unless_busy(message: Message) -> None:
             nonlocal busy
@@ -55,7 +56,7 @@ class WaitWhileBusy:
                 await send(message)
 
         try:
-            await self._app(scope, replay, send_unless_busy)
+            await self._app(dict(scope), replay, send_unless_busy)
         except Exception:
             if not busy:  # The app raises its error again after it has answered.
                 raise

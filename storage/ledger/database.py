@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from filelock import FileLock
 from sqlalchemy import Connection, create_engine, event, exc, inspect, make_url, text
 from sqlalchemy.orm import Session
+from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
 from cuzk import migrations
 from cuzk.errors import InputError
@@ -91,22 +92,27 @@ class Database:
         self.write(self.now)
 
     def _transact(self, body: Callable[[Session], T], sqlite_begin: str) -> T:
-        deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.05
-        while True:
-            try:
-                with Session(self.engine, expire_on_commit=False) as session, session.begin():
-                    if self.sqlite:
-                        session.connection().exec_driver_sql(sqlite_begin)
-                    return body(session)
-            except exc.DBAPIError as error:
-                if not self._may_pass(error) or time.monotonic() > deadline:
-                    raise self._unusable(error) from None
-            except json.JSONDecodeError:
-                raise self._damaged("a value that should be JSON is not") from None
-            time.sleep(pause)
-            pause = min(2 * pause, 2.0)
+        def attempt() -> T:
+            with Session(self.engine, expire_on_commit=False) as session, session.begin():
+                if self.sqlite:
+                    session.connection().exec_driver_sql(sqlite_begin)
+                return body(session)
 
-    def _may_pass(self, error: exc.DBAPIError) -> bool:
+        try:
+            return Retrying(
+                retry=retry_if_exception(self._may_pass),
+                wait=wait_exponential(0.05, max=2),
+                stop=stop_after_delay(PATIENCE_SECONDS),
+                reraise=True,
+            )(attempt)
+        except exc.DBAPIError as error:
+            raise self._unusable(error) from None
+        except json.JSONDecodeError:
+            raise self._damaged("a value that should be JSON is not") from None
+
+    def _may_pass(self, error: BaseException) -> bool:
+        if not isinstance(error, exc.DBAPIError):
+            return False
         if self.sqlite:
             return "locked" in str(error.orig)
         # Two hosts that insert one job at once: the second finds it on its next try.

@@ -63,7 +63,7 @@ def gateway(monkeypatch, official, key_bytes, vk):
     server.url = f"http://127.0.0.1:{server.server_port}/ipfs/"
     monkeypatch.setenv("CUZK_GATEWAY", server.url)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(fetching, "RETRY_DELAYS", (0, 0, 0))
+    monkeypatch.setattr(fetching, "FIRST_DELAY_SECONDS", 0)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server
     server.shutdown()

@@ -5,6 +5,8 @@ import threading
 from collections import deque
 from dataclasses import replace
 
+from tenacity import RetryCallState, Retrying, stop_after_attempt, stop_when_event_set, wait_fixed
+
 from cuzk.filecoin.request import Request
 from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger.records import DirectRun, JobFacts, explain
@@ -60,14 +62,16 @@ class Recorder:
                 self._changed.notify_all()
 
     def _record(self, request: Request, facts: JobFacts, run: DirectRun) -> None:
-        for tries in range(1, TRIES + 1):
-            try:
-                return self._jobs.record_direct(request, facts, run)
-            except Exception as error:
-                if tries == 1:
-                    log.warning("Job %s is not in the ledger yet: %s", facts.job_id, explain(error))
-                if tries == TRIES or self._closed.wait(RETRY_SECONDS):
-                    return self._drop(facts, explain(error))
+        def warn_once(state: RetryCallState) -> None:
+            if state.attempt_number == 1 and state.outcome and (error := state.outcome.exception()):
+                log.warning("Job %s is not in the ledger yet: %s", facts.job_id, explain(error))
+
+        stop = stop_after_attempt(TRIES) | stop_when_event_set(self._closed)
+        retry = Retrying(wait=wait_fixed(RETRY_SECONDS), stop=stop, after=warn_once, reraise=True)
+        try:
+            retry(self._jobs.record_direct, request, facts, run)
+        except Exception as error:
+            self._drop(facts, explain(error))
 
     def _drop(self, facts: JobFacts, cause: str) -> None:
         self.dropped += 1
