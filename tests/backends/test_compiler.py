@@ -2,7 +2,6 @@
 
 import os
 import re
-from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
 import pytest
@@ -15,17 +14,17 @@ pytestmark = pytest.mark.skipif(
     not find_spec("cupy") and not os.environ.get("REQUIRE_PROGRAMS"), reason="needs cuzk[cuda13]"
 )
 
-ARCHITECTURES = 75, 86, 89, 90, 120
+ARCHITECTURES = [90, *(pytest.param(each, marks=pytest.mark.long) for each in (75, 86, 89, 120))]
 
 
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("module", MODULES)
-def test_every_kernel_compiles(module):
+def test_every_kernel_compiles(module, architecture):
     source = (KERNELS / MODULES[module][0]).read_text("utf-8").split("#ifndef __CUDACC__")[0]
     names = re.findall(r"^\w*KERNEL\((?:\d+, \d+, )?(\w+),", source, re.MULTILINE)
     assert names
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for code in pool.map(lambda each: compile_module(module, each), ARCHITECTURES):
-            assert all(f".text.{name}\0".encode() in code for name in names)
+    code = compile_module(module, architecture)
+    assert all(f".text.{name}\0".encode() in code for name in names)
 
 
 def test_stale_or_damaged_code_is_never_used(tmp_path, monkeypatch):

@@ -85,7 +85,7 @@ def test_the_direct_path_needs_no_ledger(home):
         (["prove", POREP / "c1.json", "-o", POREP / "nowhere/proof"], "cannot write"),
         (["prove", POREP / "missing.json"], "missing.json"),
         (["prove", POREP / "c1.json", "--threads", "-1"], "--threads"),
-        (["verify", POREP / "c1.json", "--proof", POREP], "cannot read the proof"),
+        (["verify", POREP / "c1.json", "--proof", POREP], "it is a folder"),
         (["circuit", "porep-3k"], "porep-3k"),
         (["history", "abc"], "no job"),
         (["retry", "abc"], "no job"),
