@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchmarks.latency import post_during
 from benchmarks.proofs import cold, on_the_cpu, primitive, synthesis, warm
+from benchmarks.rack import RACK_ROWS, Rack
 from benchmarks.rig import Figures, Rig
 from benchmarks.service import service
 
@@ -37,26 +38,34 @@ ROWS: dict[str, Callable[[Rig], Figures]] = {
     "snap-16g": partial(warm, kind="snap", cap=16),
     "porep-64g-cold": partial(cold, kind="porep", size="64g"),
 }
+NAMES = [*ROWS, *RACK_ROWS]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"by default all: {', '.join(ROWS)}")
+    parser.add_argument(
+        "rows", nargs="*", metavar="ROW", help=f"by default all: {', '.join(NAMES)}"
+    )
     parser.add_argument("--home", type=Path, default=Path("build/bench/home"), help="keys go here")
     parser.add_argument("--output", type=Path, default=Path("build/bench"))
     parser.add_argument("--size", default="32g", help="2k tries the rows out in a few minutes")
     parser.add_argument("--count", type=int, default=3, help="timed runs of a row")
     arguments = parser.parse_args()
-    if unknown := [row for row in arguments.rows if row not in ROWS]:
-        parser.error(f"no row is named {unknown[0]}; the rows are {', '.join(ROWS)}")
+    if unknown := [row for row in arguments.rows if row not in NAMES]:
+        parser.error(f"no row is named {unknown[0]}; the rows are {', '.join(NAMES)}")
 
     rig = Rig(arguments.home.resolve(), arguments.output.resolve(), arguments.size, arguments.count)
     rig.output.mkdir(parents=True, exist_ok=True)
     path, failures = rig.output / "figures.json", 0
-    for row in arguments.rows or ROWS:
+    rack = Rack(rig)
+    for row in arguments.rows or NAMES:
         started = time.perf_counter()
         try:
-            figures = ROWS[row](rig)
+            if row in RACK_ROWS:
+                figures = RACK_ROWS[row](rack)
+            else:
+                rack.close()  # The other rows need the card and the host's memory.
+                figures = ROWS[row](rig)
         except Exception as error:
             traceback.print_exc()
             figures, failures = {"error": str(error)}, failures + 1
@@ -64,6 +73,7 @@ def main() -> int:
         print(row, json.dumps(figures), flush=True)
         earlier = json.loads(path.read_text()) if path.exists() else {}
         path.write_text(json.dumps(earlier | {row: figures}, indent=1))
+    rack.close()
     return int(failures > 0)
 
 

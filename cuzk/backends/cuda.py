@@ -53,23 +53,31 @@ def _launch_kernel() -> Any:
     return function
 
 
+def _bind(ordinal: int) -> None:
+    """Gives this thread a card's context if it has none. CUDA would open one on card 0 instead."""
+    if not driver.ctxGetCurrent():
+        runtime.setDevice(ordinal)
+
+
 class _Allocation:
-    def __init__(self, size: int) -> None:
-        self.address = 0
+    def __init__(self, size: int, ordinal: int) -> None:
+        self.address, self.ordinal = 0, ordinal
         self.address = runtime.malloc(max(size, 1))
 
     def __del__(self) -> None:
         with suppress(Exception):  # The context or the interpreter may be gone.
+            _bind(self.ordinal)
             runtime.free(self.address)
 
 
 class _Pinned:
-    def __init__(self, pages: Buffer) -> None:
-        self.pages = pages
+    def __init__(self, pages: Buffer, ordinal: int) -> None:
+        self.pages, self.ordinal = pages, ordinal
         runtime.hostRegister(pages.address, pages.size, runtime.hostAllocPortable)
 
     def __del__(self) -> None:
         with suppress(Exception):
+            _bind(self.ordinal)
             runtime.hostUnregister(self.pages.address)
 
 
@@ -79,6 +87,7 @@ class _Clock:
 
     event: Any
     at: float
+    ordinal: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,12 +97,17 @@ class _Event:
 
     def wait(self) -> None:
         with _explained("running kernels"):
+            _bind(self.clock.ordinal)
             if not self.event.done:
                 self.event.synchronize()
 
     def time(self) -> float:
         self.wait()
         return self.clock.at + float(cupy.cuda.get_elapsed_time(self.clock.event, self.event)) / 1e3
+
+    def __del__(self) -> None:
+        with suppress(Exception):  # CuPy destroys the event next, on this thread.
+            _bind(self.clock.ordinal)
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,8 +170,15 @@ class CudaDevice:
         }
 
     def memory(self) -> tuple[int, int]:
-        with _explained("measuring memory"), cupy.cuda.Device(self.ordinal):
-            free, total = runtime.memGetInfo()
+        # Going back to a thread's earlier card, as CuPy's Device does, would open card 0.
+        with _explained("measuring memory"):
+            earlier = driver.ctxGetCurrent()
+            runtime.setDevice(self.ordinal)
+            try:
+                free, total = runtime.memGetInfo()
+            finally:
+                if earlier:
+                    driver.ctxSetCurrent(earlier)
         return free, total
 
     def resident_threads(self, kernel: str) -> int:
@@ -167,7 +188,7 @@ class CudaDevice:
 
     def allocate(self, size: int) -> Buffer:
         with _explained(f"allocating {size:,} bytes on {self.name}"):
-            allocation = _Allocation(size)
+            allocation = _Allocation(size, self.ordinal)
         return Buffer(allocation.address, size, allocation)
 
     def allocate_host(self, size: int, pinned: bool) -> Buffer:
@@ -177,7 +198,7 @@ class CudaDevice:
         # Pinning pages that threads have touched is ten times quicker than allocating them pinned.
         self._host.launch("sorting.fill", size // 16, pages, 0)
         with _explained(f"pinning {size:,} bytes"):
-            return Buffer(pages.address, size, _Pinned(pages))
+            return Buffer(pages.address, size, _Pinned(pages, self.ordinal))
 
     def launch(self, kernel: str, items: int, *arguments: Argument) -> None:
         if not items:
@@ -282,4 +303,4 @@ class CudaDevice:
         event = self._idle.record(cupy.cuda.Event())
         while not event.done:
             pass
-        return _Clock(event, time.time())
+        return _Clock(event, time.time(), self.ordinal)

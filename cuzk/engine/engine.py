@@ -17,11 +17,13 @@ from cuzk.engine import microbench
 from cuzk.engine.assignments import AssignmentMemory
 from cuzk.engine.devices import open_devices
 from cuzk.engine.fallback import Fallback
+from cuzk.engine.forecast import Forecast, forecast
 from cuzk.engine.host_keys import HostKeys
 from cuzk.engine.job import Job
-from cuzk.engine.plan import Key, gibibytes
+from cuzk.engine.plan import Key, Outline, gibibytes
 from cuzk.engine.priority import Priority
 from cuzk.engine.queue import Step, Ticket, WorkQueue
+from cuzk.engine.rates import Rates, measure_device, measure_host, measuring_bytes
 from cuzk.engine.runner import Runner
 from cuzk.engine.shares import assignment_budget, check_reservations, divide
 from cuzk.engine.status import DeviceStatus, EngineStatus, KeyStatus
@@ -103,7 +105,11 @@ class Engine:
         self._memory.budget = assignment_budget(settings)
         for runner in self._runners:
             runner.device.use_threads(settings.threads)
-        if any(getattr(old, name) != getattr(settings, name) for name in PLACEMENT_SETTINGS):
+        moved = {n for n in PLACEMENT_SETTINGS if getattr(old, n) != getattr(settings, n)}
+        if moved == {"vram"} and self._has_cards:
+            self._on_each(self._runners, Runner.vacate)
+            self._divide_memory(self._host_keys)
+        elif moved:
             self._on_each(self._runners, Runner.evict)
             self._host_keys.evict()
             self._divide_memory()
@@ -149,7 +155,7 @@ class Engine:
         on_host: Counter[str] = Counter()
         in_files: Counter[str] = Counter()
         devices, tickets = [], self._queue.tickets()
-        for position, runner in enumerate(each for each in self._runners if each.share.steps):
+        for runner in (each for each in self._runners if each.share.steps):
             for loaded in runner.loaded_keys():
                 on_devices[loaded.key.spec.name] += loaded.size
                 in_files |= Counter({loaded.key.spec.name: loaded.file_bytes})
@@ -157,7 +163,7 @@ class Engine:
             tickets |= {ticket} if ticket else set()
             job, kind = (ticket.label, ticket.key.spec.kind.value) if ticket else (None, None)
             name = runner.device.describe()["device"]
-            devices.append(DeviceStatus(position, name, total, free, job, kind))
+            devices.append(DeviceStatus(runner.logical.card or 0, name, total, free, job, kind))
         for held in self._host_keys.all():
             on_host[held.key.spec.name] += held.size
         jobs = Counter(ticket.key.spec.name for ticket in tickets)
@@ -201,6 +207,31 @@ class Engine:
             size, size, lambda w, s: microbench.time_ntt(s, w.ntt, bits, count)
         )
 
+    def measure(self) -> Rates:
+        """Takes a few seconds. The disk's speed is left at a common one."""
+        self.start()
+        settings, pinned = self.settings, self._host_keys.pinned
+        device = self._with_scratch(
+            *measuring_bytes(self._has_cards), lambda r, space: measure_device(space, r.ntt, pinned)
+        )
+        return Rates(device, measure_host(settings.threads, settings.cache))
+
+    def forecast(
+        self, spec: CircuitSpec, rates: Rates, sealing: CircuitSpec | None = None
+    ) -> Forecast:
+        """For the roomiest device, perhaps while another circuit is being sealed there. It needs no
+        key, and refuses what `job` would."""
+
+        def outline(spec: CircuitSpec) -> Outline:
+            return Outline(spec, qap_of(build_circuit(spec, self.settings.cache)))
+
+        self._require_backend(spec)
+        self._require_room(key := outline(spec))
+        able = [r for r in self._runners if Step.QUOTIENT in r.share.steps and not r.refusal(key)]
+        runner = max(able, key=lambda runner: runner.share.capacity)
+        plan = runner.plan(key, outline(sealing) if sealing else None)
+        return forecast(spec, *plan, rates, self.settings.batch_partitions)
+
     def _bench_bits(self, bits: int) -> int:
         if not 0 <= bits <= MOST_BITS:
             raise InputError(f"sizes go from 2^0 to 2^{MOST_BITS}, not 2^{bits}")
@@ -240,13 +271,15 @@ class Engine:
                         gibibytes(self._memory.budget),
                     ),
                 )
+        self._require_room(key)
+        return key
 
+    def _require_room(self, key: Key | Outline) -> None:
         for step in Step:
             refusals = [each.refusal(key) for each in self._runners if step in each.share.steps]
             if all(refusals):
                 reasons = "; ".join(map(str, refusals))
-                raise ResourceError(f"{spec.name} cannot be proved here: {reasons}")
-        return key
+                raise ResourceError(f"{key.spec.name} cannot be proved here: {reasons}")
 
     def _require_backend(self, spec: CircuitSpec) -> None:
         self.start()
@@ -265,8 +298,8 @@ class Engine:
         self._host_keys.distrust(spec)
         self.evict(spec)
 
-    def _divide_memory(self) -> None:
+    def _divide_memory(self, kept: HostKeys | None = None) -> None:
         for_keys, shares = divide(self.settings, [runner.logical for runner in self._runners])
-        self._host_keys = HostKeys(for_keys, pinned=self.settings.pinning == "once")
+        self._host_keys = kept or HostKeys(for_keys, pinned=self.settings.pinning == "once")
         for runner, share in zip(self._runners, shares, strict=True):
             runner.assign(share, self._host_keys)

@@ -1,8 +1,9 @@
 """How a key and its working memory share a device, the host and the key's file."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from cuzk.backends.matrices import window_wires
 from cuzk.backends.ntt import SCALAR_BYTES
@@ -14,7 +15,7 @@ from cuzk.groth16.qap import Qap
 from cuzk.keys.store import FoundKey
 
 _SMALLEST_MSM_BYTES = 8 << 20
-_MSM_BYTES_AN_ENTRY = 150
+MSM_BYTES_AN_ENTRY = 150
 _ENTRIES_THAT_FILL_A_CARD = 2**27
 _MOST_RING_BYTES = 2 << 30
 """About what a disk reads while a card works on one quotient."""
@@ -37,6 +38,13 @@ class Key:
     @property
     def digest(self) -> str:
         return self.found.digest
+
+
+class Outline(NamedTuple):
+    """What is known of a key without its file."""
+
+    spec: CircuitSpec
+    qap: Qap
 
 
 @dataclass(frozen=True)
@@ -102,17 +110,27 @@ class Needs:
     def full_arena(self) -> int:
         """More would gain nothing. A card sums many windows at once; a CPU gains nothing by it."""
         entries = min(self.qap.domain * (16 if self.on_card else 1), _ENTRIES_THAT_FILL_A_CARD)
-        return max(self.least_arena, self.qap.vector_bytes + _MSM_BYTES_AN_ENTRY * entries)
+        return max(self.least_arena, self.qap.vector_bytes + MSM_BYTES_AN_ENTRY * entries)
 
     @property
     def good_arena(self) -> int:
         """Up to this, memory does more for the MSMs' chunks than for keeping points."""
         return min(self.full_arena, self.least_arena * 3 // 2)
 
-    def tiers(self, room: int, host_room: int, arena: int = 0) -> Tiers:
-        """For a device with this much room for the key and an arena, which others want so large."""
-        room, arena = room - self.tables, max(arena, self.good_arena)
-        whole = set(self._whole_parts(room, arena))
+    def fits_beside(self, others: Iterable["Needs"], room: int) -> bool:
+        """With all its points streamed, in the room that those keys leave."""
+        return room - self.tables >= max(each.least_arena for each in (self, *others))
+
+    def tiers(
+        self, room: int, host_room: int, others: Collection["Needs"] = (), kept: int = 0
+    ) -> Tiers:
+        """For a device with this much room for the key and an arena, which the other keys there
+        share. Points leave at least `kept` for that."""
+        least = max(kept, *(each.least_arena for each in (self, *others)))
+        most, modest = (
+            room - self.tables - arena for arena in (least, max(least, self.good_arena))
+        )
+        whole = set(self._whole_parts(most, modest))
         rest = [piece for piece in self.pieces if piece.part not in whole]
         if size_of(rest) <= host_room:
             return Tiers([piece for piece in self.pieces if piece.part in whole], rest)
@@ -120,10 +138,9 @@ class Needs:
         # The disk's time for bit wires' points hides behind quotients, which need a good arena.
         # For the others nothing hides it, and memory does more for points.
         if size_of(piece for piece in rest if piece.part.kind != "bits") > host_room:
-            arena = self.least_arena
+            modest = most
         small = size_of(piece for piece in self.pieces if self._is_small(piece.part))
-        for_points = max(room - arena, min(small, room - self.least_arena))
-        on_device, off = _split(self.pieces, for_points)
+        on_device, off = _split(self.pieces, max(modest, min(small, most)))
         ring = min(_MOST_RING_BYTES, host_room // 16) if size_of(off) > host_room else 0
         return Tiers(on_device, *_split(off, host_room - ring), ring)
 
@@ -131,10 +148,12 @@ class Needs:
         """How many assignments an arena holds beside the MSMs on them."""
         return max(1, room // 4 // self.qap.assignment_bytes)
 
-    def _whole_parts(self, room: int, arena: int) -> Iterator[Part]:
+    def _whole_parts(self, most: int, modest: int) -> Iterator[Part]:
+        """Small parts may take the most that points can have."""
+        taken = 0
         for part, size in self.parts.items():
-            if room - size >= (self.least_arena if self._is_small(part) else arena):
-                room -= size
+            if taken + size <= (most if self._is_small(part) else modest):
+                taken += size
                 yield part
 
     def _is_small(self, part: Part) -> bool:

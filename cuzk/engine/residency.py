@@ -10,7 +10,7 @@ from cuzk.backends.workspace import Tuning, Workspace
 from cuzk.engine.devices import LogicalDevice
 from cuzk.engine.host_keys import HostKeys
 from cuzk.engine.loading import Mover
-from cuzk.engine.plan import Key, Needs, gibibytes
+from cuzk.engine.plan import Key, Needs, Tiers, gibibytes
 from cuzk.errors import OutOfMemoryError, ResourceError
 from cuzk.filecoin.registry import CircuitSpec
 from cuzk.groth16.key import DeviceKey
@@ -81,6 +81,19 @@ class Residency:
             )
         return None
 
+    def plan(self, qap: Qap, sealing: Qap | None = None) -> tuple[Needs, Tiers, int]:
+        """Where a load would put the key, with nothing loaded but perhaps a sealing key; and the
+        room for it and its arena."""
+        needs, host_room = self.needs(qap), self._host.budget * self._uses_host
+        room = max(self._full_capacity, needs.tables + needs.least_arena)
+        if sealing:
+            other, theirs, _ = self.plan(sealing)
+            left = room - other.tables - size_of(theirs.device)
+            if needs.fits_beside([other], left):
+                host_room -= size_of(theirs.host) + theirs.ring_bytes
+                return needs, needs.tiers(left, host_room, [other], other.full_arena), left
+        return needs, needs.tiers(room, host_room), room
+
     def shrink(self, key: Key) -> None:
         """After running out of memory: evicts everything, and plans with less than is free now."""
         before = self.capacity
@@ -133,6 +146,12 @@ class Residency:
             self.capacity = self._full_capacity
         return freed
 
+    def vacate(self) -> None:
+        """Frees the device, and leaves its keys on the host as far as the budget allows."""
+        for digest in list(self.keys):
+            self._displace(digest)
+        self.evict()
+
     def _room(self) -> int:
         return self.capacity - sum(loaded.size for loaded in self.keys.values())
 
@@ -164,17 +183,16 @@ class Residency:
         return self._space
 
     def _make_room(self, needs: Needs, sealing: bool) -> None:
-        def arena_fits(size: int, arena: int, floor: Callable[[LoadedKey], int]) -> bool:
-            return self._room() - size >= max(arena, *map(floor, self.keys.values()))
-
         whole = needs.tables + sum(needs.parts.values())
         for digest in [name for name, each in self.keys.items() if sealing or not each.sealing]:
-            if not arena_fits(whole, needs.good_arena, lambda each: each.arena_floor):
+            floors = (each.arena_floor for each in self.keys.values())
+            if self._room() - whole < max(needs.good_arena, *floors):
                 self._displace(digest)
-        while self.keys and not arena_fits(
-            needs.tables, needs.least_arena, lambda each: each.needs.least_arena
-        ):
+        while self.keys and not needs.fits_beside(self._neighbours(), self._room()):
             self._displace(next(iter(self.keys)))
+
+    def _neighbours(self) -> list[Needs]:
+        return [each.needs for each in self.keys.values()]
 
     def _load(self, key: Key, trace: Trace, sealing: bool, page_cache: bool) -> LoadedKey:
         needs = self.needs(key.qap)
@@ -187,14 +205,11 @@ class Residency:
         try:
             # Streaming past a sealing key leaves that key's arena as it is.
             stays = [each.needs for each in self.keys.values() if each.sealing and not sealing]
-            theirs = min(self._room(), max((each.full_arena for each in stays), default=0))
+            theirs = max((each.full_arena for each in stays), default=0)
             host_room = self._host.room_for(mover.use) if self._uses_host else 0
-            others = max((each.needs.least_arena for each in self.keys.values()), default=0)
-            tiers = needs.tiers(
-                self._room() - max(0, others - needs.least_arena), host_room, theirs
-            )
+            tiers = needs.tiers(self._room(), host_room, self._neighbours(), theirs)
             size = needs.tables + size_of(tiers.device)
-            full = max([needs.full_arena, *(each.needs.full_arena for each in self.keys.values())])
+            full = max(each.full_arena for each in (needs, *self._neighbours()))
             arena = self._resize(min(full, self._room() - size)).arena.size
             on_device = mover.load(needs, tiers, trace)
         except BaseException:

@@ -16,7 +16,7 @@ from cuzk.backends.workspace import Tuning, Workspace
 from cuzk.engine.devices import LogicalDevice
 from cuzk.engine.host_keys import HostKeys
 from cuzk.engine.outcomes import Outcomes, deliver
-from cuzk.engine.plan import Key
+from cuzk.engine.plan import Key, Needs, Outline, Tiers
 from cuzk.engine.priority import Priority
 from cuzk.engine.queue import Command, Queued, Step, Ticket, Work, WorkQueue
 from cuzk.engine.residency import LoadedKey, Residency
@@ -43,7 +43,7 @@ _LONG_PATIENCE = 20
 """Times stall_timeout, where a silence can take minutes: a CPU's slices, compiling, or syncing."""
 
 
-def is_urgent(key: Key) -> bool:
+def is_urgent(key: Key | Outline) -> bool:
     """Such work interrupts other work between two slices, and has memory of its own."""
     return key.spec.kind is Kind.WINNING
 
@@ -106,6 +106,14 @@ class Runner:
         freed = self._main.evict(spec) + self._reserve.evict(spec)
         return freed + (self._host.evict(spec) if self.share.stands_by else 0)
 
+    def vacate(self) -> None:
+        self._main.vacate()
+        self._reserve.vacate()
+
+    def plan(self, key: Outline, sealing: Outline | None) -> tuple[Needs, Tiers, int]:
+        home = self._home(key)[0]
+        return home.plan(key.qap, sealing.qap if sealing and home is self._main else None)
+
     @contextmanager
     def scratch(self, least: int, most: int) -> Iterator[Workspace]:
         """Working memory for something other than a proof."""
@@ -120,7 +128,7 @@ class Runner:
     def current(self) -> Ticket | None:
         return next((batch[0].ticket for batch in self._running[::-1]), None)
 
-    def refusal(self, key: Key) -> str | None:
+    def refusal(self, key: Key | Outline) -> str | None:
         """Why this device can never work with the key."""
         if not self.share.steps:
             return f"{self.device.name} has no share of the work"
@@ -142,7 +150,7 @@ class Runner:
     def _residency(self, key: Key) -> Residency:
         return self._home(key)[0]
 
-    def _home(self, key: Key) -> tuple[Residency, str | None]:
+    def _home(self, key: Key | Outline) -> tuple[Residency, str | None]:
         """Where the key goes, and why not if it cannot. An urgent key that is too large for the
         reserve takes its turn among the others."""
         if key.qap not in self._homes:
@@ -268,7 +276,7 @@ class Runner:
         return work is not None
 
     def _open(self, key: Key, priority: Priority, trace: Trace) -> DeviceKey:
-        sealing, cached = not priority.has_deadline, True
+        sealing, cached = not priority.has_deadline, self._queue.settings.page_cache
         return self._residency(key).open(key, trace, sealing=sealing, page_cache=cached)
 
     def _forget(self, key: Key) -> None:

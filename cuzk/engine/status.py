@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 @dataclass(frozen=True)
 class DeviceStatus:
     ordinal: int
+    """CUDA's, which two logical devices may share. The CPU has 0."""
     name: str
     total_bytes: int
     free_bytes: int

@@ -19,7 +19,7 @@ from cuzk.settings import values as v
 GIB = 2**30
 FIXED_SETTINGS = ("home", "params", "test_params", "backend", "devices")
 """A running engine cannot change these."""
-PLACEMENT_SETTINGS = ("pinning", "b_g2", "vram", "pinned_budget", "reserved_devices")
+PLACEMENT_SETTINGS = ("pinning", "b_g2", "vram", "pinned_budget", "reserved_devices", "page_cache")
 """A change to one of these makes it load its keys again."""
 
 
@@ -58,6 +58,7 @@ class EngineSettings:
     vram: v.Budget = setting(None, "The most memory to use on each device.")
     pinned_budget: v.Budget = setting(None, "The most host memory for keys.")
     working_memory_budget: v.Budget = setting(None, "The most host memory for assignments.")
+    page_cache: v.Switch = setting(True, "Read keys through the kernel's page cache.")
 
     batch_partitions: v.Count = setting(16, "Partitions that may share a pass over a key.")
     max_batch_size: v.Count = setting(1, "Sectors that may share a batch.")

@@ -68,7 +68,7 @@ def card(tiny_engine, folder, monkeypatch):
         ((0, 3), {}),
         ((0, 0), {}),
         ((1, 0), {"pinning": "none"}),
-        ((1, 1), {}),
+        ((1, 1), {"page_cache": False}),
     ],
     ids=["host", "file", "device and file", "all three"],
 )

@@ -1,0 +1,161 @@
+"""How fast a device and its host work, from a few seconds of measurement."""
+
+import math
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from py_arkworks_bls12381 import G1Point, G2Point
+
+from cuzk.backends.cpu import CpuDevice
+from cuzk.backends.msm import add_products
+from cuzk.backends.ntt import SCALAR_BYTES, Transforms, fill_powers
+from cuzk.backends.points import G1, G2, Bases, Group, PendingSum
+from cuzk.backends.workspace import Workspace
+from cuzk.engine.microbench import power_bases
+from cuzk.field import R
+from cuzk.filecoin.circuits import build_circuit, synthesize
+from cuzk.filecoin.post.sample import sample_post
+from cuzk.filecoin.registry import Kind, make_spec, possible_types
+from cuzk.filecoin.statement import load_statement
+from cuzk.groth16.keyfile import open_key
+from cuzk.groth16.parts import MOST_PIECE_BYTES, sources
+from cuzk.groth16.reading import READERS, OpenList, slot_bytes
+from cuzk.host import usable_threads
+
+_MEASURING_BYTES_A_POINT = 128 + 3 * 150
+_SECTORS_A_THREAD = 4
+_READS = 2 * READERS
+
+
+@dataclass(frozen=True)
+class DeviceRates:
+    """Each is an amount in a second."""
+
+    msm: Mapping[str, Mapping[int, float]]
+    """Points, by group and by the logarithm of an MSM's size."""
+    butterflies: float
+    streamed_bytes: float
+    """Of a key, from host memory."""
+    uploaded_bytes: float
+    """Of an assignment."""
+
+    def points(self, group: Group, count: int) -> float:
+        """The best window widens with log n, so the rate is about linear in that."""
+        bits, known = math.log2(max(count, 1)), sorted(self.msm[group.name].items())
+        (least, slowest), (low, slow), (high, fast) = known[0], *known[-2:]
+        if bits < least:  # The fixed costs are all there is.
+            return slowest * max(count, 1) / (1 << least)
+        gain = max(fast - slow, 0) / (high - low)
+        sizes, rates = np.array(known).T
+        return float(np.interp(bits, sizes, rates)) + gain * max(bits - high, 0)
+
+
+@dataclass(frozen=True)
+class Rates:
+    device: DeviceRates
+    host_rows: float
+    """A circuit's rows in a second, for checking a request and synthesising one partition."""
+    disk_bytes: float = 2e9
+    """In a second."""
+
+
+def measuring_bytes(on_card: bool) -> tuple[int, int]:
+    """The least and the most working memory for measuring a device."""
+    return 64 << 20, _MEASURING_BYTES_A_POINT << 24 if on_card else 64 << 20
+
+
+def measured_bits(space: Workspace) -> int:
+    """The size of the largest MSM in G1 that is worth measuring there."""
+    fitting = (space.free // _MEASURING_BYTES_A_POINT).bit_length() - 1
+    return min(fitting, 24 if space.device.lanes > 1 else 13)
+
+
+def measure_device(space: Workspace, ntt: Transforms, pinned: bool) -> DeviceRates:
+    device, bits = space.device, measured_bits(space)
+    msm = {"g1": _msm_rates(space, G1, bits), "g2": _msm_rates(space, G2, bits - 1)}
+    with space.scope():
+        bits += 2
+        vector = space.take(SCALAR_BYTES << bits)
+        fill_powers(space, vector, secrets.randbelow(R))
+        butterflies = (bits << bits - 1) / timed(space, partial(ntt.interpolate, space, vector))
+        piece = device.allocate_host(min(vector.size, MOST_PIECE_BYTES), pinned)
+        array = np.ones(vector.size // 4, np.uint8)
+        streaming = timed(
+            space, lambda: device.follow(device.transfer(vector, piece, device.mark()))
+        )
+        uploading = timed(space, partial(space.upload, vector, array))
+    return DeviceRates(msm, butterflies, piece.size / streaming, array.size / uploading)
+
+
+def measure_host(threads: int | None, cache: Path) -> float:
+    """On a WindowPoSt of 32 GiB sectors that is just large enough to keep the threads busy."""
+    threads = threads or usable_threads()
+    spec = make_spec(Kind.WPOST, 32 << 30, sectors=_SECTORS_A_THREAD * threads)
+    proof_type = possible_types(spec.kind, None, spec)[0]
+    request = sample_post(proof_type, 1000, np.random.default_rng(), threads)
+    rows, memory, seconds = build_circuit(spec, cache).constraints, None, []
+    for _ in range(3):
+        started = time.perf_counter()
+        statement = load_statement(request, threads, spec)
+        memory = synthesize(statement, 0, threads, cache, into=memory).elements
+        seconds.append(time.perf_counter() - started)
+    return rows / min(seconds)
+
+
+def measure_disk(key: Path) -> float:
+    """Reads up to 1 GiB of a key as streaming does, past the page cache."""
+    file, host = OpenList(sources(open_key(key))["h"], page_cache=False), CpuDevice()
+    section = file.source.section
+    step = min(MOST_PIECE_BYTES // section.point_bytes, section.count // _READS)
+    slots = [host.allocate(slot_bytes(step * section.point_bytes)) for _ in range(READERS)]
+    for slot in slots:
+        host.launch("sorting.fill", slot.size // 16, slot, 0)
+
+    def read(reader: int) -> int:
+        firsts = range(step * reader, step * _READS, step * READERS)
+        return sum(file.read(range(first, first + step), slots[reader]).size for first in firsts)
+
+    with ThreadPoolExecutor(READERS) as pool:
+        started = time.perf_counter()
+        return sum(pool.map(read, range(READERS))) / (time.perf_counter() - started)
+
+
+def timed(space: Workspace, work: Callable[[], object], runs: int = 3) -> float:
+    """The device's seconds for the quickest run."""
+
+    def once() -> float:
+        start = space.device.mark()
+        work()
+        return max(space.device.mark().time() - start.time(), 1e-6)
+
+    return min(once() for _ in range(runs))
+
+
+def random_msm(space: Workspace, group: Group, bits: int) -> Callable[[int], object]:
+    """Gives a function that sums the first so many of 2^bits terms, which lie in the caller's
+    scope, and returns their sum."""
+    generator = G1Point() if group is G1 else G2Point()
+    points = power_bases(space, group, generator, secrets.randbelow(R), 1 << bits).memory
+    scalars = space.take(SCALAR_BYTES << bits)
+    fill_powers(space, scalars, secrets.randbelow(R))
+
+    def first(count: int) -> object:
+        bases, total = Bases(group, points.part(0, group.point_bytes * count)), PendingSum(group)
+        add_products(space, bases, [scalars], [total])
+        return total.result()
+
+    return first
+
+
+def _msm_rates(space: Workspace, group: Group, most_bits: int) -> dict[int, float]:
+    runs = 3 if space.device.lanes > 1 else 1
+    with space.scope():
+        msm = random_msm(space, group, most_bits)
+        sizes = (most_bits - fewer for fewer in (9, 5, 2, 0))
+        return {b: (1 << b) / timed(space, partial(msm, 1 << b), runs) for b in sizes}

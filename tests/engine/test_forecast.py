@@ -1,0 +1,81 @@
+"""What the planner does with the real circuits, and what is forecast from that."""
+
+from dataclasses import replace
+
+import pytest
+
+from cuzk.engine.forecast import forecast
+from cuzk.engine.rates import DeviceRates, Rates, measure_disk
+from cuzk.errors import ResourceError
+from cuzk.filecoin.registry import spec_named
+from cuzk.groth16.parts import size_of
+from tests.engine.rig import OTHER, TINY, MiB, needs, proves
+
+GiB = 1 << 30
+WPOST = spec_named("wpost-32g")
+MSM = {"g1": {15: 1e7, 22: 1.3e8, 24: 1.7e8}, "g2": {14: 3e6, 21: 4e7, 23: 5e7}}
+RATES = Rates(DeviceRates(MSM, 5e10, 5e10, 1e10), host_rows=1.3e8, disk_bytes=2e9)
+TEN_GIB_CARD = 8600 * MiB
+"""Less the CUDA context, the margin and WinningPoSt's reserve."""
+
+
+@pytest.fixture(scope="module")
+def wpost():
+    return needs(WPOST, on_card=True)
+
+
+def seconds(need, room, host, rates=RATES):
+    return forecast(WPOST, need, need.tiers(room, host), room, rates, 16).seconds
+
+
+@pytest.mark.parametrize("room", [TEN_GIB_CARD, 22 * GiB, 78 * GiB])
+@pytest.mark.parametrize("host", [0, 27 * GiB, 100 * GiB])
+def test_every_piece_has_one_place_within_the_budgets(wpost, room, host):
+    tiers = wpost.tiers(room, host)
+    assert wpost.tables + size_of(tiers.device) + wpost.least_arena <= room
+    assert size_of(tiers.host) + tiers.ring_bytes <= host
+    ends = dict.fromkeys(wpost.parts, 0)
+    for piece in (*tiers.device, *tiers.host, *tiers.file):
+        assert piece.start == ends[piece.part]
+        ends[piece.part] += piece.size
+    assert ends == wpost.parts
+
+
+def test_less_memory_is_slower_and_a_key_in_its_file_goes_at_the_disk_s_speed(wpost):
+    places = (78 * GiB, 0), (14 * GiB, 100 * GiB), (TEN_GIB_CARD, 100 * GiB), (14 * GiB, 27 * GiB)
+    found = [seconds(wpost, *place) for place in places]
+    assert found == sorted(set(found))
+    slow = replace(RATES, disk_bytes=1e8)
+    reading = sum(wpost.parts.values()) / slow.disk_bytes
+    assert seconds(wpost, TEN_GIB_CARD, 0, slow) == pytest.approx(reading, rel=0.02)
+
+
+def test_the_forecast_places_keys_as_a_load_does_and_refuses_as_a_job_does(tiny_engine):
+    need, only = needs(OTHER), {"devices": (0,), "reserved_devices": {0: ("wpost",)}}
+    vram = need.tables + need.least_arena + MiB // 4
+    engine = tiny_engine(**only, vram=vram, pinned_budget=MiB // 4)
+    found = engine.forecast(OTHER, RATES)
+    engine.preload(OTHER)
+    [key] = engine.status().keys
+    assert found.device_bytes == key.device_bytes - need.tables > 0
+    assert found.file_bytes == pytest.approx(key.file_bytes, abs=MiB // 32) and found.file_bytes
+    with pytest.raises(ResourceError, match="wpost-2k cannot be proved here: it needs at least"):
+        tiny_engine(**only, vram=4 * MiB).forecast(TINY, RATES)
+
+
+def test_measuring_gives_rates_and_leaves_the_engine_fit(tiny_engine, tiny_keys):
+    engine = tiny_engine()
+    rates = engine.measure()
+    g1, g2 = (rates.device.msm[name] for name in ("g1", "g2"))
+    assert g1[max(g1)] > g1[min(g1)] and g1[max(g1)] > g2[max(g2)]
+    assert 0 < engine.forecast(TINY, rates).seconds < 100 and proves(engine)
+    assert measure_disk(tiny_keys / f"{OTHER.cache_name}.params") > 0
+
+
+def test_a_change_of_vram_keeps_keys_on_the_host(tiny_engine, two_devices):
+    engine = tiny_engine(**two_devices)
+    engine.preload(TINY)
+    engine.reconfigure(replace(engine.settings, vram=256 * MiB))
+    [key] = engine.status().keys
+    assert (key.device_bytes, key.host_bytes) == (0, sum(needs(TINY).parts.values()))
+    assert proves(engine) and [device.ordinal for device in engine.status().devices] == [0, 0]
