@@ -1,15 +1,26 @@
 """What a seal's public data determines: the replica id, the challenges and the public inputs."""
 
 import hashlib
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cuzk.filecoin.elements import Elements, Indices, from_bytes, from_numbers, truncate
+from cuzk.filecoin.elements import Elements, Indices, from_bytes, truncate
 from cuzk.filecoin.porep.chacha import Words, chacha_blocks
 from cuzk.filecoin.registry import Challenges, ProofType
 
 _SYNTHETIC_CHALLENGES = 1 << 18
+_NON_INTERACTIVE = b"filecoin.io|PoRep|1|NonInteractive|1"
+
+
+class Origin(NamedTuple):
+    """What a sector's challenges are drawn from."""
+
+    replica_id: bytes
+    seed: bytes
+    comm_r: bytes
 
 
 def prover_id(miner_id: int) -> bytes:
@@ -30,21 +41,33 @@ def derive_challenges(
     proof_type: ProofType, replica_id: bytes, seed: bytes, comm_r: bytes
 ) -> Indices:
     """By partition and challenge. Node 0 is never challenged."""
+    return np.asarray(challenges_of_each(proof_type, [Origin(replica_id, seed, comm_r)])[0])
+
+
+def challenges_of_each(proof_type: ProofType, sectors: Sequence[Origin]) -> Indices:
+    """By sector, partition and challenge."""
     spec = proof_type.spec
     count = proof_type.partitions * spec.challenges
     if proof_type.challenges is Challenges.SYNTHETIC:
         # The seed selects among challenges that comm_r has fixed.
-        selection = _synthetic_stream("Selection", replica_id + seed, np.arange(-(-count // 16)))
-        picks = selection.reshape(-1)[:count] % min(spec.nodes, _SYNTHETIC_CHALLENGES)
-        halves = _synthetic_stream("Generation", replica_id + comm_r, picks // 2).reshape(-1, 2, 8)
-        draws = [draw.tobytes() for draw in halves[np.arange(count), picks % 2]]
+        seeded = [each.replica_id + each.seed for each in sectors]
+        selection = _synthetic_stream("Selection", seeded, np.arange(-(-count // 16)))
+        picks = selection.reshape(len(sectors), -1)[:, :count]
+        picks = picks % min(spec.nodes, _SYNTHETIC_CHALLENGES)
+        fixed = [each.replica_id + each.comm_r for each in sectors]
+        blocks = _synthetic_stream("Generation", fixed, picks // 2)
+        draws = np.where(picks[..., None] % 2, blocks[..., 8:], blocks[..., :8])
     else:
-        prefix = replica_id + seed
+        prefixes = [each.replica_id + each.seed for each in sectors]
         if proof_type.challenges is Challenges.NON_INTERACTIVE:
-            prefix = b"filecoin.io|PoRep|1|NonInteractive|1" + replica_id + comm_r
-        draws = [hashlib.sha256(prefix + i.to_bytes(4, "little")).digest() for i in range(count)]
-    nodes = [1 + int.from_bytes(draw, "little") % (spec.nodes - 1) for draw in draws]
-    return np.array(nodes).reshape(-1, spec.challenges)
+            prefixes = [_NON_INTERACTIVE + each.replica_id + each.comm_r for each in sectors]
+        numbers = [i.to_bytes(4, "little") for i in range(count)]
+        hashes = (hashlib.sha256(prefix + i).digest() for prefix in prefixes for i in numbers)
+        draws = np.frombuffer(b"".join(hashes), np.uint32)
+    remainders = np.zeros(len(sectors) * count, np.int64)
+    for words in draws.reshape(-1, 8).T[::-1]:
+        remainders = (remainders << 32 | words) % (spec.nodes - 1)
+    return 1 + remainders.reshape(len(sectors), -1, spec.challenges)
 
 
 def public_inputs(
@@ -52,11 +75,15 @@ def public_inputs(
 ) -> list[Elements]:
     """By partition. A challenge is an input of its three paths and of its labels."""
     node = challenges[..., None]
-    nodes = from_numbers(np.concatenate([node, parents, node, node, node], axis=-1))
-    return [np.vstack([replica_id, comm_d, comm_r, *partition]) for partition in nodes]
+    nodes = np.concatenate([node, parents, node, node, node], axis=-1).reshape(len(challenges), -1)
+    inputs = np.zeros((len(nodes), 3 + nodes.shape[1], 4), np.uint64)
+    inputs[:, :3], inputs[:, 3:, 0] = (replica_id, comm_d, comm_r), nodes
+    return list(inputs)
 
 
-def _synthetic_stream(purpose: str, data: bytes, blocks: ArrayLike) -> Words:
+def _synthetic_stream(purpose: str, data: Sequence[bytes], blocks: ArrayLike) -> Words:
+    """By datum, block and word."""
     domain = f"filecoin.io|PoRep|1|Synthetic|1|{purpose}".encode()
-    key = hashlib.blake2b(data, key=domain, digest_size=32).digest()
-    return chacha_blocks(np.frombuffer(key, np.uint32), blocks, b"synth-porep\0", rounds=20)
+    keys = b"".join(hashlib.blake2b(each, key=domain, digest_size=32).digest() for each in data)
+    words = np.frombuffer(keys, np.uint32).reshape(-1, 1, 8)
+    return chacha_blocks(words, blocks, b"synth-porep\0", rounds=20)

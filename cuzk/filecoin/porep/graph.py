@@ -14,12 +14,12 @@ _SAMPLED_PARENTS = DRG_PARENTS - 1
 
 def parents_of(proof_type: ProofType, nodes: Indices) -> Indices:
     """A new last axis with the DRG parents, then the expander parents."""
-    flat = nodes.reshape(-1)
+    flat = nodes.reshape(-1).astype(np.int64)
     both = np.hstack([_drg_parents(proof_type, flat), _expander_parents(proof_type, flat)])
     return both.reshape(*nodes.shape, -1)
 
 
-def _drg_parents(proof_type: ProofType, nodes: Indices) -> list[list[int]]:
+def _drg_parents(proof_type: ProofType, nodes: Indices) -> Indices:
     """The predecessor, and five parents by bucket sampling in a graph five times as long."""
     seed = hashlib.sha256(b"Filecoin_DRSample" + proof_type.porep_id).digest()
     keys = np.tile(np.frombuffer(seed, np.uint32), (len(nodes), 1, 1))
@@ -27,24 +27,21 @@ def _drg_parents(proof_type: ProofType, nodes: Indices) -> list[list[int]]:
     stream = chacha_blocks(keys, [0, 1], bytes(12), rounds=8).view(np.uint64)
     draws = stream.reshape(len(nodes), -1, 2)[:, :_SAMPLED_PARENTS]
 
-    parents = []
-    for node, pairs in zip(nodes.tolist(), draws.tolist(), strict=True):
-        if node < 2:
-            parents.append([0] * DRG_PARENTS)
-            continue
-        position, sampled = node * _SAMPLED_PARENTS, []
-        for bucket_draw, distance_draw in pairs:
-            bucket = 1 + bucket_draw % (position - 1).bit_length()
-            farthest = min(position, 1 << bucket)
-            nearest = max(2, farthest // 2)
-            distance = nearest + distance_draw % (farthest - nearest + 1)
-            sampled.append((position - distance) // _SAMPLED_PARENTS)
-        legacy = proof_type.api_version < "1.1"
-        parents.append([*sampled, node - 1] if legacy else [node - 1, *sampled])
+    node = np.maximum(nodes, 2).astype(np.uint64)[:, None]
+    position = node * _SAMPLED_PARENTS
+    _, bit_length = np.frexp(position - 1)
+    bucket = 1 + draws[..., 0] % bit_length.astype(np.uint64)
+    farthest = np.minimum(position, 1 << bucket)
+    nearest = np.maximum(2, farthest // 2)
+    distance = nearest + draws[..., 1] % (farthest - nearest + 1)
+    sampled = (position - distance) // _SAMPLED_PARENTS
+    legacy = proof_type.api_version < "1.1"
+    parents = np.hstack([sampled, node - 1] if legacy else [node - 1, sampled]).astype(np.int64)
+    parents[nodes < 2] = 0
     return parents
 
 
-def _expander_parents(proof_type: ProofType, nodes: Indices) -> list[list[int]]:
+def _expander_parents(proof_type: ProofType, nodes: Indices) -> Indices:
     """A three-round Feistel network permutes the edges, walking its cycle until it is in range."""
     seed = hashlib.sha256(b"Filecoin_Feistel" + proof_type.porep_id).digest()
     round_keys = [seed[at : at + 8][::-1] for at in (0, 8, 16)]
@@ -53,17 +50,25 @@ def _expander_parents(proof_type: ProofType, nodes: Indices) -> list[list[int]]:
     # API 1.0 cut the edge to 32 bits, which keeps large sectors' parents among the first 2^29.
     kept = min(edges, 1 << 32) if proof_type.api_version < "1.1" else edges
 
-    def parent(edge: int) -> int:
-        while True:
-            left, right = divmod(edge, half)
-            for key in round_keys:
-                mixed = hashlib.blake2b(right.to_bytes(8) + key).digest()
-                left, right = right, left ^ int.from_bytes(mixed[:8]) % half
-            if (edge := left * half + right) < edges:
-                return edge % kept // EXPANDER_PARENTS
+    # A round has only `half` inputs, which many sectors' edges share, so each is hashed once.
+    tables = np.full((len(round_keys), half), -1)
 
-    firsts = (node * EXPANDER_PARENTS for node in nodes.tolist())
-    return [[parent(first + i) for i in range(EXPANDER_PARENTS)] for first in firsts]
+    def permute(edge: Indices) -> Indices:
+        left, right = edge // half, edge & half - 1
+        for key, table in zip(round_keys, tables, strict=True):
+            wanted = np.zeros(half, bool)
+            wanted[right] = True
+            new = np.flatnonzero(wanted & (table < 0))
+            hashes = (hashlib.blake2b(each.to_bytes(8) + key).digest() for each in new.tolist())
+            table[new] = np.frombuffer(b"".join(hashes), ">u8")[::8] % half
+            left, right = right, left ^ table[right]
+        return left * half + right
+
+    edge = permute((nodes[:, None] * EXPANDER_PARENTS + np.arange(EXPANDER_PARENTS)).reshape(-1))
+    walking = np.arange(len(edge))
+    while len(walking := walking[edge[walking] >= edges]):
+        edge[walking] = permute(edge[walking])
+    return (edge % kept // EXPANDER_PARENTS).reshape(-1, EXPANDER_PARENTS)
 
 
 def label_parents(parent_columns: Elements, layer: int) -> Elements:
