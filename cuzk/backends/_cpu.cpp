@@ -10,8 +10,10 @@
 #include "ifma/replacements.hpp"
 #include "matrix.cu"
 #include "ntt.cu"
+#include "pairing.cu"
 #include "parallel.hpp"
 #include "sorting.cu"
+#include "vectors.cu"
 #define GROUP 1
 #include "points.cu"
 #undef GROUP

@@ -17,8 +17,11 @@ MODULES = {
     "sorting": ("sorting.cu",),
     "matrix": ("matrix.cu",),
     "derive": ("derive.cu",),
+    "pairing": ("pairing.cu",),
+    "vectors": ("vectors.cu",),
 }
-PROVING_MODULES = [module for module in MODULES if module != "derive"]
+AGGREGATING_MODULES = "pairing", "vectors"
+PROVING_MODULES = [each for each in MODULES if each not in ("derive", *AGGREGATING_MODULES)]
 """A card compiles these when it starts, and any other when it is first used."""
 
 

@@ -32,6 +32,8 @@ def _grain(kernel: str) -> int:
     """The fewest items that are worth starting a thread for."""
     if kernel.endswith(("_pairs", "_pass")):
         return 1
+    if kernel.startswith(("pairing.", "vectors.")):
+        return 4
     return 32 if kernel.startswith(("g1.", "g2.", "derive.")) else 4096
 
 

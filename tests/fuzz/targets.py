@@ -14,6 +14,8 @@ from cuzk.filecoin.statement import load_statement
 from cuzk.groth16.keyfile import open_key, read_verifying_key
 from cuzk.groth16.verify import decode_key
 from cuzk.settings import load_settings
+from cuzk.snarkpack.srs import open_srs
+from tests.golden_aggregates import fault_of, golden_aggregate, golden_sectors, golden_srs
 from tests.golden_cases import CASES, golden_request, golden_statement
 
 BINCODE_CASES = ("wpost-2k", "winning-2k", "snap-2k")
@@ -94,10 +96,31 @@ def config_seeds():
     ]
 
 
+def aggregate(data):
+    accepted = fault_of(data, golden_sectors("porep-2k-x2")) is None
+    assert accepted == (data == golden_aggregate("porep-2k-x2")), "a false aggregate was accepted"
+
+
+def aggregate_seeds():
+    return [golden_aggregate("porep-2k-x2")]
+
+
+def srs(data):
+    open_srs(as_file(data))
+
+
+def srs_seeds():
+    whole, sizes = golden_srs().path.read_bytes(), (48, 48, 96, 96)
+    lists = zip(golden_srs().offsets.values(), sizes, strict=True)
+    return [b"".join(b"\0\0\0\4" + whole[at : at + 4 * size] for at, size in lists)]
+
+
 TARGETS = {
     "c1": (c1, c1_seeds),
     "bincode": (bincode, bincode_seeds),
     "request": (request, request_seeds),
     "key": (key, key_seeds),
+    "aggregate": (aggregate, aggregate_seeds),
+    "srs": (srs, srs_seeds),
     "config": (config, config_seeds),
 }

@@ -1,0 +1,34 @@
+"""A list of sectors as JSON: each one's chain data, and the name of its proof's file."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from cuzk.errors import InputError
+from cuzk.filecoin.chain import ChainData
+from cuzk.filecoin.chain_json import Location, parse_chain_data, read_json
+from cuzk.filecoin.proof_files import read_proof
+
+
+def read_sectors(path: Location, with_proofs: bool = True) -> Sequence[ChainData]:
+    """Names of proofs are relative to the list's folder. Lotus's entries hold their proofs."""
+    source, entries = read_json(path)
+    if not isinstance(entries, list):
+        raise InputError(f"{source} is not a JSON list of sectors")
+    sectors = [parse_chain_data(each, f"{source}[{i}]") for i, each in enumerate(entries)]
+    if not with_proofs:
+        return sectors
+    return [_with_proof(*each, Path(path).parent) for each in zip(sectors, entries, strict=True)]
+
+
+def _with_proof(sector: ChainData, entry: dict[str, Any], folder: Path) -> ChainData:
+    name = next((value for key, value in entry.items() if key.lower() == "proof"), None)
+    if sector.proof is not None or not name:
+        return sector
+    if not isinstance(name, str):
+        raise InputError(f"sector {sector.sector_number}'s proof must be the name of a file")
+    try:
+        return replace(sector, proof=read_proof(folder / name))
+    except InputError as error:
+        raise InputError(f"sector {sector.sector_number}: {error}") from None

@@ -1,0 +1,3 @@
+from tests.backends.conftest import device, space
+
+__all__ = ["device", "space"]
