@@ -10,10 +10,13 @@ from cuzk.backends import _cpu
 from cuzk.backends.buckets import NOTHING
 from cuzk.backends.cpu import CpuDevice
 from cuzk.backends.device import as_words
+from cuzk.backends.ntt import TWIDDLE_BYTES, Transforms, combine
 from cuzk.backends.points import G1, G2
 from cuzk.backends.workspace import Workspace
+from cuzk.field import to_scalars
 from tests.backends.test_msm import EDGE_CASES, check_msm, decode, on_device, pool, random_terms
-from tests.model import P
+from tests.backends.test_ntt import scalars
+from tests.model import P, R
 
 pytestmark = pytest.mark.skipif(not _cpu.vector_kernels(), reason="needs AVX-512 IFMA")
 groups = pytest.mark.parametrize("group", [G1, G2], ids=["g1", "g2"])
@@ -124,3 +127,22 @@ def test_chosen_points(space, group):
     for order in tables, tables[::-1]:
         space.device.launch(kernel, 700, encoded, space.take(len(data)), faults, *order, 0)
     assert space.device.download(faults)().view(np.uint32)[0] == len(bad)
+
+
+@pytest.fixture(scope="module")
+def transforms():
+    device = CpuDevice(1)
+    return Transforms(Workspace(device, device.allocate(1 << 20)), device.allocate(TWIDDLE_BYTES))
+
+
+@pytest.mark.parametrize("bits", [0, 1, 2, 3, 6, 9, 10, 12, 13])
+@pytest.mark.parametrize("values", ["mixed", "zeros", "largest"])
+def test_transforms(space, transforms, bits, values):
+    """Equal values make exact multiples of r, whose quotients are the hardest to estimate."""
+    numbers = {"mixed": scalars(2**bits, bits), "zeros": [0], "largest": [R - 1]}[values]
+    x, y = (space.put(to_scalars(numbers * (2**bits // len(numbers)))) for _ in range(2))
+    transforms.interpolate_product_on_coset(space, x, y)
+    transforms.evaluate_on_coset(space, x)
+    transforms.differentiate(space, y, R - 1)
+    combine(space, x, R - 1, y, 2**254)
+    assert space.device.compared == {"split_pass", "merge_pass", "weigh_pass", "combine"}

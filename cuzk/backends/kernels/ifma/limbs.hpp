@@ -3,8 +3,6 @@
 // A limb has 48 bits. So Montgomery's radix is 2^384 as it is in memory, limbs start at whole
 // bytes, and sums can grow by four bits before the multiplier needs their carries passed on.
 #pragma once
-#include <array>
-
 #include "primes.hpp"
 #include "vector.hpp"
 
@@ -160,14 +158,14 @@ WIDE Limbs load_limbs(T* const* addresses, u32 offset) {
     const char* from = reinterpret_cast<const char*>(addresses[lane]) + offset;
     x.at[lane] = Vector(order.apply(0x3f3f3f3f3f3f3f3f, _mm512_maskz_loadu_epi64(0x3f, from)));
   }
-  transpose(x.at);
+  transpose<WIDTH>(x.at);
   return x;
 }
 
 template <class T>
 WIDE void store_limbs(Limbs x, T* const* addresses, u32 offset) {
   static constexpr ByteOrder order = ByteOrder::from_limbs();
-  transpose(x.at);
+  transpose<WIDTH>(x.at);
   UNROLL for (u32 lane = 0; lane < WIDTH; lane++) {
     char* to = reinterpret_cast<char*>(addresses[lane]) + offset;
     _mm512_mask_storeu_epi64(to, 0x3f, order.apply(~u64(0), __m512i(x.at[lane])));

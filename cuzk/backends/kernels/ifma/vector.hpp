@@ -6,6 +6,8 @@
 #pragma once
 #include <immintrin.h>
 
+#include <array>
+
 #include "kernel.hpp"
 #include "replacements.hpp"
 
@@ -68,12 +70,13 @@ WIDE Vector pick(Vector x, Vector y, Vector lanes) {
   return Vector(_mm512_permutex2var_epi64(__m512i(x), __m512i(lanes), __m512i(y)));
 }
 
-// Exchanges the lane's index with the row's, a bit at a time.
+// Of each square of SIDE rows and lanes. It exchanges their indices a bit at a time.
+template <u32 SIDE>
 WIDE void transpose(Vector* rows) {
   const Vector lanes = {0, 1, 2, 3, 4, 5, 6, 7};
-  UNROLL for (u32 bit = 1; bit < WIDTH; bit *= 2) {
+  UNROLL for (u32 bit = 1; bit < SIDE; bit *= 2) {
     const Vector lower = (lanes & ~u64(bit)) + (lanes & bit) * (WIDTH / bit);
-    UNROLL for (u32 i = 0; i < WIDTH; i++) {
+    UNROLL for (u32 i = 0; i < SIDE; i++) {
       if (i & bit) continue;
       const Vector x = rows[i], y = rows[i + bit];
       rows[i] = pick(x, y, lower), rows[i + bit] = pick(x, y, lower + bit);
