@@ -6,9 +6,9 @@ from typing import Any
 
 from prefect.artifacts import create_image_artifact, create_markdown_artifact, create_table_artifact
 
+from cuzk.pipeline import Stage
 from cuzk.storage.history.jobs import job_tasks
 from cuzk.storage.ledger.database import Database
-from cuzk.storage.ledger.models import Stage
 from cuzk.storage.ledger.records import JobState
 
 _COLOURS = {

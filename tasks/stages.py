@@ -1,105 +1,121 @@
-"""The five stages as Prefect tasks. Nothing but a task's state and its log reaches Prefect."""
+"""The pipeline's stages as Prefect tasks. Nothing but a task's state and its log is sent on."""
 
 import time
-import traceback
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, TypeVar
 
 import prefect
-from prefect import State, get_run_logger, task
+from prefect import State, get_run_logger
 from prefect.cache_policies import NO_CACHE
+from prefect.exceptions import Pause
 from prefect.states import Cancelled, Failed
 
-from cuzk import errors
-from cuzk.storage.errors import DamagedError
-from cuzk.storage.ledger.models import Stage
-from cuzk.storage.ledger.records import Task, explain
-from cuzk.tasks.session import Session
+from cuzk.errors import CancelledError, CuzkError
+from cuzk.pipeline import SUMS, Remedy, Stage, Task, remedy
+from cuzk.storage.arrays import ArrayStore
+from cuzk.storage.ledger.records import explain
+from cuzk.storage.ledger.runs import HeldRun
+from cuzk.tasks.ledger_path import LedgerPath
 
-BACK_OFF_SECONDS = [1.0, 4.0, 15.0]
-_LASTING = (
-    errors.InputError,
-    errors.ResourceError,
-    errors.DeviceLostError,
-    errors.InvalidProofError,  # The flow redoes the partition; assembling again would not help.
-)
+T = TypeVar("T")
 
-Outcome = State[Any] | None
+_TITLES: dict[str, str] = {Stage.LOAD: "load input", Stage.NTT_MSM: "NTT+MSM", Stage.B_G2: "B_G2"}
+"""In Prefect's UI, where a title is not the stage's name."""
+_PARENTS = {
+    Stage.LOAD: (),
+    Stage.SYNTHESIS: (Stage.LOAD,),
+    Stage.NTT_MSM: (Stage.SYNTHESIS,),
+    Stage.B_G2: (Stage.SYNTHESIS,),
+    Stage.ASSEMBLE: SUMS,
+}
+"""For the arrows of its graph."""
 
 
-def _is_transient(_task: Any, _run: Any, state: State[Any]) -> bool:
-    return not isinstance(state.data, _LASTING)
+class FlowPath(LedgerPath):
+    """Within a flow run. Prefect runs each task, and retries it."""
+
+    def __init__(self, run: HeldRun, store: ArrayStore) -> None:
+        super().__init__(run, store)
+        self._completed: dict[Task, State[Any]] = {}
+        job, logger = run.job, get_run_logger()
+        logger.info("Job %s: %d partitions of %s", job.job_id, job.partitions, job.circuit)
+        if job.test_key:
+            logger.info("The key is a test key: the network will not accept this proof")
+        if self._results:
+            logger.info("Keeping %d tasks that are already finished", len(self._results))
+
+    def reject(self, partitions: Sequence[int]) -> None:
+        self._warn(f"Partitions {list(partitions)} did not verify")
+        super().reject(partitions)
+
+    def stop(self, error: BaseException) -> None:
+        if isinstance(error, Pause):
+            self.run.suspend()
+        else:
+            super().stop(error)
+
+    def _with_retries(self, task: Task, attempt: Callable[[], T]) -> T:
+        restoring = task.stage is Stage.SYNTHESIS and self.result(task) is not None
+        name = "restore" if restoring else task.stage.value
+        result: T = run_task(name, task, attempt, self._completed, self.back_off)
+        return result
+
+    def _warn(self, message: str) -> None:
+        get_run_logger().warning("%s", message)
 
 
-def _stage(
-    name: str, run_name: str
-) -> Callable[[Callable[..., Outcome]], prefect.Task[..., Outcome]]:
-    return task(
+def run_task(
+    name: str,
+    task: Task,
+    attempt: Callable[[], Any],
+    completed: dict[Task, State[Any]],
+    back_off: tuple[float, ...] = (),
+) -> Any:
+    """Returns the attempt's result, or raises its error. `completed` is the graph so far."""
+    partition = "" if task.partition is None else f"p{task.partition:02} "
+    parents = [
+        state
+        for other, state in completed.copy().items()
+        if other.stage in _PARENTS[task.stage]
+        and (None in (other.partition, task.partition) or other.partition == task.partition)
+    ]
+    title = partition + _TITLES.get(name, name)
+    state = _prefect_task(name, back_off)(title, attempt, wait_for=parents, return_state=True)
+    result = state.result(raise_on_failure=False)
+    if not state.is_completed():
+        raise result
+    completed[task] = state.model_copy(update={"data": title})  # It would keep an assignment.
+    return result
+
+
+@cache
+def _prefect_task(name: str, back_off: tuple[float, ...]) -> Any:
+    return prefect.Task(
+        _perform,
         name=name,
-        task_run_name=run_name,
-        retries=len(BACK_OFF_SECONDS),
-        retry_delay_seconds=BACK_OFF_SECONDS,
-        retry_condition_fn=_is_transient,
+        task_run_name="{title}",
+        retries=len(back_off),
+        retry_delay_seconds=list(back_off) or None,
+        retry_condition_fn=_may_pass,
         cache_policy=NO_CACHE,
         persist_result=False,
     )
 
 
-def _perform(session: Session, which: Task, work: Callable[[], None]) -> Outcome:
-    """Failures are returned, not raised, so that one with a clear message logs no traceback."""
+def _may_pass(_task: Any, _run: Any, state: Any) -> bool:
+    return remedy(state.data) is Remedy.RETRY
+
+
+def _perform(title: str, attempt: Callable[[], Any]) -> Any:
+    # A failure is returned, not raised, so that one with a clear message logs no traceback.
     started = time.perf_counter()
     try:
-        work()
+        result = attempt()
+    except CancelledError as error:
+        return Cancelled(message=explain(error), data=error)
     except Exception as error:
-        session.errors[which] = error
-        if isinstance(error, errors.CancelledError):
-            state: State[Any] = Cancelled(message=explain(error))
-        else:
-            get_run_logger().error(explain(error), exc_info=not isinstance(error, errors.CuzkError))
-            state = Failed(message=explain(error), data=error)
-        traceback.clear_frames(error.__traceback__)  # They hold assignments.
-        return state
-    session.errors.pop(which, None)
+        get_run_logger().error(explain(error), exc_info=not isinstance(error, CuzkError))
+        return Failed(message=explain(error), data=error)
     get_run_logger().info("Took %.3f s", time.perf_counter() - started)
-    return None
-
-
-@_stage("load", "load input")
-def load(session: Session) -> Outcome:
-    return _perform(session, Task(Stage.LOAD), session.load)
-
-
-@_stage("synthesis", "p{k:02} synthesis")
-def synthesize(session: Session, k: int) -> Outcome:
-    return _perform(session, Task(Stage.SYNTHESIS, k), lambda: session.synthesize(k))
-
-
-@_stage("restore", "p{k:02} restore")
-def restore(session: Session, k: int) -> Outcome:
-    """Stands in for a synthesis that an earlier run finished."""
-    which = Task(Stage.SYNTHESIS, k)
-
-    def work() -> None:
-        if which in session.results:
-            try:
-                return session.restore(k)
-            except DamagedError as error:
-                get_run_logger().warning("%s; synthesising the partition again", error)
-        session.synthesize(k)
-
-    return _perform(session, which, work)
-
-
-@_stage("ntt_msm", "p{k:02} NTT+MSM")
-def sum_g1(session: Session, k: int) -> Outcome:
-    return _perform(session, Task(Stage.NTT_MSM, k), lambda: session.sum(Stage.NTT_MSM, k))
-
-
-@_stage("b_g2", "p{k:02} B_G2")
-def sum_b_g2(session: Session, k: int) -> Outcome:
-    return _perform(session, Task(Stage.B_G2, k), lambda: session.sum(Stage.B_G2, k))
-
-
-@_stage("assemble", "assemble")
-def assemble(session: Session) -> Outcome:
-    return _perform(session, Task(Stage.ASSEMBLE), session.assemble)
+    return result

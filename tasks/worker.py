@@ -5,17 +5,19 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from cuzk.engine import Engine
-from cuzk.errors import CuzkError, DeviceLostError
+from cuzk.engine import Engine, Job, Priority
+from cuzk.errors import CuzkError, DeviceLostError, InputError, KeyFileError
 from cuzk.filecoin.request import Request, read_request
-from cuzk.filecoin.statement import Statement
+from cuzk.filecoin.statement import Statement, load_statement
 from cuzk.provenance import provenance
+from cuzk.storage.errors import DamagedError
 from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger.leases import Lease
 from cuzk.storage.ledger.models import Status
@@ -23,7 +25,7 @@ from cuzk.storage.ledger.pruning import Pruned, prune
 from cuzk.storage.ledger.records import JobState, explain
 from cuzk.storage.ledger.runs import HeldRun, LeaseLostError, claim_run
 from cuzk.tasks.intake import job_facts, load_provable
-from cuzk.tasks.session import Loaded, Session
+from cuzk.tasks.ledger_path import LedgerPath
 from cuzk.trace import Phase, Trace
 
 WATCH_SECONDS = 0.2
@@ -33,6 +35,13 @@ current_worker: ContextVar["Worker"] = ContextVar("worker")
 """How a flow, whose parameters are JSON, finds the process that runs it."""
 
 log = logging.getLogger("cuzk.worker")
+
+
+class _Loaded(NamedTuple):
+    """A statement that its submitter has already parsed, and the time that went into it."""
+
+    statement: Statement
+    phases: Sequence[Phase]
 
 
 def favour_the_device() -> None:
@@ -48,9 +57,9 @@ class Worker:
         self.fatal: CuzkError | None = None
         """Why this process cannot go on. Its runs are left for the next one to resume."""
         self.on_run_end: Callable[[JobState], None] = lambda as_claimed: None
-        self._loaded: dict[str, Loaded] = {}
-        self._sessions: set[Session] = set()
-        self._abandoned: list[tuple[HeldRun, Exception]] = []
+        self._loaded: dict[str, _Loaded] = {}
+        self._paths: dict[HeldRun, LedgerPath] = {}
+        self._unended: list[Callable[[], None]] = []
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="lease", daemon=True)
@@ -72,7 +81,7 @@ class Worker:
         """As `Jobs.submit`, sparing the run from parsing the request again if it lands here."""
         facts = job_facts(statement, self.engine.job(statement).key)
         with self._lock:
-            self._loaded[facts.job_id] = Loaded(statement, phases)
+            self._loaded[facts.job_id] = _Loaded(statement, phases)
             if len(self._loaded) > _KEPT_STATEMENTS:
                 del self._loaded[next(iter(self._loaded))]
         state = self.jobs.submit(request, facts, **options)
@@ -89,66 +98,99 @@ class Worker:
         statement = load_provable(request, self.engine.settings.threads, trace)
         return self.submit(request, statement, trace.phases, label=label, received_at=received_at)
 
-    @contextmanager
-    def session(self, job_id: str, flow_run_id: str) -> Iterator[Session | None]:
-        """None if the job is finished, or in other hands."""
-        store, request = self.jobs.store, self.jobs.ledger.request(job_id)
-        facts = provenance(self.engine, self.settings)
+    def prove(
+        self, job_id: str, flow_run_id: str | None = None, kind: type[LedgerPath] = LedgerPath
+    ) -> bool:
+        """Claims the job, and runs it to its end. False if it is finished, or in other hands.
+
+        How it ended is in the ledger. What this raises has left the run to another process, or
+        is a signal.
+        """
+        store, facts = self.jobs.store, provenance(self.engine, self.settings)
         run = claim_run(self.jobs.database, job_id, self.lease.worker_id, flow_run_id, facts)
         if run is None:
-            yield None
-            return
-        session = None
+            return False
+        stop = run.stop
         try:
-            session = Session(run, self.engine, store, request, self._take_loaded(job_id))
-            with self._lock:
-                self._sessions.add(session)
-            yield session
-        except Exception as error:
-            # Under a live lease nobody else would end the run, however long the ledger is away.
-            self._abandoned.append((run, error))
-            raise
+            path = self._paths[run] = kind(run, store)
+            stop = path.stop
+            path.prove(partial(self._load, run.job, self._take_loaded(job_id)))
+        except BaseException as error:  # Prefect's Pause and Abort are no Exceptions.
+            if isinstance(error, DeviceLostError) and self.resident:
+                self.fatal = error
+                raise
+            self._end_run(partial(stop, error))
+            if not isinstance(error, Exception):
+                raise
         finally:
-            if session is not None:
-                with self._lock:
-                    self._sessions.remove(session)
-                session.close()
+            self._paths.pop(run, None)
             self.jobs.notify()
             self.on_run_end(run.job)
+        return True
 
     def prune(self) -> Pruned:
         settings = self.settings
         return prune(self.jobs.database, self.jobs.store, settings.keep_for, settings.store_budget)
 
-    def _take_loaded(self, job_id: str) -> Loaded | None:
+    def _load(self, state: JobState, loaded: _Loaded | None, trace: Trace) -> Job:
+        if loaded is not None:
+            statement = loaded.statement
+            trace.phases.extend(loaded.phases)
+        else:
+            with trace.phase("load"):
+                statement = load_statement(self._read_request(state), self.engine.settings.threads)
+        priority = Priority(state.priority) if state.priority else None
+        job = self.engine.job(statement, priority, f"{state.circuit} {state.job_id}")
+        if job.key.digest != state.key_digest:
+            raise KeyFileError(
+                f"the job is for the key {state.key_digest}, but this worker's key is "
+                f"{job.key.digest} ({job.key.path}). Submit it with the worker's --params"
+            )
+        return job
+
+    def _read_request(self, state: JobState) -> Request:
+        try:
+            return self.jobs.request(state.job_id)
+        except DamagedError as error:
+            raise InputError(f"{error}; submit the input again") from None
+
+    def _end_run(self, stop: Callable[[], None]) -> None:
+        try:
+            stop()
+        except LeaseLostError:
+            raise
+        except Exception:
+            # Under a live lease nobody else would end the run, however long the ledger is away.
+            self._unended.append(stop)
+            raise
+
+    def _take_loaded(self, job_id: str) -> _Loaded | None:
         with self._lock:
             return self._loaded.pop(job_id, None)
 
     def _watch(self) -> None:
         renewed = time.monotonic()
         while not self._closed.wait(WATCH_SECONDS):
-            with self._lock:
-                sessions = list(self._sessions)
+            paths = list(self._paths.copy().values())
             try:
-                self._check_health(sessions)
+                self._check_health(paths)
                 if time.monotonic() - renewed > self.lease.seconds / 4:
                     self.lease.renew()
                     renewed = time.monotonic()
-                for session in sessions:
-                    if session.run.should_stop():
-                        session.cancel()
-                while self._abandoned:
-                    run, reason = self._abandoned[0]
+                for path in paths:
+                    if path.run.should_stop():
+                        path.cancel()
+                while self._unended:
                     with suppress(LeaseLostError):
-                        run.stop(reason)
-                    del self._abandoned[0]
+                        self._unended[0]()
+                    del self._unended[0]
             except Exception as error:  # Without this thread, every run here would be lost.
                 log.warning("%s", explain(error), exc_info=not isinstance(error, CuzkError))
                 self._closed.wait(min(5, self.lease.seconds / 4))
 
-    def _check_health(self, sessions: list[Session]) -> None:
+    def _check_health(self, paths: list[LedgerPath]) -> None:
         # Across all runs, since one of them may wait behind the others for any length of time.
-        idle = min((time.monotonic() - session.progressed_at for session in sessions), default=0)
+        idle = min((time.monotonic() - path.progressed_at for path in paths), default=0)
         if idle > self.settings.hang_timeout:
             self.fatal = DeviceLostError(
                 f"no task has finished for {idle:.0f} s (hang_timeout), so one is taken to hang"

@@ -1,8 +1,8 @@
 """Host memory for assignments, which bounds how far synthesis runs ahead of the devices."""
 
 import threading
-import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -16,7 +16,7 @@ _POLL_SECONDS = 0.2
 class AssignmentMemory:
     """Lends arrays within a budget, in the order of the borrowers' places.
 
-    An array comes back when nothing refers to it any more, and is lent again without page faults.
+    An array that has come back is lent again, which spares its page faults.
     """
 
     def __init__(self, budget: int) -> None:
@@ -26,9 +26,10 @@ class AssignmentMemory:
         self._waiting: list[Place] = []
         self._changed = threading.Condition()
 
-    def borrow(
+    @contextmanager
+    def lend(
         self, count: int, place: Place, stop_if_unwanted: Callable[[], None], share: float = 1
-    ) -> Scalars:
+    ) -> Iterator[Scalars]:
         """Room for `count` scalars, once all loans fit in that share of the budget. A lone
         borrower may exceed it."""
         size = 32 * count
@@ -45,10 +46,13 @@ class AssignmentMemory:
                 self._changed.notify_all()
             memory = self._reuse(count)
             self._lent += size
-        # Views of `loan` keep it alive, where views of `memory` would bypass it.
-        loan = np.frombuffer(memory.data, np.uint64)
-        weakref.finalize(loan, self._give_back, memory).atexit = False
-        return loan.reshape(count, 4)
+        try:
+            yield memory
+        finally:
+            with self._changed:
+                self._lent -= size
+                self._spare.append(memory)
+                self._changed.notify_all()
 
     def _reuse(self, count: int) -> Scalars:
         for index, spare in enumerate(self._spare):
@@ -61,9 +65,3 @@ class AssignmentMemory:
             return np.empty((count, 4), np.uint64)
         except MemoryError:
             raise OutOfMemoryError(f"the host has no room for {32 * count:,} bytes") from None
-
-    def _give_back(self, memory: Scalars) -> None:
-        with self._changed:
-            self._lent -= memory.nbytes
-            self._spare.append(memory)
-            self._changed.notify_all()

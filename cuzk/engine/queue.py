@@ -25,6 +25,9 @@ from cuzk.trace import Trace
 
 _MOST_WAIT_FOR_A_KEY = 300
 """Seconds for which later jobs may overtake one because their key is loaded and its is not."""
+_WAIT_FOR_A_QUOTIENT = 0.25
+"""Seconds. A partition's steps come from two threads, and an idle device that began with its wires
+would spend a pass over the key on them alone."""
 
 
 class Step(Enum):
@@ -145,7 +148,8 @@ class WorkQueue:
     def withdraw(self, works: list[Work]) -> None:
         """Drops those that still wait."""
         with self._changed:
-            self._remove([work for work in works if work in self._works])
+            waiting = self._remove([work for work in works if work in self._works])
+            fail([work.outcome for work in waiting], CancelledError("the work was withdrawn"))
 
     def close(self, reason: CuzkError) -> None:
         """Fails everything that waits, and everything to come."""
@@ -257,4 +261,7 @@ class WorkQueue:
             return batch, True, 0
         if len(tickets) < sectors:
             return batch, False, own[0].submitted_at + settings.max_batch_wait_ms / 1000 - now
-        return batch, all(each.submitted[step] >= each.partitions for each in tickets), 0
+        if all(each.submitted[step] >= each.partitions for each in tickets):
+            return batch, True, 0
+        quotient_is_coming = lead.submitted[step] > lead.submitted[Step.QUOTIENT]
+        return batch, False, own[0].submitted_at + quotient_is_coming * _WAIT_FOR_A_QUOTIENT - now

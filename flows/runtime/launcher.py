@@ -15,10 +15,11 @@ from cuzk.filecoin.request import Request
 from cuzk.filecoin.statement import Statement
 from cuzk.flows.runtime.server import PrefectServer
 from cuzk.keys.store import KeyStore
+from cuzk.pipeline import Task
 from cuzk.settings import Settings
 from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger.models import Status
-from cuzk.storage.ledger.records import DirectRun, JobState, Task
+from cuzk.storage.ledger.records import DirectRun, JobState
 from cuzk.storage.ledger.stages import stage_of
 from cuzk.tasks.intake import job_facts, load_provable
 from cuzk.trace import Phase, Trace

@@ -10,7 +10,7 @@ from typing import Any
 from prometheus_client import Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import Metric
 
-from cuzk.errors import CuzkError, InvalidProofError
+from cuzk.errors import CuzkError
 from cuzk.filecoin.registry import Kind
 from cuzk.flows.service.kinds import KINDS
 from cuzk.storage.history.jobs import job_tasks
@@ -73,8 +73,6 @@ class Metrics:
 
     def count_direct(self, state: JobState, phases: Sequence[Phase]) -> None:
         self._count_job(state)
-        gave_up = state.cause == InvalidProofError.__name__
-        self._add("unverified", Kind(state.kind), int(gave_up))
         tasks = defaultdict(list)
         for phase in phases:
             if phase.name != "queue":

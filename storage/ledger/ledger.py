@@ -8,18 +8,11 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from cuzk.errors import CancelledError, InputError
+from cuzk.pipeline import Stage, Task
 from cuzk.storage.ledger import rows
 from cuzk.storage.ledger.database import Database
-from cuzk.storage.ledger.models import (
-    UNFINISHED,
-    Attempt,
-    JobRow,
-    PartialResult,
-    Run,
-    Stage,
-    Status,
-)
-from cuzk.storage.ledger.records import DirectRun, JobFacts, JobState, Task
+from cuzk.storage.ledger.models import UNFINISHED, Attempt, JobRow, PartialResult, Run, Status
+from cuzk.storage.ledger.records import DirectRun, JobFacts, JobState
 from cuzk.storage.ledger.stages import stage_of
 from cuzk.storage.ledger.totals import record_totals
 from cuzk.timings import covered

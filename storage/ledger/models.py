@@ -18,14 +18,6 @@ from sqlalchemy import (
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 
-class Stage(StrEnum):
-    LOAD = "load"
-    SYNTHESIS = "synthesis"
-    NTT_MSM = "ntt_msm"
-    B_G2 = "b_g2"
-    ASSEMBLE = "assemble"
-
-
 class Status(StrEnum):
     """Of a run. An attempt is never queued or cancelled: cancelling its run fails it."""
 

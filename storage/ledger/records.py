@@ -3,10 +3,10 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from cuzk import errors
-from cuzk.storage.ledger.models import UNFINISHED, Stage, Status
+from cuzk.storage.ledger.models import UNFINISHED, Status
 from cuzk.timings import timings_ms
 from cuzk.trace import Phase
 
@@ -21,11 +21,6 @@ def status_after(error: BaseException | None) -> Status:
     if error is None:
         return Status.COMPLETED
     return Status.CANCELLED if isinstance(error, errors.CancelledError) else Status.FAILED
-
-
-class Task(NamedTuple):
-    stage: Stage
-    partition: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, delete, func, insert, select, update
 from sqlalchemy.orm import Session
 
+from cuzk.pipeline import Task
 from cuzk.storage.errors import DamagedError
 from cuzk.storage.ledger.models import (
     Attempt,
@@ -19,7 +20,7 @@ from cuzk.storage.ledger.models import (
     Run,
     Status,
 )
-from cuzk.storage.ledger.records import JobState, Task, explain, status_after
+from cuzk.storage.ledger.records import JobState, explain, status_after
 from cuzk.timings import HEADLINES
 from cuzk.trace import Phase
 

@@ -8,10 +8,11 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from cuzk.errors import CancelledError
+from cuzk.pipeline import Stage, Task
 from cuzk.storage.ledger import rows
 from cuzk.storage.ledger.database import Database
-from cuzk.storage.ledger.models import Attempt, JobRow, PartialResult, Run, Stage, Status
-from cuzk.storage.ledger.records import JobState, Task
+from cuzk.storage.ledger.models import Attempt, JobRow, PartialResult, Run, Status
+from cuzk.storage.ledger.records import JobState
 from cuzk.storage.ledger.totals import record_totals
 from cuzk.timings import timings_ms
 from cuzk.trace import Phase
@@ -24,7 +25,11 @@ class LeaseLostError(CancelledError):
 
 
 def claim_run(
-    database: Database, job_id: str, worker_id: str, flow_run_id: str, provenance: dict[str, Any]
+    database: Database,
+    job_id: str,
+    worker_id: str,
+    flow_run_id: str | None,
+    provenance: dict[str, Any],
 ) -> "HeldRun | None":
     """Take the job, or return None if there is nothing for this flow run to do.
 
@@ -45,7 +50,7 @@ def claim_run(
             run = rows.queue_run(session, job, run)
         run.status = Status.RUNNING
         run.started_at = run.dispatched_at = claimed_at = time.time()
-        run.worker_id, run.flow_run_id = worker_id, flow_run_id
+        run.worker_id, run.flow_run_id = worker_id, flow_run_id or run.flow_run_id
         run.provenance, run.host = provenance, provenance.get("host")
         run.resumed = bool(
             session.scalar(select(func.count()).where(PartialResult.job_id == job_id))
@@ -114,8 +119,8 @@ class HeldRun:
 
         self._write(change)
 
-    def discard_assignment(self, partition: int) -> None:
-        which = (Attempt.partition == partition, Attempt.stage == Stage.SYNTHESIS)
+    def discard(self, task: Task) -> None:
+        which = (Attempt.partition == task.partition, Attempt.stage == task.stage)
         self._write(lambda session, job, _: rows.discard_results(session, job.id, *which))
 
     def redo(self, partitions: Sequence[int]) -> None:
@@ -142,6 +147,16 @@ class HeldRun:
     def stop(self, error: BaseException) -> None:
         """End the run as failed or cancelled."""
         self._end(lambda session, _, run: rows.end_run(session, run, error))
+
+    def suspend(self) -> None:
+        """End the run, and queue the job for when Prefect resumes its flow run."""
+
+        def change(session: Session, job: JobRow, run: Run) -> None:
+            rows.end_run(session, run, CancelledError("its flow run was suspended"))
+            if not run.cancelling:
+                rows.queue_run(session, job, run, dispatched_at=time.time())
+
+        self._end(change)
 
     def _end(self, change: Callable[[Session, JobRow, Run], None]) -> None:
         ended_at: float | None = None

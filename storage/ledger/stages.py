@@ -1,6 +1,6 @@
 """Which of the ledger's stages a phase belongs to."""
 
-from cuzk.storage.ledger.models import Stage
+from cuzk.pipeline import Stage
 from cuzk.trace import Phase
 
 _HOST_STAGES = {

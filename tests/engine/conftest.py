@@ -10,6 +10,7 @@ from cuzk.engine.devices import LogicalDevice
 from cuzk.filecoin.registry import spec_named
 from cuzk.groth16.setup import Trapdoor
 from tests.engine import rig
+from tests.engine.paths import prove  # noqa: F401
 from tests.golden_cases import CASES
 
 GOLDEN = CASES.parent

@@ -87,8 +87,12 @@ class Proving:
     def queued(self, partitions=None):
         """Waits until so many partitions, by default all, have reached the queue."""
         wanted = partitions or self.job.statement.partitions
-        wait_for(lambda: self.job._ticket.submitted[Step.QUOTIENT] >= wanted)
+        wait_for(lambda: any(min(t.submitted[s] for s in Step) >= wanted for t in self._tickets()))
         return self
+
+    @property
+    def redone(self):
+        return self.job.redone
 
     def succeeds(self):
         return verifies(self.job, self._proof.result(PATIENCE))
@@ -98,6 +102,9 @@ class Proving:
 
     def phases(self, name):
         return [phase for phase in self.trace.phases if phase.name == name]
+
+    def _tickets(self):
+        return [self.job._ticket]
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Each fault ends in a valid proof or a clear failure, and leaves the engine fit for the next."""
+"""On every path, a fault ends in a valid proof or a clear failure, and the next job succeeds."""
 
 import os
 import shutil
@@ -28,7 +28,7 @@ from cuzk.filecoin.registry import spec_named
 from cuzk.groth16.keyfile import open_key
 from cuzk.groth16.parts import Part
 from tests.engine import rig
-from tests.engine.rig import TINY, MiB, Proving, held, needs, proves
+from tests.engine.rig import TINY, MiB, held, needs, proves
 
 
 def first_device(engine):
@@ -49,58 +49,60 @@ def take_memory(monkeypatch, device, leaving):
     monkeypatch.setattr(device, "memory", lambda: (leaving, 1 << 30))
 
 
-def test_out_of_memory_is_retried_in_smaller_chunks(tiny_engine, monkeypatch, caplog):
+def test_out_of_memory_is_retried_in_smaller_chunks(tiny_engine, prove, monkeypatch, caplog):
     engine, need = tiny_engine(devices=(0,), vram=256 * MiB), needs(TINY)
     monkeypatch.setattr(type(need), "full_arena", 64 * MiB)
     take_memory(monkeypatch, first_device(engine), leaving=need.tables + need.least_arena)
-    assert proves(engine, partitions=2)
+    assert prove(engine, partitions=2).succeeds()
     assert "trying again in smaller chunks" in caplog.text
     assert engine.status().pinned_bytes
 
 
-def test_lasting_lack_of_memory_fails_one_job_and_not_the_next(tiny_engine):
+def test_lasting_lack_of_memory_fails_one_job_and_not_the_next(tiny_engine, prove):
     engine = tiny_engine(devices=(0,))
     with pytest.MonkeyPatch.context() as patch:
         take_memory(patch, first_device(engine), leaving=MiB)
-        error = Proving(engine).error()
+        error = prove(engine).error()
         assert isinstance(error, OutOfMemoryError) and "where it may use 1.0 MiB" in str(error)
         engine.evict(TINY)  # Waits for the failed job's last step.
     assert proves(engine) and not engine.status().pinned_bytes
 
 
 @pytest.mark.parametrize("allowed", [False, True])
-def test_falling_back_to_the_cpu_is_opt_in_and_counted(tiny_engine, two_devices, allowed):
+def test_falling_back_to_the_cpu_is_opt_in_and_counted(tiny_engine, prove, two_devices, allowed):
     engine = tiny_engine(**two_devices, cpu_fallback=allowed)
     engine.start()
     with pytest.MonkeyPatch.context() as patch:
         for card in engine._runners[:2]:
             take_memory(patch, card.device, leaving=MiB)
-        starved = Proving(engine, partitions=2)
+        starved = prove(engine, partitions=2)
         assert starved.succeeds() if allowed else isinstance(starved.error(), OutOfMemoryError)
         engine.evict(TINY)
     assert {phase.device for phase in starved.phases("ntt")} == ({"cpu"} if allowed else set())
     assert engine.status().cpu_fallbacks == {"porep": 0, "snap": 0, "wpost": allowed, "winning": 0}
-    following = Proving(engine)
+    following = prove(engine)
     assert following.succeeds() and following.phases("ntt")[0].device != "cpu"
     if allowed:
         rig.wait_for(lambda: not engine._fallback._runner.loaded_keys())
 
 
-def test_a_fallback_that_does_not_fit_the_host_is_refused(tiny_engine, two_devices, monkeypatch):
+def test_a_fallback_that_does_not_fit_the_host_is_refused(
+    tiny_engine, prove, two_devices, monkeypatch
+):
     engine = tiny_engine(**two_devices, cpu_fallback=True, pinned_budget=4 * MiB)
     engine.start()
     for card in engine._runners[:2]:
         take_memory(monkeypatch, card.device, leaving=MiB)
-    assert "nor can the CPU take over: it needs at least" in str(Proving(engine).error())
+    assert "nor can the CPU take over: it needs at least" in str(prove(engine).error())
     assert not any(engine.status().cpu_fallbacks.values())
 
 
-def test_a_disk_that_never_answers_fails_the_job_and_not_the_next(tiny_engine):
+def test_a_disk_that_never_answers_fails_the_job_and_not_the_next(tiny_engine, prove):
     engine, released = tiny_engine(devices=(0,)), threading.Event()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("cuzk.groth16.reading._PATIENCE_SECONDS", 0.1)
         patch.setattr(os, "preadv", lambda *_: released.wait(rig.PATIENCE))
-        error = Proving(engine).error()
+        error = prove(engine).error()
         released.set()
         engine.evict(TINY)
     assert isinstance(error, KeyFileError) and "no answer in 0.1 s" in str(error)
@@ -108,14 +110,16 @@ def test_a_disk_that_never_answers_fails_the_job_and_not_the_next(tiny_engine):
 
 
 @pytest.mark.parametrize("call", ["launch", "mark"])
-def test_a_lost_context_fails_all_work_and_a_new_engine_succeeds(tiny_engine, monkeypatch, call):
+def test_a_lost_context_fails_all_work_and_a_new_engine_succeeds(
+    tiny_engine, prove, monkeypatch, call
+):
     def lose(*_):
         raise DeviceLostError("the CUDA context was lost")
 
     engine = tiny_engine(devices=(0,))
     engine.preload(TINY)
     with held(engine):
-        jobs = [Proving(engine).queued() for _ in range(2)]
+        jobs = [prove(engine).queued() for _ in range(2)]
         monkeypatch.setattr(first_device(engine), call, lose)
     assert all(isinstance(each.error(), DeviceLostError) for each in jobs)
     with pytest.raises(DeviceLostError, match="context was lost"):
@@ -125,7 +129,9 @@ def test_a_lost_context_fails_all_work_and_a_new_engine_succeeds(tiny_engine, mo
 
 
 @pytest.mark.parametrize("where", ["queueing", "running"])
-def test_a_hung_device_fails_its_jobs_and_does_not_hold_up_closing(tiny_engine, monkeypatch, where):
+def test_a_hung_device_fails_its_jobs_and_does_not_hold_up_closing(
+    tiny_engine, prove, monkeypatch, where
+):
     class Unreached:
         def wait(self):
             engine._queue.settings = replace(engine.settings, stall_timeout=0.01)
@@ -139,7 +145,7 @@ def test_a_hung_device_fails_its_jobs_and_does_not_hold_up_closing(tiny_engine, 
     monkeypatch.setattr("cuzk.engine.outcomes._LOOK_SECONDS", 0.01)
     try:
         with held(engine):
-            jobs = [Proving(engine).queued() for _ in range(2)]
+            jobs = [prove(engine).queued() for _ in range(2)]
         for each in jobs:
             assert isinstance(each.error(), DeviceLostError)
             assert "no progress" in str(each.error()) and "stall_timeout" in str(each.error())
@@ -160,7 +166,7 @@ def test_an_idle_device_is_not_taken_to_hang(monkeypatch):
 
 
 @pytest.mark.parametrize("place", ["assignment", "sum"])
-def test_a_flipped_bit_is_redone_and_counted(tiny_engine, monkeypatch, place):
+def test_a_flipped_bit_is_redone_and_counted(tiny_engine, prove, monkeypatch, place):
     flips, synthesize, include = [1], job_module.synthesize, PendingSum.include
 
     def in_assignment(*arguments, **named):
@@ -179,13 +185,13 @@ def test_a_flipped_bit_is_redone_and_counted(tiny_engine, monkeypatch, place):
         monkeypatch.setattr(job_module, "synthesize", in_assignment)
     else:
         monkeypatch.setattr(PendingSum, "include", in_sum)
-    proving = Proving(engine, partitions=2)
-    assert proving.succeeds() and proving.job.redone == 1
+    proving = prove(engine, partitions=2)
+    assert proving.succeeds() and proving.redone == 1
     assert len(proving.phases("synthesis")) == 3
 
 
 @pytest.mark.parametrize("streamed", [False, True], ids=["resident", "streamed"])
-def test_a_key_damaged_in_memory_gives_no_proof_and_is_read_again(tiny_engine, streamed):
+def test_a_key_damaged_in_memory_is_read_again(tiny_engine, prove, streamed):
     def damage(runner):
         [loaded] = runner._main.keys.values()
         bases = loaded.on_device.parts[Part("h")]
@@ -199,18 +205,26 @@ def test_a_key_damaged_in_memory_gives_no_proof_and_is_read_again(tiny_engine, s
     engine = tiny_engine(devices=(0,), **(small if streamed else {}))
     engine.preload(TINY)
     engine._runners[0].call(damage).result()
-    assert isinstance(Proving(engine).error(), InvalidProofError)
-    assert proves(engine)
+    proving = prove(engine, partitions=2)
+    assert proving.succeeds() and proving.redone == 4
+    assert len(proving.phases("key_load")) == 1 and proves(engine)
 
 
-def test_a_damaged_point_is_named_and_a_mended_key_works(tiny_engine, tiny_keys, tmp_path):
+def test_a_proof_that_is_always_wrong_is_given_up(tiny_engine, prove, monkeypatch):
+    monkeypatch.setattr(job_module, "verify_proof", lambda *_: False)
+    proving = prove(tiny_engine())
+    assert isinstance(proving.error(), InvalidProofError) and proving.redone == 3
+    assert "partition 0 did not verify" in str(proving.error())
+
+
+def test_a_damaged_point_is_named_and_a_mended_key_works(tiny_engine, prove, tiny_keys, tmp_path):
     name = f"{TINY.cache_name}.params"
     content = bytearray((tiny_keys / name).read_bytes())
     content[open_key(tiny_keys / name).sections["l"].offset + 96 * 7 + 50] ^= 1
     (tmp_path / name).write_bytes(content)
     engine = tiny_engine(params=tmp_path, devices=(0,))
     with held(engine):
-        jobs = [Proving(engine).queued() for _ in range(2)]
+        jobs = [prove(engine).queued() for _ in range(2)]
     for each in jobs:
         assert isinstance(each.error(), KeyFileError)
         assert "point 7 of its list l is not on the curve" in str(each.error())

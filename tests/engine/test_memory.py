@@ -1,6 +1,7 @@
 """Budgets: what stays loaded, what is refused, and how far synthesis runs ahead."""
 
 import gc
+from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
@@ -9,7 +10,6 @@ from cuzk.engine import Priority, shares
 from cuzk.engine.assignments import AssignmentMemory
 from cuzk.engine.queue import Step
 from cuzk.errors import CancelledError, InputError, ResourceError
-from cuzk.trace import Trace
 from tests.engine import rig
 from tests.engine.rig import OTHER, TINY, WINNING, MiB, Proving, held, needs, proves
 
@@ -144,40 +144,35 @@ def test_sealing_leaves_memory_for_a_window_post(tiny_engine):
     assert sealing.succeeds() and post.succeeds()
 
 
-@pytest.mark.parametrize("stage", ["prove", "sum_g1"])
-def test_an_error_that_is_kept_holds_no_memory(tiny_engine, monkeypatch, stage):
+def test_an_error_that_is_kept_holds_no_memory(tiny_engine, prove, monkeypatch):
     engine = tiny_engine()
-    job = engine.job(rig.sample(partitions=2))
-    monkeypatch.setattr("cuzk.engine.runner.Runner._tuning", lambda _: job.cancel() or 1 / 0)
+    monkeypatch.setattr("cuzk.engine.runner.Runner._tuning", lambda _: 1 / 0)
     gc.disable()
     try:
-        with pytest.raises(Exception, match=r"cancelled|ZeroDivisionError") as kept:
-            if stage == "prove":
-                job.prove(Trace())
-            job.sum_g1(0, job.synthesize(0, Trace()), Trace())
-        rig.wait_for(lambda: engine._memory._lent == 0)
+        kept = prove(engine, partitions=2).error()
+        assert engine._memory._lent == 0
     finally:
         gc.enable()
-    assert kept.value.__traceback__
+    assert kept.__traceback__ and "ZeroDivisionError" in str(kept)
 
 
 def test_memory_is_lent_by_place_and_reused():
-    memory, order = AssignmentMemory(32 * 100), []
-    loans = [memory.borrow(150, (0,), lambda: None)]  # One borrower may exceed the budget.
-    address = loans[0].ctypes.data
+    memory, order, loans = AssignmentMemory(32 * 100), [], ExitStack()
+    # One borrower may exceed the budget.
+    address = loans.enter_context(memory.lend(150, (0,), lambda: None)).ctypes.data
 
     def borrow(place):
-        loan = memory.borrow(150, (place,), lambda: None)
-        order.append((place, loan.ctypes.data))
+        with memory.lend(150, (place,), lambda: None) as loan:
+            order.append((place, loan.ctypes.data))
 
     def unwanted():
         raise CancelledError
 
     waiting = [rig.in_background(borrow, place) for place in (3, 1, 2)]
     rig.wait_for(lambda: len(memory._waiting) == 3)
-    with pytest.raises(CancelledError):
-        memory.borrow(1, (0,), unwanted)
-    loans.clear()
+    with pytest.raises(CancelledError), memory.lend(1, (0,), unwanted):
+        pass
+    loans.close()
     for each in waiting:
         each.result(rig.PATIENCE)
     assert order == [(1, address), (2, address), (3, address)]

@@ -14,14 +14,14 @@ from pathlib import Path
 from unittest.mock import patch
 
 import cuzk
-from cuzk.engine import Engine, EngineSettings
+from cuzk.engine import Engine, EngineSettings, Job
 from cuzk.errors import DeviceError
 from cuzk.filecoin.registry import spec_named
 from cuzk.flows.runtime.launcher import Launcher
 from cuzk.settings import load_settings
 from cuzk.settings.show import public_values
-from cuzk.storage.ledger.models import Stage
 from cuzk.storage.ledger.pruning import prune
+from cuzk.tasks.ledger_path import LedgerPath
 from cuzk.version import version
 from tests.engine.conftest import golden_setup
 from tests.release.outputs import outputs, run_json
@@ -56,12 +56,11 @@ def fill(home):
         jobs = [prover.submit(cuzk.sample("wpost-2k", seed), "stored") for seed in range(3)]
         run_stages(prover, jobs[0])
         prune(prover.jobs.database, prover.jobs.store, max_age=0, budget=0)
-        with prover._worker().session(jobs[1].job_id, "no-flow-run") as session:
-            session.load()
-            session.synthesize(0)
-            session._finish_checkpoints()
-            session.sum(Stage.B_G2, 0)
-            session.run.stop(DeviceError("stopped halfway"))
+        with (
+            patch.object(Job, "sum_g1", side_effect=DeviceError("stopped halfway")),
+            patch.object(LedgerPath, "back_off", ()),
+        ):
+            run_stages(prover, jobs[1])
         values = public_values(prover.settings)
     named = [line.split()[0] for line in CONFIG.splitlines()[1:]]
     return {

@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 import pytest
 from sqlalchemy import event, func, update
 
-from cuzk.errors import InvalidProofError
 from cuzk.storage.errors import StorageError
 from cuzk.storage.ledger.models import PartialResult, Status
 from tests.engine.rig import request
@@ -129,5 +128,5 @@ def test_sums_that_were_damaged_in_the_ledger_send_their_partition_back(tiny_pro
     damage = update(PartialResult).where(sums).values(data=byte * size)
     assert prover.jobs.database.write(lambda session: session.execute(damage).rowcount) == 2
     prover.jobs.ledger.retry(job.job_id, partition=1)
-    with pytest.raises(InvalidProofError, match="partition 0 did not verify"):
-        run_stages(prover, job)
+    state = run_stages(prover, job)
+    assert (state.status, state.redone) == (Status.COMPLETED, 1)

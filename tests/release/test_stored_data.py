@@ -12,9 +12,10 @@ import pytest
 
 from cuzk import migrations
 from cuzk.flows.runtime.launcher import Launcher
+from cuzk.pipeline import Stage
 from cuzk.settings import load_settings
 from cuzk.settings.show import public_values
-from cuzk.storage.ledger.models import Stage, Status
+from cuzk.storage.ledger.models import Status
 from tests.engine.conftest import GOLDEN
 from tests.release.outputs import outputs
 from tests.release.stages import run_stages

@@ -4,10 +4,11 @@ import hashlib
 import threading
 import time
 from collections import defaultdict
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 from cuzk.engine.status import EngineStatus
-from cuzk.errors import CancelledError, CuzkError
+from cuzk.errors import CancelledError, InvalidProofError
 from cuzk.filecoin.registry import Kind, spec_named
 from cuzk.filecoin.statement import load_statement, make_sample
 from cuzk.flows.service.grpc.client import Client, submission
@@ -15,8 +16,8 @@ from cuzk.flows.service.grpc.schema import pb
 from cuzk.flows.service.grpc.server import RpcServer
 from cuzk.keys.store import FoundKey
 from cuzk.storage.jobs import Jobs
-from cuzk.storage.ledger.models import Stage, Status
-from cuzk.storage.ledger.records import Task
+from cuzk.storage.ledger.models import Status
+from cuzk.tasks.ledger_path import LedgerPath
 from cuzk.tasks.worker import Worker
 
 COMPLETED, FAILED, CANCELLED, TIMEOUT = 1, 2, 3, 4
@@ -37,7 +38,7 @@ def stamps(request):
 
 
 class StandInJob:
-    checkpoints, redone = False, 0
+    label, checkpoints, redone, partitions_in_flight = "stand-in", False, 0, 1
 
     def __init__(self, engine, statement, priority):
         self.key = engine.keys.find(statement.spec)
@@ -47,7 +48,10 @@ class StandInJob:
     def cancel(self):
         self._cancelled = True
 
-    def synthesize(self, k, trace):
+    def room(self, k):
+        return nullcontext()
+
+    def synthesize(self, k, trace, into=None):
         engine, kind = self._engine, self._statement.spec.kind
         engine.started.append((kind, self._priority))
         with trace.phase("synthesis", k):
@@ -57,6 +61,7 @@ class StandInJob:
         if self._cancelled:
             raise CancelledError("the job was cancelled")
         if engine.faults[kind]:
+            self.redone += isinstance(engine.faults[kind][-1], InvalidProofError)
             raise engine.faults[kind].pop()
 
     def sum_g1(self, k, assignment, trace):
@@ -79,7 +84,7 @@ class StandInEngine:
         key = FoundKey(None, "stand-in", official=False)
         self.settings, self.keys = settings, SimpleNamespace(find=lambda _: key, list=list)
         self.held, self.started, self.faults = set(), [], defaultdict(list)
-        self.seconds = 0
+        self.seconds, self.find_key = 0, self.keys.find
 
     def job(self, statement, priority=None, label=None):
         return StandInJob(self, statement, priority)
@@ -92,6 +97,10 @@ class StandInEngine:
 
     def close(self):
         pass
+
+
+class Impatient(LedgerPath):
+    back_off = ()
 
 
 class Rig:
@@ -148,16 +157,4 @@ class Rig:
                     self._run(job)
 
     def _run(self, job):
-        with self.worker.session(job.job_id, "no-flow-run") as session:
-            if session is None:
-                return
-            try:
-                session.load()
-                for k in filter(session.missing_sums, range(job.partitions)):
-                    stored = Task(Stage.SYNTHESIS, k) in session.results
-                    (session.restore if stored else session.synthesize)(k)
-                    for stage in session.missing_sums(k):
-                        session.sum(stage, k)
-                session.assemble()
-            except CuzkError as error:
-                session.run.stop(error)
+        self.worker.prove(job.job_id, kind=Impatient)

@@ -18,6 +18,7 @@ from cuzk import errors
 from cuzk.engine import Job
 from cuzk.filecoin import registry
 from cuzk.flows.cli import main
+from cuzk.tasks.ledger_path import LedgerPath
 
 FAULTS = Path(os.environ["CUZK_HOME"], "faults")
 cancelled = weakref.WeakSet()
@@ -26,7 +27,7 @@ cancelled = weakref.WeakSet()
 def plant(name):
     real = getattr(Job, name)
 
-    def faulty(job, k, *arguments):
+    def faulty(job, k, *arguments, **named):
         fault = FAULTS / f"{name}-{k}"
         word, *rest = (fault.read_text().split() if fault.exists() else None) or [None]
         if word == "hold":
@@ -35,20 +36,12 @@ def plant(name):
         elif word:
             fault.write_text("\n".join(rest))
             if word != "swap":
-                shorten_back_off()
                 raise getattr(errors, word)(f"planted in {fault.name}")
             other = (k + 1) % 2
             return real(job, other, job.synthesize(other, arguments[-1]), arguments[-1])
-        return real(job, k, *arguments)
+        return real(job, k, *arguments, **named)
 
     setattr(Job, name, faulty)
-
-
-def shorten_back_off():
-    from cuzk.tasks import stages  # Not before the command has set Prefect up.
-
-    for task in (stages.synthesize, stages.sum_g1, stages.sum_b_g2):
-        task.retry_delay_seconds = 0.1
 
 
 def cancel(job, real=Job.cancel):
@@ -69,5 +62,6 @@ if __name__ == "__main__":
     for method in ("synthesize", "sum_g1", "sum_b_g2"):
         plant(method)
     Job.cancel = cancel
+    LedgerPath.back_off = (0.1,) * 3
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     main()

@@ -4,6 +4,7 @@ import base64
 import json
 import sqlite3
 import threading
+import time
 from contextlib import closing
 from xml.etree import ElementTree
 
@@ -203,3 +204,19 @@ def test_retry_in_the_browser_runs_only_the_unfinished_tasks(served):
     served.await_proof(job, path)
     assert served.attempts(job) == once_each(2) | {("ntt_msm", 1): ["failed"] * 4 + ["completed"]}
     assert served.await_flow_run(job, "Completed")["id"] == flow_run["id"]
+
+
+@pytest.mark.long
+def test_a_flow_run_that_is_suspended_gives_up_its_job_until_it_is_resumed(served):
+    hold = served.plant("sum_g1-0", "hold")
+    job = served.submit(path := served.sample())
+    served.await_tasks(job, completed=3, running=1)
+    flow_run = f"flow_runs/{served.await_flow_run(job, 'Running')['id']}"
+    suspended = {"type": "PAUSED", "name": "Suspended", "state_details": {"pause_reschedule": True}}
+    served.api(f"{flow_run}/set_state", state=suspended)
+    time.sleep(3)  # For the event to reach the flow, which shows no sign of it.
+    hold.unlink()
+    served.await_status(job, "queued")
+    served.api(f"{flow_run}/resume", run_input=None)
+    served.await_proof(job, path)
+    assert served.attempts(job) == once_each(1)

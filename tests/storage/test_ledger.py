@@ -6,13 +6,14 @@ import pytest
 from sqlalchemy import update
 
 from cuzk.errors import CancelledError, DeviceError, InputError
+from cuzk.pipeline import Stage, Task
 from cuzk.storage.arrays import ArrayStore
 from cuzk.storage.history.jobs import job_runs, job_tasks, recent_jobs
 from cuzk.storage.ledger import leases
 from cuzk.storage.ledger.ledger import Ledger
-from cuzk.storage.ledger.models import ProofRow, Stage
+from cuzk.storage.ledger.models import ProofRow
 from cuzk.storage.ledger.pruning import prune
-from cuzk.storage.ledger.records import DirectRun, JobFacts, Task
+from cuzk.storage.ledger.records import DirectRun, JobFacts
 from cuzk.storage.ledger.runs import LeaseLostError, claim_run
 from cuzk.timings import timings_ms
 from cuzk.trace import Phase

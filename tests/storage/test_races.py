@@ -8,14 +8,14 @@ import pytest
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from cuzk.errors import DeviceError
+from cuzk.pipeline import Stage, Task
 from cuzk.settings import load_settings
 from cuzk.storage.errors import StorageError
 from cuzk.storage.history.jobs import job_runs, job_tasks
 from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger import leases
-from cuzk.storage.ledger.models import Stage
 from cuzk.storage.ledger.pruning import prune
-from cuzk.storage.ledger.records import DirectRun, Task
+from cuzk.storage.ledger.records import DirectRun
 from cuzk.storage.ledger.runs import claim_run
 from tests.servers import until
 from tests.storage.test_ledger import FACTS, JOB, complete, finish

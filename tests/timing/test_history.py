@@ -5,9 +5,9 @@ import math
 import pytest
 
 from cuzk.errors import DeviceError, InputError
+from cuzk.pipeline import Stage, Task
 from cuzk.storage.ledger.ledger import Ledger
-from cuzk.storage.ledger.models import Stage
-from cuzk.storage.ledger.records import JobFacts, Task
+from cuzk.storage.ledger.records import JobFacts
 from cuzk.storage.ledger.runs import claim_run
 from tests.timing.documented import QUERIES, ask
 from tests.timing.simulation import PROVENANCE, SECONDS, START, record, sector, seeded

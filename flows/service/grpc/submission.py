@@ -2,7 +2,6 @@
 
 import logging
 import time
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -96,5 +95,4 @@ class Submission:
                 self._worker.fatal = error
             elif not isinstance(error, CuzkError):
                 log.exception("Unexpected failure in job %s", self.facts.job_id)
-            traceback.clear_frames(error.__traceback__)  # They hold assignments.
-            self.error = error.with_traceback(None)
+            self.error = error.with_traceback(None)  # Its frames hold the input.
