@@ -99,13 +99,16 @@ services:
       CUZK_PARAMS: /params
       CUZK_PRELOAD: ${CUZK_PRELOAD:-}
       CUZK_LISTEN: 0.0.0.0:9820
-      # Callers on the host arrive from the network's gateway.
-      CUZK_ALLOWED_NETWORKS: ${CUZK_ALLOWED_NETWORKS:-172.29.82.1/32}
+      CUZK_METRICS_LISTEN: 0.0.0.0:9821
+      # Callers on this host arrive from the network's gateway, and others from their own address.
+      # Those can reach it only if FLEET_ADDRESS is set.
+      CUZK_ALLOWED_NETWORKS: 172.29.82.1/32,${CUZK_ALLOWED_NETWORKS:-10.0.0.0/8,172.16.0.0/12,192.168.0.0/16}
     volumes:
       - home:/var/lib/cuzk
       - ${PARAMS_FOLDER:-/var/tmp/filecoin-proof-parameters}:/params:ro
     ports:
       - ${FLEET_ADDRESS:-127.0.0.1}:9820:9820
+      - ${FLEET_ADDRESS:-127.0.0.1}:9821:9821
     ulimits:
       memlock: -1
     deploy:

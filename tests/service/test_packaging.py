@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from cuzk.flows.service.access import Guard
+from cuzk.settings import load_settings
 from cuzk.settings.schema import RULES
 
 ROOT = Path(__file__).parent.parent.parent
@@ -46,6 +48,26 @@ def test_compose_publishes_on_loopback_and_has_no_default_secret():
         if "build" in service:
             assert f"FROM runtime AS {service['build']['target']}\n" in DOCKERFILE
     assert set(re.findall(r"\$\{\w+_(?:PASSWORD|SECRET)(.*?)\}", COMPOSE)) == {":?"}
+
+
+def test_compose_publishes_what_the_worker_listens_on_and_admits_a_private_network():
+    worker = yaml.safe_load(COMPOSE)["services"]["worker"]
+    given = {
+        name.removeprefix("CUZK_").lower(): re.sub(r"\$\{\w+:[-?](.*?)\}", r"\1", value)
+        for name, value in worker["environment"].items()
+        if name.startswith("CUZK_")
+    }
+    settings = load_settings(given)
+    ports = {each.rpartition(":")[2] for each in (settings.listen, settings.metrics_listen)}
+    assert ports == {each.rpartition(":")[2] for each in worker["ports"]}
+    guard = Guard(settings.allowed_networks)
+    assert not guard.refusal("192.168.1.7") and guard.refusal("203.0.113.7")
+
+
+def test_the_unit_insists_on_a_card_and_lets_its_driver_start():
+    lines = UNIT.splitlines()
+    assert "Environment=CUZK_BACKEND=cuda" in lines and "NoNewPrivileges" not in UNIT
+    assert any(line.startswith("After=") and "remote-fs.target" in line for line in lines)
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
