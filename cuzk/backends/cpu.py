@@ -2,6 +2,7 @@
 
 import platform
 import time
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -85,6 +86,12 @@ class CpuDevice:
 
     def transfer(self, to: Buffer, source: Buffer, after: Mark) -> Mark:
         self.copy(to, source)
+        return self.mark()
+
+    def gather(self, to: Buffer, sources: Iterable[Buffer], after: Mark) -> Mark:
+        for source in sources:
+            self.copy(to, source)
+            to = to.part(source.size)
         return self.mark()
 
     def beside(self) -> AbstractContextManager[None]:

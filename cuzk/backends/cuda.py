@@ -1,9 +1,10 @@
 """An NVIDIA card as a device, through CuPy."""
 
 import ctypes
+import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ _SIDE_BLOCKS = 4
 _MOST_ARGUMENTS = 20
 _OUT_OF_MEMORY = 2
 _CUDA_ERRORS = (runtime.CUDARuntimeError, driver.CUDADriverError)
+_thread = threading.local()
 
 
 @contextmanager
@@ -53,10 +55,21 @@ def _launch_kernel() -> Any:
     return function
 
 
+@cache
+def _copy_async() -> Any:
+    """cuMemcpyAsync, likewise: a streamed key is copied in hundreds of pieces. Only for pinned
+    memory, since a copy of any other waits."""
+    function = ctypes.PyDLL("libcuda.so.1").cuMemcpyAsync
+    function.argtypes = [ctypes.c_uint64, ctypes.c_uint64, ctypes.c_size_t, ctypes.c_void_p]
+    return function
+
+
 def _bind(ordinal: int) -> None:
     """Gives this thread a card's context if it has none. CUDA would open one on card 0 instead."""
-    if not driver.ctxGetCurrent():
-        runtime.setDevice(ordinal)
+    if not hasattr(_thread, "bound"):  # Asking the driver each time would give up the GIL.
+        if not driver.ctxGetCurrent():
+            runtime.setDevice(ordinal)
+        _thread.bound = True
 
 
 class _Allocation:
@@ -235,8 +248,13 @@ class CudaDevice:
         return result
 
     def transfer(self, to: Buffer, source: Buffer, after: Mark) -> Mark:
+        return self.gather(to, [source], after)
+
+    def gather(self, to: Buffer, sources: Iterable[Buffer], after: Mark) -> Mark:
         self._hold(self._copies, after)
-        self._copy(to, source, self._copies)
+        for source in sources:
+            self._copy(to, source, self._copies)
+            to = to.part(source.size)
         return self._record(self._copies)
 
     @contextmanager
@@ -285,8 +303,11 @@ class CudaDevice:
         if source.size:
             target = to.part(0, source.size).address
             with _explained("copying"):
-                kind = runtime.memcpyDefault
-                runtime.memcpyAsync(target, source.address, source.size, kind, stream.ptr)
+                if not isinstance(source.owner, _Pinned):
+                    kind = runtime.memcpyDefault
+                    runtime.memcpyAsync(target, source.address, source.size, kind, stream.ptr)
+                elif status := _copy_async()(target, source.address, source.size, stream.ptr):
+                    raise driver.CUDADriverError(status)
 
     def _hold(self, stream: Any, mark: Mark) -> None:
         assert isinstance(mark, _Event)

@@ -1,6 +1,6 @@
 """What the algorithms need from a device: memory, and an ordered queue of kernels and copies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -85,6 +85,9 @@ class Device(Protocol):
 
     def transfer(self, to: Buffer, source: Buffer, after: Mark) -> Mark:
         """Copies between the device and `allocate_host` memory, beside the queue."""
+
+    def gather(self, to: Buffer, sources: Iterable[Buffer], after: Mark) -> Mark:
+        """Transfers several stretches, end to end."""
 
     def beside(self) -> AbstractContextManager[None]:
         """Kernels launched within may overlap the queue's later work, on a quarter of the device.

@@ -105,13 +105,13 @@ class Bases:
         starts = list(accumulate((piece.size for piece in self.on_host), initial=0))
 
         def fetch(index: int) -> Mark:
-            (low, end), last = spans[index], device.mark()
+            low, end = spans[index]
             space.bytes_moved += end - low
+            sources = []
             for at in range(bisect_right(starts, low) - 1, bisect_left(starts, end)):
                 start, stop = max(low, starts[at]), min(end, starts[at + 1])
-                source = self.on_host[at].part(start - starts[at], stop - start)
-                last = device.transfer(buffers[index % 2].part(start - low), source, after=last)
-            return last
+                sources.append(self.on_host[at].part(start - starts[at], stop - start))
+            return device.gather(buffers[index % 2], sources, after=device.mark())
 
         arrival = fetch(0)
         try:
