@@ -14,11 +14,16 @@ pytestmark = pytest.mark.skipif(
     not find_spec("cupy") and not os.environ.get("REQUIRE_PROGRAMS"), reason="needs cuzk[cuda13]"
 )
 
-ARCHITECTURES = [90, *(pytest.param(each, marks=pytest.mark.long) for each in (75, 86, 89, 120))]
+ARCHITECTURES = 75, 86, 89, 90, 120
+SLOW = "g2", "derive"
+BUILDS = [
+    pytest.param(module, each, marks=[pytest.mark.long] * (each != 90 or module in SLOW))
+    for module in MODULES
+    for each in ARCHITECTURES
+]
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("module", MODULES)
+@pytest.mark.parametrize(("module", "architecture"), BUILDS)
 def test_every_kernel_compiles(module, architecture):
     source = (KERNELS / MODULES[module][0]).read_text("utf-8").split("#ifndef __CUDACC__")[0]
     names = re.findall(r"^\w*KERNEL\((?:\d+, \d+, )?(\w+),", source, re.MULTILINE)

@@ -21,6 +21,12 @@ from cuzk.filecoin.registry import all_specs, spec_named
 GOLDEN = json.loads((Path(__file__).parents[1] / "golden/fingerprints.json").read_text())
 
 
+def cases(names):
+    """Two more sizes of Snap take as long to trace as the 32 GiB one, whose gadgets they share."""
+    slow = "snap-512m", "snap-64g"
+    return [pytest.param(name, marks=[pytest.mark.long] * (name in slow)) for name in names]
+
+
 def label_gadget(layer, parent_count, cs):
     replica_id, *parents = (to_message(cs, *cs.given("x", 1)) for _ in range(1 + parent_count))
     label(cs, replica_id, layer, witness_bits(cs, "node", 64), parents)
@@ -84,7 +90,7 @@ def test_gadget_is_the_references(name):
     assert_matches(cs.finish().circuit, GOLDEN["gadgets"][name])
 
 
-@pytest.mark.parametrize("name", GOLDEN["circuits"])
+@pytest.mark.parametrize("name", cases(GOLDEN["circuits"]))
 def test_circuit_is_the_references(name):
     assert_matches(build_circuit(spec_named(name)), GOLDEN["circuits"][name])
 
@@ -99,9 +105,9 @@ def runs(circuit, start, length):
     return np.sort(starts[ends > starts]), np.sort(ends[ends > starts])
 
 
-@pytest.mark.parametrize("spec", all_specs(), ids=lambda spec: spec.name)
-def test_circuit_keeps_the_provers_contract(spec):
-    circuit = build_circuit(spec)
+@pytest.mark.parametrize("name", cases(spec.name for spec in all_specs()))
+def test_circuit_keeps_the_provers_contract(name):
+    circuit = build_circuit(spec_named(name))
     assert len(circuit.placements) <= 36
     assert circuit.constraints + circuit.inputs <= 2**27
 
