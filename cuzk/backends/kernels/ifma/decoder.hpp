@@ -25,6 +25,7 @@ class Decoder {
 
   void add(const Encoded* bytes, Affine<F>* point, u32 index) {
     in[count] = bytes, out[count] = point, indices[count] = index;
+    prefetch(bytes + 2 * WIDTH, sizeof *bytes), prefetch(point + 2 * WIDTH, sizeof *point);
     if (++count == WIDTH) flush();
   }
 

@@ -132,9 +132,9 @@ WIDE_OUTLINE void multiply_by_itself(Limbs& out, const Limbs& a) {
 struct alignas(64) ByteOrder {
   unsigned char from[64];
 
-  static constexpr ByteOrder to_limbs(bool big_endian) {
+  static constexpr ByteOrder to_limbs(bool big_endian, int first) {
     ByteOrder order{};
-    for (int i = 0; i < 48; i++) order.from[i / 6 * 8 + i % 6] = big_endian ? 47 - i : i;
+    for (int i = 0; i < 48; i++) order.from[i / 6 * 8 + i % 6] = first + (big_endian ? 47 - i : i);
     return order;
   }
 
@@ -149,14 +149,18 @@ struct alignas(64) ByteOrder {
   }
 };
 
-// Each lane's number lies `offset` bytes after its address.
+// Each lane's number lies `offset` bytes after its address. A masked access waits for all 64 bytes'
+// cache lines, so the unused 16 are put before the number where that keeps them inside a point.
 template <bool BIG_ENDIAN_BYTES = false, class T>
 WIDE Limbs load_limbs(T* const* addresses, u32 offset) {
-  static constexpr ByteOrder order = ByteOrder::to_limbs(BIG_ENDIAN_BYTES);
+  static constexpr ByteOrder orders[] = {ByteOrder::to_limbs(BIG_ENDIAN_BYTES, 0),
+                                         ByteOrder::to_limbs(BIG_ENDIAN_BYTES, 16)};
+  const u32 unused = offset ? 16 : 0;
   Limbs x;
   UNROLL for (u32 lane = 0; lane < WIDTH; lane++) {
-    const char* from = reinterpret_cast<const char*>(addresses[lane]) + offset;
-    x.at[lane] = Vector(order.apply(0x3f3f3f3f3f3f3f3f, _mm512_maskz_loadu_epi64(0x3f, from)));
+    const char* from = reinterpret_cast<const char*>(addresses[lane]) + offset - unused;
+    const __m512i bytes = _mm512_maskz_loadu_epi64(0x3f << unused / 8, from);
+    x.at[lane] = Vector(orders[unused / 16].apply(0x3f3f3f3f3f3f3f3f, bytes));
   }
   transpose<WIDTH>(x.at);
   return x;
@@ -167,8 +171,8 @@ WIDE void store_limbs(Limbs x, T* const* addresses, u32 offset) {
   static constexpr ByteOrder order = ByteOrder::from_limbs();
   transpose<WIDTH>(x.at);
   UNROLL for (u32 lane = 0; lane < WIDTH; lane++) {
-    char* to = reinterpret_cast<char*>(addresses[lane]) + offset;
-    _mm512_mask_storeu_epi64(to, 0x3f, order.apply(~u64(0), __m512i(x.at[lane])));
+    const __m512i bytes = order.apply(~u64(0), __m512i(x.at[lane]));
+    __builtin_memcpy(reinterpret_cast<char*>(addresses[lane]) + offset, &bytes, 48);
   }
 }
 

@@ -49,7 +49,7 @@ struct Rows {
 
   void prefetch(u32 row) const {
     UNROLL for (u32 lane = 0; lane < WIDTH; lane += stride_bits ? 2 : 1)
-      __builtin_prefetch(at[lane] + (u64(row) << stride_bits));
+      ifma::prefetch(at[lane] + (u64(row) << stride_bits));
   }
 };
 

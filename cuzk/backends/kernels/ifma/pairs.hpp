@@ -10,20 +10,29 @@ namespace cuzk::ifma {
 template <class F>
 constexpr int DEGREE_OF = sizeof(F) / sizeof(Fp);
 
-// One side of eight pairs.
+template <class F>
+inline const Affine<F> AT_INFINITY = {};
+
+template <class F>
+const Affine<F>* address_of(const StripedPoints<F>& points, u32 entry) {
+  return entry == NOTHING ? &AT_INFINITY<F> : reinterpret_cast<Affine<F>*>(points.quads) + entry;
+}
+
+template <class F>
+const Affine<F>* address_of(const ListedPoints<F>& points, u32 entry) {
+  return entry == NOTHING ? &AT_INFINITY<F> : points.bases + (entry & ~NEGATED);
+}
+
+// A point for each lane.
 template <class F>
 struct Addends {
-  static inline const Affine<F> INFINITE = {};
   const Affine<F>* at[WIDTH];
   Mask negated = 0;
 
-  WIDE void set(u32 lane, const StripedPoints<F>& points, u32 entry) {
-    at[lane] = entry == NOTHING ? &INFINITE : reinterpret_cast<Affine<F>*>(points.start(entry));
-  }
-
-  WIDE void set(u32 lane, const ListedPoints<F>& points, u32 entry) {
-    at[lane] = entry == NOTHING ? &INFINITE : points.bases + (entry & ~NEGATED);
-    negated |= (entry != NOTHING && entry & NEGATED) << lane;
+  template <class Source>
+  WIDE void set(u32 lane, const Source& points, u32 entry) {
+    at[lane] = address_of(points, entry);
+    negated |= (entry >= NEGATED && entry != NOTHING) << lane;
   }
 
   WIDE auto x() const { return Lanes<DEGREE_OF<F>>::load(at); }
@@ -55,7 +64,7 @@ WIDE_OUTLINE Lanes<DEGREE_OF<F>> invert_lanes(const Lanes<DEGREE_OF<F>>& lanes) 
 template <class F>
 class PairAdder {
   static constexpr int DEGREE = DEGREE_OF<F>;
-  static constexpr u32 STEPS = 192 / DEGREE, BATCH = STEPS * WIDTH;
+  static constexpr u32 STEPS = 128 / DEGREE, AHEAD = 3 * WIDTH;
   template <int BOUND = 1>
   using Wide = Lanes<DEGREE, BOUND>;
   using Product = Wide<2>;
@@ -66,6 +75,7 @@ class PairAdder {
     Wide<2> y1;
     Wide<3> run, scaled_rise;  // the rise times the runs before it
     Mask chord, sloped;
+    u32 first;
   };
 
   const std::unique_ptr<Step[]> steps{new Step[STEPS]};
@@ -74,29 +84,38 @@ class PairAdder {
  public:
   WIDE PairAdder() {}
 
+  // The way back through one batch alternates with the way forward through the next, which spreads
+  // the reads from memory evenly, and hands each slot on while it is in the nearest cache.
   template <class Source>
-  WIDE void add(const Source& points, Affine<F>* out, u32 first, u32 end) {
-    for (; first < end; first += BATCH) {
-      const u32 count = smaller(STEPS, (end - first + WIDTH - 1) / WIDTH);
+  WIDE void add(const Source& points, Affine<F>* out, u32 next, u32 end) {
+    Product reciprocal;
+    for (u32 flip = 0, unfinished = 0; next < end || unfinished; flip ^= STEPS - 1) {
       Product product = one;
-      for (u32 k = 0; k < count; k++) {
-        prefetch(points, first + (k + 4) * WIDTH, end);
-        begin(steps[k], product, points, first + k * WIDTH, end);
+      u32 begun = 0;
+      for (u32 k = 0; k < STEPS; k++) {
+        Step& step = steps[k ^ flip];
+        prefetch(points, next + AHEAD, end);
+        if (STEPS - k <= unfinished) finish(step, reciprocal, out, end);
+        if (next < end) begin(step, product, points, next, end), next += WIDTH, begun++;
       }
-      Product reciprocal = invert_lanes<F>(product);
-      for (u32 k = count; k--;) finish(steps[k], reciprocal, out, first + k * WIDTH, end);
+      if ((unfinished = begun)) reciprocal = invert_lanes<F>(product);
     }
   }
 
  private:
   template <class Source>
   WIDE static void prefetch(const Source& points, u32 first, u32 end) {
-    for (u32 i = first; i < smaller(first + WIDTH, end); i++) points.prefetch(i);
+    for (u32 i = first; i < smaller(first + WIDTH, end); i++) {
+      const Pair pair = points.pair(i);
+      ifma::prefetch(address_of(points, pair.left), sizeof(Affine<F>));
+      ifma::prefetch(address_of(points, pair.right), sizeof(Affine<F>));
+    }
   }
 
   template <class Source>
   WIDE_OUTLINE void begin(Step& step, Product& product, const Source& points, u32 first,
                           u32 end) const {
+    step.first = first;
     Addends<F> left, right;
     UNROLL for (u32 lane = 0; lane < WIDTH; lane++) {
       const Pair pair = first + lane < end ? points.pair(first + lane) : Pair{NOTHING, NOTHING};
@@ -126,11 +145,12 @@ class PairAdder {
     step.y1 = select(opposite, Wide<>{}, step.y1);
   }
 
-  WIDE_OUTLINE static void finish(const Step& step, Product& reciprocal, Affine<F>* out, u32 first,
-                                  u32 end) {
+  WIDE_OUTLINE static void finish(const Step& step, Product& reciprocal, Affine<F>* out, u32 end) {
+    const u32 first = step.first;
     Affine<F> unwanted, *to[WIDTH];
     UNROLL for (u32 lane = 0; lane < WIDTH; lane++)
       to[lane] = first + lane < end ? out + first + lane : &unwanted;
+    if (first >= AHEAD) ifma::prefetch(out + first - AHEAD, WIDTH * sizeof(Affine<F>));
     const auto slope = reciprocal * step.scaled_rise;
     reciprocal = reciprocal * step.run;
     const auto x1_and_x2 = step.x1 + step.x1 + select(step.chord, step.run, Wide<>{});

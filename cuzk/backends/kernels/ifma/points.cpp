@@ -62,6 +62,8 @@ void fold_buckets(Items items, Xyzz<F>* buckets, u64 bits, u64 half_bits) {
       const u32 stretch = (i >> half_bits) % stretches, window = (i >> half_bits) / stretches;
       lower[lane] = buckets + (u64(window) << bits) + (stretch ? half << stretch : 0) + i % half;
       upper[lane] = lower[lane] + half;
+      prefetch(lower[lane] + WIDTH, sizeof *buckets);
+      prefetch(upper[lane] + WIDTH, sizeof *buckets);
     }
     add_sums(lower, upper, smaller<u64>(WIDTH, items.end - first));
   }

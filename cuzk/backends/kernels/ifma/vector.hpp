@@ -44,6 +44,12 @@ inline bool available() {
          __builtin_cpu_supports("avx512ifma") && __builtin_cpu_supports("avx512vbmi");
 }
 
+// GCC drops calls to a function that holds only __builtin_prefetch.
+inline void prefetch(const void* start, u32 bytes = 1) {
+  UNROLL for (u32 at = 0; at < bytes; at += 64)
+    asm volatile("prefetcht0 (%0)" : : "r"(static_cast<const char*>(start) + at));
+}
+
 constexpr u32 WIDTH = 8;
 using Vector = u64 __attribute__((vector_size(8 * WIDTH)));
 using Mask = unsigned char;  // a bit for each lane
