@@ -17,10 +17,10 @@ from cuzk.circuit.system import Assignment
 from cuzk.engine.outcomes import fail
 from cuzk.engine.plan import Key
 from cuzk.engine.priority import Priority
-from cuzk.engine.settings import EngineSettings
 from cuzk.errors import CancelledError, CuzkError
 from cuzk.groth16.prove import Sums
 from cuzk.groth16.qap import G1_QUERIES, G2_QUERIES
+from cuzk.settings import EngineSettings
 from cuzk.trace import Trace
 
 _MOST_WAIT_FOR_A_KEY = 300

@@ -2,6 +2,7 @@
 
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -18,6 +19,7 @@ FIXED_R, FIXED_S = (
     int.from_bytes(hashlib.sha256(b"cuzk/" + name).digest()) for name in (b"r", b"s")
 )
 MiB = 1 << 20
+long = partial(pytest.param, marks=pytest.mark.long)
 
 
 def sha256(path):
@@ -44,6 +46,7 @@ def test_the_wpost_key_is_the_reference_s(golden_keys):
     assert len(list(golden_keys.iterdir())) == 2
 
 
+@pytest.mark.long
 def test_the_porep_key_is_the_reference_s_and_proves(open_engine, tmp_path):
     trapdoor, expected = golden_setup("porep-2k")
     engine, statement = open_engine(params=tmp_path), golden_statement("porep-2k-a")
@@ -60,11 +63,11 @@ def test_the_porep_key_is_the_reference_s_and_proves(open_engine, tmp_path):
     ("case", "settings"),
     [
         ("wpost-2k", {}),
-        ("wpost-2k-v1", {"threads": 1, "batch_partitions": 1, "arena_reuse": False}),
+        long("wpost-2k-v1", {"threads": 1, "batch_partitions": 1, "arena_reuse": False}),
         ("wpost-2k", {"window_bits": 9, "affine_rounds": 5, "adder_waves": 2, "b_g2": "cpu"}),
         ("wpost-2k", {"vram": 13 * MiB}),
         ("wpost-2k", {"vram": 16 * MiB, "pinned_budget": 4 * MiB, "page_cache": False}),
-        ("wpost-2k", {"vram": 20 * MiB, "pinning": "none", "devices": (0, 0)}),
+        long("wpost-2k", {"vram": 20 * MiB, "pinning": "none", "devices": (0, 0)}),
     ],
     ids=str,
 )

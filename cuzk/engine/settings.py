@@ -1,1 +1,0 @@
-from cuzk.settings import EngineSettings as EngineSettings
