@@ -1,6 +1,6 @@
 """A circuit's matrices on a device: products with an assignment, and with weights on the rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -16,6 +16,8 @@ from cuzk.field import from_scalars, to_scalars
 
 Side = Literal["a", "b", "c"]
 SIDES: tuple[Side, ...] = ("a", "b", "c")
+Weights = Mapping[Side, int]
+"""Of a sum of the matrices."""
 Put = Callable[[NDArray[Any]], Buffer]
 _LONG_ROW = 24
 _WINDOWS = 64
@@ -55,19 +57,23 @@ class Rows:
         arrays = placement.first_row, placement.first_wire, placement.ports
         self._by_instance = [put(np.ascontiguousarray(array)) for array in arrays]
         self._reach: list[range] = []
-        self._sides = {}
+
+        def by_length(lengths: Words) -> list[Buffer]:
+            long = lengths >= _LONG_ROW
+            return [put(np.flatnonzero(kind).astype(np.uint32)) for kind in (~long, long)]
+
+        self._sides, lengths = {}, {}
         for side in SIDES:
             matrix: Matrix = getattr(template, side)
-            lengths = np.diff(matrix.row_starts)
-            short, long = (lengths > 0) & (lengths < _LONG_ROW), lengths >= _LONG_ROW
-            lists = [put(np.flatnonzero(kind).astype(np.uint32)) for kind in (short, long)]
+            lengths[side] = np.diff(matrix.row_starts)
             terms = np.stack([matrix.columns, renumbered[matrix.coefficients]], axis=1)
-            self._sides[side] = lists, put(matrix.row_starts), put(terms)
+            self._sides[side] = by_length(lengths[side]), put(matrix.row_starts), put(terms)
+        self._crossed = by_length(np.maximum(lengths["a"], lengths["b"]))
 
     def evaluate(
         self, space: Workspace, side: Side, field: DeviceWires, z: DeviceAssignment, out: Buffer
     ) -> None:
-        """Writes the value of each row that has terms, or adds a later window's share of it."""
+        """Writes the value of each row, or adds a later window's share of it."""
         lists, *matrix = self._sides[side]
         count, window = (
             len(self._placement.first_row),
@@ -88,6 +94,29 @@ class Rows:
                 *own,
                 self._placement.template.ports,
                 *(field.table, z.bits, z.elements, window.start, len(window)),
+            )
+
+    def cross(
+        self,
+        space: Workspace,
+        field: DeviceWires,
+        z: DeviceAssignment,
+        shift: Buffer,
+        x: Buffer,
+        y: Buffer,
+    ) -> None:
+        """x = ((a - shift[0])·y + (b - shift[1])·x) / RADIX, on each row. `z` must be whole."""
+        instances = len(self._placement.first_row)
+        for across, rows in enumerate(self._crossed):
+            listed = rows.size // 4
+            space.device.launch(
+                "matrix.cross_rows",
+                listed * instances,
+                *(x, y, shift, rows, listed, instances, across),
+                *(*self._sides["a"][1:], *self._sides["b"][1:], self._table),
+                *self._by_instance,
+                self._placement.template.ports,
+                *(field.table, z.bits, z.elements),
             )
 
     def _instances_in(self, window: range, field: WireSet) -> range:

@@ -1,21 +1,18 @@
 """A weighted sum of a template's matrices, times points on its rows or powers on its wires."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cuzk.backends.device import Buffer
-from cuzk.backends.matrices import Side
+from cuzk.backends.matrices import Weights
 from cuzk.backends.ntt import RADIX
 from cuzk.backends.point_vectors import NEGATED, SUM_BYTES, Powers, add_rows, scale_rows, spread
 from cuzk.backends.points import G1
 from cuzk.backends.workspace import Workspace
 from cuzk.circuit.system import Matrix, Placement, Template
 from cuzk.field import R, from_scalars, to_scalars
-
-Weights = Mapping[Side, int]
 
 
 class PointColumns:

@@ -6,6 +6,8 @@ For an assignment z, with blinding factors r and s:
     B = β + Σ z·b + s·δ
     C = Σ h·H + Σ z·l + s·A + r·B - r·s·δ        with B taken in G1
 
+A derived key has other points for H and L, and other scalars for H, but the same Σ h·H + Σ z·l.
+
 The sums are device work and hold no randomness, so they can be stored. `assemble` blinds them.
 """
 
@@ -22,10 +24,10 @@ from cuzk.backends.workspace import Workspace
 from cuzk.circuit.system import Assignment
 from cuzk.curve import encode_proof
 from cuzk.errors import InvalidProofError, KeyFileError
-from cuzk.field import R
+from cuzk.field import R, to_scalars
 from cuzk.groth16.key import DeviceKey, Part
 from cuzk.groth16.keyfile import VerifyingKey
-from cuzk.groth16.qap import group_of
+from cuzk.groth16.qap import Shift, group_of
 
 Sums = dict[str, PendingSum]
 """By the name of the key's list."""
@@ -61,10 +63,42 @@ def quotient(space: Workspace, ntt: Transforms, key: DeviceKey, assignment: Assi
     return x
 
 
+def derived_quotient(
+    space: Workspace, ntt: Transforms, key: DeviceKey, assignment: Assignment, shift: Shift
+) -> Buffer:
+    """The scalars that stand for h under a derived key, in the caller's scope.
+
+    With θ = X·d/dX, row i has (a - shift.a)·θb + (b - shift.b)·θa: four transforms, and no c.
+    Only θa and θb are kept, in two vectors, so the rows are evaluated twice.
+    """
+    qap, x = key.qap, space.take(key.qap.vector_bytes)
+    with space.scope():
+        y = space.take(x.size)
+        with space.phase("upload"):
+            z = _upload(space, assignment)
+        with space.phase("rows"):
+            _evaluate(space, key, "a", z, x)
+            _evaluate(space, key, "b", z, y)
+        with space.phase("ntt"):
+            for vector in x, y:
+                ntt.differentiate(space, vector, RADIX * pow(qap.domain, -1, R))  # RADIX·θ
+        with space.phase("rows"):
+            constants, over_radix = space.put(to_scalars(shift)), pow(RADIX, -1, R)
+            for rows in key.rows:
+                rows.cross(space, key.field, z, constants, x, y)
+            if any(shift):
+                weights = -shift.b * over_radix, -shift.a * over_radix
+                combine(space, qap.padding(x), weights[0], qap.padding(y), weights[1])
+            else:
+                space.clear(qap.padding(x))
+    return x
+
+
 def sum_quotient(space: Workspace, ntt: Transforms, key: DeviceKey, z: Assignment) -> Sums:
     total = PendingSum(G1)
     with space.scope():
-        h = quotient(space, ntt, key, z)
+        shift = key.qap.shift
+        h = derived_quotient(space, ntt, key, z, shift) if shift else quotient(space, ntt, key, z)
         with space.phase("msm_h"):
             add_products(space, key.parts[Part("h")], [h], [total])
     return {"h": total}
@@ -132,7 +166,7 @@ def _upload(space: Workspace, z: Assignment) -> DeviceAssignment:
 def _evaluate(
     space: Workspace, key: DeviceKey, side: Side, z: DeviceAssignment | Assignment, out: Buffer
 ) -> None:
-    space.clear(out)
+    space.clear(out if isinstance(z, Assignment) else key.qap.padding(out))
     with space.scope():
         for window in windows(space, key.qap.field, z) if isinstance(z, Assignment) else [z]:
             for rows in key.rows:

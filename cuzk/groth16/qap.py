@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
+from cuzk.backends.device import Buffer
+from cuzk.backends.matrices import Weights
 from cuzk.backends.ntt import MOST_BITS, SCALAR_BYTES
 from cuzk.backends.points import G1, G2, Group
 from cuzk.backends.wires import WireSet
@@ -31,14 +34,28 @@ class Query:
         return len(self.bits) + len(self.elements)
 
 
+class Shift(NamedTuple):
+    """The values of a and b for which a row has no term in H under a derived key."""
+
+    a: int
+    b: int
+
+    @property
+    def weights(self) -> Weights:
+        """Of what is linear in a·b - c about that point, which the derived L takes over."""
+        every: Weights = {"a": self.b, "b": self.a, "c": -1}
+        return {side: weight for side, weight in every.items() if weight}
+
+
 class Qap:
-    def __init__(self, circuit: Circuit) -> None:
-        self.circuit = circuit
+    def __init__(self, circuit: Circuit, shift: Shift | None = None) -> None:
+        """With a shift, the lists are a derived key's."""
+        self.circuit, self.shift = circuit, shift
         self.placements = (*circuit.placements, _input_rows(circuit))
         self.domain = domain_size(circuit)
         if self.domain > 2**MOST_BITS:
             raise ResourceError(f"{circuit.constraints:,} rows exceed a domain of 2^{MOST_BITS}")
-        self.quotient_points = self.domain - 1
+        self.quotient_points = self.domain if shift else self.domain - 1
         self.field = WireSet(circuit.field_mask)
 
         def query(mask: Words) -> Query:
@@ -46,8 +63,9 @@ class Qap:
 
         words = len(circuit.field_mask)
         inputs, b = _first_wires(circuit.inputs, words), query(circuit.b_mask)
+        every = _first_wires(circuit.wires, words)
         self.queries = {
-            "l": query(_first_wires(circuit.wires, words) & ~inputs),
+            "l": query(every if shift else every & ~inputs),
             "a": query(circuit.a_mask | inputs),
             "b_g1": b,
             "b_g2": b,
@@ -56,6 +74,10 @@ class Qap:
     @property
     def vector_bytes(self) -> int:
         return SCALAR_BYTES * self.domain
+
+    def padding(self, vector: Buffer) -> Buffer:
+        """The rows that only fill up the domain."""
+        return vector.part(SCALAR_BYTES * (self.circuit.constraints + self.circuit.inputs))
 
     @property
     def assignment_bytes(self) -> int:
@@ -70,8 +92,8 @@ class Qap:
 
 
 @cache
-def qap_of(circuit: Circuit) -> Qap:
-    return Qap(circuit)
+def qap_of(circuit: Circuit, shift: Shift | None = None) -> Qap:
+    return Qap(circuit, shift)
 
 
 def _input_rows(circuit: Circuit) -> Placement:

@@ -9,27 +9,35 @@ import os
 import secrets
 import shutil
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
 from pathlib import Path
 
 import psutil
 from py_arkworks_bls12381 import G1Point, G2Point
 
 from cuzk.backends.device import Buffer, Download
-from cuzk.backends.matrices import Side, add_columns
+from cuzk.backends.matrices import Side, Weights, add_columns
 from cuzk.backends.multiples import Multiples
 from cuzk.backends.ntt import SCALAR_BYTES, Transforms, combine, fill_powers, reverse_order
 from cuzk.backends.points import G1, G2, Point, times
 from cuzk.backends.wires import DeviceWires, WireSet
 from cuzk.backends.workspace import Workspace
+from cuzk.circuit.system import Circuit
 from cuzk.errors import ResourceError
 from cuzk.field import R
 from cuzk.files import replacing, sync, write_atomically
-from cuzk.groth16.keyfile import COUNT_BYTES, SECTION_POINT_BYTES, VerifyingKey, list_lengths
+from cuzk.groth16.derived.file import Origin, seal
+from cuzk.groth16.keyfile import (
+    COUNT_BYTES,
+    SECTION_POINT_BYTES,
+    Section,
+    VerifyingKey,
+    list_lengths,
+)
 from cuzk.groth16.qap import Qap
 
 Progress = Callable[[int, int], None]
@@ -69,16 +77,90 @@ def write_key(
     progress: Progress | None = None,
 ) -> None:
     """Writes `path` and the .vk beside it. Neither name appears before its file is whole."""
+    sections = _lay_out(qap.circuit)
+    with _drafting(space, path, sections, progress) as (draft, writer):
+        vk = _write_lists(space, ntt, qap, trapdoor, writer).to_bytes()
+        writer.finish()
+        with draft.open("r+b") as file:
+            file.write(vk)
+            for section in sections.values():
+                file.seek(section.offset - COUNT_BYTES)
+                file.write(section.count.to_bytes(COUNT_BYTES))
+        sync(draft)  # The slow part comes before either name changes.
+        write_atomically(path.with_suffix(".vk"), vk)
+
+
+def write_derived_key(
+    space: Workspace,
+    ntt: Transforms,
+    qap: Qap,
+    secret: Trapdoor,
+    origin: Origin,
+    path: Path,
+    progress: Progress | None = None,
+) -> None:
+    """The file that deriving would give. With the trapdoor, its transforms are on scalars."""
+    n, circuit, over_delta = qap.domain, qap.circuit, pow(secret.delta, -1, R)
+    first = (pow(secret.tau, n, R) - 1) * over_delta * pow(n, -2, R)
+
+    def add(weights: Weights) -> None:
+        for side, weight in weights.items():
+            combine(space, x, 0, y, weight)
+            for placement in qap.placements:
+                add_columns(space, placement, side, x, wires)
+
+    with _drafting(space, path, origin.sections, progress) as (draft, writer), space.scope():
+        g1 = Multiples(space, G1, secret.g1, n + circuit.wires)
+        wires = space.filled(SCALAR_BYTES * circuit.wires)
+        x, y = space.take(qap.vector_bytes), space.take(qap.vector_bytes)
+        fill_powers(space, x, secret.tau, pow(n, -1, R) * over_delta)
+        ntt.interpolate(space, x)
+        reverse_order(space, x, y)
+        add({"a": secret.beta, "b": secret.alpha, "c": 1})
+        space.clear(wires.part(0, SCALAR_BYTES * circuit.inputs))
+
+        fill_powers(space, x, secret.tau, first)
+        space.clear(x.part(x.size - SCALAR_BYTES))
+        ntt.interpolate(space, x)
+        reverse_order(space, x, y)
+        writer.write("h", g1.encoded(y, n))
+
+        # G has H's term k at the power n - k, so K = n·(G - first) - θG.
+        combine(space, x, 0, y, n)
+        ntt.differentiate(space, y, pow(n, -1, R))
+        combine(space, x, 1, y, -1)
+        fill_powers(space, y, 1, n * first)
+        combine(space, y, -1, x, 1)
+        add(origin.shift.weights)
+        writer.write("l", g1.encoded(wires, circuit.wires))
+        writer.finish()
+        seal(draft, origin)
+
+
+def _lay_out(circuit: Circuit) -> dict[str, Section]:
+    counts, sections = list_lengths(circuit), {}
+    end = 3 * (G1.point_bytes + G2.point_bytes) + COUNT_BYTES + G1.point_bytes * circuit.inputs
+    for name, size in SECTION_POINT_BYTES.items():
+        sections[name] = Section(name, end + COUNT_BYTES, counts[name], size)
+        end = sections[name].end
+    return sections
+
+
+@contextmanager
+def _drafting(
+    space: Workspace, path: Path, sections: dict[str, Section], progress: Progress | None
+) -> Iterator[tuple[Path, "_Writer"]]:
     try:
         _remove_abandoned_drafts(path)
-        with replacing(path) as draft:
-            with draft.open("wb") as file, ThreadPoolExecutor(_WRITERS) as pool:
-                writer = _Writer(space, qap, path, file.fileno(), pool, progress)
-                vk = _write_lists(space, ntt, qap, trapdoor, writer).to_bytes()
-                writer.finish()
-                file.write(vk)
-            sync(draft)  # The slow part comes before either name changes.
-            write_atomically(path.with_suffix(".vk"), vk)
+        size = max(section.end for section in sections.values())
+        if (free := shutil.disk_usage(path.parent).free) < size:
+            raise ResourceError(f"the key takes {size:,} bytes; {path.parent} has {free:,} free")
+        with (
+            replacing(path) as draft,
+            draft.open("wb") as file,
+            ThreadPoolExecutor(_WRITERS) as pool,
+        ):
+            yield draft, _Writer(space, sections, file.fileno(), pool, progress)
     except OSError as error:
         raise ResourceError(f"cannot write {path}: {error.strerror}") from None
 
@@ -150,30 +232,19 @@ class _Writer:
     def __init__(
         self,
         space: Workspace,
-        qap: Qap,
-        path: Path,
+        sections: dict[str, Section],
         descriptor: int,
         pool: ThreadPoolExecutor,
         progress: Progress | None,
     ) -> None:
         self._space, self._descriptor, self._pool = space, descriptor, pool
-        self._counts, self._progress = list_lengths(qap.circuit), progress
-        head = 3 * (G1.point_bytes + G2.point_bytes) + COUNT_BYTES
-        sizes = [
-            COUNT_BYTES + self._counts[name] * size for name, size in SECTION_POINT_BYTES.items()
-        ]
-        *starts, self._size = accumulate(sizes, initial=head + G1.point_bytes * qap.circuit.inputs)
-        self._starts = dict(zip(SECTION_POINT_BYTES, starts, strict=True))
-        self._written = starts[0] + COUNT_BYTES * len(starts)
+        self._sections, self._progress = sections, progress
+        self._size = max(section.end for section in sections.values())
+        self._written = self._size - sum(each.end - each.offset for each in sections.values())
         self._writes: deque[Future[int]] = deque()
-        if (free := shutil.disk_usage(path.parent).free) < self._size:
-            raise ResourceError(
-                f"the key takes {self._size:,} bytes; {path.parent} has {free:,} free"
-            )
 
     def write(self, name: str, pieces: Iterable[Buffer]) -> None:
-        os.pwrite(self._descriptor, self._counts[name].to_bytes(COUNT_BYTES), self._starts[name])
-        at = self._starts[name] + COUNT_BYTES
+        at = self._sections[name].offset
         for piece in pieces:
             self._writes.append(
                 self._pool.submit(self._store, self._space.device.download(piece), at)

@@ -20,26 +20,36 @@ struct alignas(8) Term {
   }
 };
 
-// Evaluates the `listed` rows of every instance. A warp takes neighbouring rows of one instance,
-// or with `across` one row of neighbouring instances, which keeps it in step on long rows.
-// Only the terms of `wires` wires from `low` count, and `elements` starts with theirs. Unless they
-// are the first wires, the sums are added to `out`.
-KERNEL(evaluate_rows, Fr* out, const u32* rows, u64 listed, u64 instances, u64 across,
-       const u32* row_starts, const Term* terms, const Coefficient* table, const u32* first_row,
-       const u32* first_wire, const u32* ports, u64 port_count, const MaskWord* field_wires,
-       const u32* bits, const Fr* elements, u64 low, u64 wires) {
-  elements -= field_wires[low / 32].before;
-  FOR_EACH(item) {
-    const u32 i = item, divisor = across ? instances : listed;
-    const u32 instance = across ? i % divisor : i / divisor;
-    const u32 row = rows[across ? i / divisor : i % divisor];
-    const u32 own_wires = first_wire[instance] - port_count;
+// Which row of which instance an item is. A warp takes neighbouring rows of one instance, or with
+// `across` one row of neighbouring instances, which keeps it in step on long rows.
+struct Place {
+  u32 instance, row;
+
+  INLINE Place(u32 i, const u32* rows, u32 listed, u32 instances, bool across) {
+    const u32 divisor = across ? instances : listed;
+    instance = across ? i % divisor : i / divisor;
+    row = rows[across ? i / divisor : i % divisor];
+  }
+};
+
+// An assignment, as a template's instances see it. Only `count` wires from `low` have a value.
+struct Wires {
+  const Coefficient* table;
+  const u32 *first_wire, *ports;
+  u64 port_count;
+  const MaskWord* field_wires;
+  const u32* bits;
+  const Fr* elements;
+  u32 low = 0, count = ~0u;
+
+  INLINE Fr row(Place place, const u32* row_starts, const Term* terms) const {
+    const u32 own_wires = first_wire[place.instance] - port_count;
     Fr sum = Fr::zero();
-    for (u32 at = row_starts[row], end = row_starts[row + 1]; at < end; at++) {
+    for (u32 at = row_starts[place.row], end = row_starts[place.row + 1]; at < end; at++) {
       const Term term = terms[at];
-      const u32 wire = term.index < port_count ? ports[instance * port_count + term.index]
+      const u32 wire = term.index < port_count ? ports[place.instance * port_count + term.index]
                                                : own_wires + term.index;
-      if (wire - u32(low) >= u32(wires)) continue;
+      if (wire - low >= count) continue;
       const MaskWord word = field_wires[wire / 32];
       Fr value;
       if (word.has(wire)) value = term.times(elements[word.rank(wire)], table);
@@ -47,9 +57,43 @@ KERNEL(evaluate_rows, Fr* out, const u32* rows, u64 listed, u64 instances, u64 a
       else continue;
       sum += value;
     }
-    Fr* value = out + first_row[instance] + row;
+    return sum;
+  }
+};
+
+// Evaluates the `listed` rows of every instance. Only the terms of `wires` wires from `low` count,
+// and `elements` starts with theirs. Unless they are the first wires, the sums are added to `out`.
+KERNEL(evaluate_rows, Fr* out, const u32* rows, u64 listed, u64 instances, u64 across,
+       const u32* row_starts, const Term* terms, const Coefficient* table, const u32* first_row,
+       const u32* first_wire, const u32* ports, u64 port_count, const MaskWord* field_wires,
+       const u32* bits, const Fr* elements, u64 low, u64 wires) {
+  elements -= field_wires[low / 32].before;
+  const Wires z{table, first_wire, ports, port_count, field_wires,
+                bits,  elements,   u32(low), u32(wires)};
+  FOR_EACH(i) {
+    const Place place(i, rows, listed, instances, across);
+    Fr sum = z.row(place, row_starts, terms);
+    Fr* value = out + first_row[place.instance] + place.row;
     if (low) sum += Fr(*value);
     *value = sum;
+  }
+}
+
+// x = (a - shift[0])·y + (b - shift[1])·x, where a and b are the row's values.
+KERNEL(cross_rows, Fr* x, const Fr* y, const Fr* shift, const u32* rows, u64 listed, u64 instances,
+       u64 across, const u32* a_starts, const Term* a_terms, const u32* b_starts,
+       const Term* b_terms, const Coefficient* table, const u32* first_row, const u32* first_wire,
+       const u32* ports, u64 port_count, const MaskWord* field_wires, const u32* bits,
+       const Fr* elements) {
+  const Wires z{table, first_wire, ports, port_count, field_wires, bits, elements};
+  FOR_EACH(i) {
+    const Place place(i, rows, listed, instances, across);
+    const u32 at = first_row[place.instance] + place.row;
+    const Fr a = z.row(place, a_starts, a_terms) - Fr(shift[0]);
+    const Fr b = z.row(place, b_starts, b_terms) - Fr(shift[1]);
+    Fr sum = a.is_zero() ? a : a * y[at];
+    if (!b.is_zero()) sum += b * x[at];
+    x[at] = sum;
   }
 }
 
