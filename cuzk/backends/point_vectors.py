@@ -130,6 +130,13 @@ def add_rows(
             add_rows(space, out, width, targets[begins[crowded]], partials, order)
 
 
+def add_columns(space: Workspace, out: Buffer, rows: Buffer, starts: NDArray[np.int64]) -> None:
+    """Adds column c of the rows to `out`, from starts[c] on, leaving out what falls outside."""
+    with space.scope():
+        arguments = out, out.size // SUM_BYTES, rows, len(starts), space.put(starts)
+        space.device.launch("derive.add_stretches", rows.size // SUM_BYTES, *arguments)
+
+
 class _Stage(NamedTuple):
     """What follows one stage of butterflies."""
 

@@ -1,0 +1,136 @@
+"""Where derived keys are kept, and which of them may be used."""
+
+import json
+import logging
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from cuzk.circuit.system import Circuit
+from cuzk.filecoin.registry import CircuitSpec, Kind
+from cuzk.groth16.derived.file import (
+    DerivedFile,
+    DerivedKeyError,
+    Origin,
+    Progress,
+    compute_checksums,
+    open_derived,
+)
+from cuzk.groth16.qap import Shift
+from cuzk.keys.digests import DigestMemory
+
+log = logging.getLogger(__name__)
+
+SHIFTS = {
+    # 29.8% of porep-32g's rows have (0, 1), and 20.9% have (0, 0).
+    Kind.POREP: Shift(0, 1),
+    # 50.8% of snap-32g's domain has (0, 0), most of it the rows that only fill it up.
+    Kind.SNAP: Shift(0, 0),
+    # Poseidon's rows are dense, so only the rows that fill the domain up repeat a pair.
+    Kind.WPOST: Shift(0, 0),
+    Kind.WINNING: Shift(0, 0),
+}
+"""The commonest values of (a, b) in a row. Any shift gives the same proof; a file names its own."""
+
+
+class DerivedKeys:
+    """A file is read in full when it is first seen, and again whenever it has changed."""
+
+    def __init__(self, folder: Path, digests: DigestMemory) -> None:
+        self.folder, self._digests = folder, digests
+        self._set_aside: dict[Path, object] = {}
+        self._locks: dict[Path, threading.Lock] = {}
+
+    def path(self, spec: CircuitSpec, official: bool) -> Path:
+        """A test key's has another name, so that trying one out displaces nothing."""
+        return self.folder / f"{spec.name}{'' if official else '-test'}.derived"
+
+    def find(self, spec: CircuitSpec, path: Path, key: str, circuit: Circuit) -> DerivedFile | None:
+        """The sound file for the plain key with this digest. Any other is named and set aside."""
+        with self._locks.setdefault(path, threading.Lock()):
+            if not os.path.lexists(path) or self.is_set_aside(path):
+                return None
+            try:
+                file = open_derived(path)
+                require_origin(file, spec, key, circuit)
+                self.check(file)
+            except DerivedKeyError as error:
+                self._name(spec, path, error)
+                return None
+        return file
+
+    def check(
+        self, file: DerivedFile, rehash: bool = False, progress: Progress | None = None
+    ) -> bool:
+        """Requires the lists to have their checksums. True if they were not read again for it."""
+        known = None if rehash else self._digests.recall(file.path)
+        found = json.loads(known) if known else self._hash(file, progress)
+        for name, expected in file.checksums.items():
+            if found[name] != expected:
+                raise DerivedKeyError(
+                    f"{file.path} is damaged: its list {name} has the checksum {found[name]}, and "
+                    f"its head says {expected}"
+                )
+        return known is not None
+
+    def trust(self, path: Path) -> None:
+        """Of a file whose checksums this process has just computed."""
+        self._digests.remember(path, json.dumps(open_derived(path).checksums))
+
+    def set_aside(self, spec: CircuitSpec, path: Path, why: object) -> None:
+        """Until the file changes. The next process reads it in full before it trusts it."""
+        with self._locks.setdefault(path, threading.Lock()):
+            if not self.is_set_aside(path):
+                self._digests.forget(path)
+                self._name(spec, path, why)
+
+    def is_set_aside(self, path: Path) -> bool:
+        return path in self._set_aside and self._set_aside[path] == _identity(path)
+
+    def _name(self, spec: CircuitSpec, path: Path, why: object) -> None:
+        self._set_aside[path] = _identity(path)
+        log.warning(
+            "%s. That derived key is set aside, and %s is proved with its plain key. "
+            "`cuzk params derive %s` replaces it.",
+            *(why, spec.name, spec.name),
+        )
+
+    def _hash(self, file: DerivedFile, progress: Progress | None) -> dict[str, str]:
+        before = _identity(file.path)
+        try:
+            found = compute_checksums(file.path, file.origin, progress)
+            if _identity(file.path) == before:
+                self._digests.remember(file.path, json.dumps(found))
+        except OSError as error:
+            raise DerivedKeyError(
+                f"cannot read the derived key {file.path}: {error.strerror}"
+            ) from None
+        return found
+
+
+def require_origin(
+    file: DerivedFile, spec: CircuitSpec, key: str, circuit: Circuit | None = None
+) -> None:
+    """`key` is the digest of the plain key that is in use."""
+    origin = file.origin
+    if origin.circuit != spec.name:
+        raise DerivedKeyError(f"{file.path} is derived for {origin.circuit}, not for {spec.name}")
+    if origin.key != key:
+        raise DerivedKeyError(
+            f"{file.path} is stale: it is derived from the key {origin.key}, and {spec.name}'s "
+            f"key is {key}"
+        )
+    if circuit and origin != Origin.of(key, spec.name, circuit, origin.shift):
+        raise DerivedKeyError(
+            f"{file.path} is stale: it is derived for a circuit of {origin.constraints:,} rows and "
+            f"{origin.wires:,} wires, and {spec.name} has {circuit.constraints:,} and "
+            f"{circuit.wires:,}"
+        )
+
+
+def _identity(path: Path) -> object:
+    with suppress(OSError):
+        stat = path.stat()
+        return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+    return None
