@@ -25,8 +25,9 @@ from cuzk.circuit.system import Assignment
 from cuzk.curve import encode_proof
 from cuzk.errors import InvalidProofError, KeyFileError
 from cuzk.field import R, to_scalars
-from cuzk.groth16.key import DeviceKey, Part
+from cuzk.groth16.key import DeviceKey
 from cuzk.groth16.keyfile import VerifyingKey
+from cuzk.groth16.parts import Part
 from cuzk.groth16.qap import Shift, group_of
 
 Sums = dict[str, PendingSum]

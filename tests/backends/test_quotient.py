@@ -1,13 +1,14 @@
 import random
 
 import numpy as np
+import pytest
 
 from cuzk.circuit.system import Assignment, Circuit, Matrix, Placement, Template
 from cuzk.field import from_scalars, to_scalars
 from cuzk.filecoin.circuits import build_circuit, synthesize
 from cuzk.groth16.key import DeviceKey
-from cuzk.groth16.prove import quotient
-from cuzk.groth16.qap import Qap
+from cuzk.groth16.prove import derived_quotient, quotient
+from cuzk.groth16.qap import Qap, Shift
 from tests import model
 from tests.engine import rig
 from tests.model import R
@@ -17,18 +18,23 @@ def words(*values):
     return np.array(values, np.uint32)
 
 
-def test_the_quotient_is_the_model_s(space, ntt):
-    """Five instances of (x - 2·bit)·(x + 3) = y. Wires: one, x, then a bit and a y for each."""
+def steps_circuit(count):
+    """Up to 15 instances of (x - 2·bit)·(x + 3) = y. Wires: one, x, then each one's bit and y."""
     minus_two, one, three = range(3)
     a = Matrix(words(0, 2), words(1, 2), words(one, minus_two))
     b = Matrix(words(0, 2), words(0, 1), words(three, one))
     c = Matrix(words(0, 1), words(3), words(one))
     template = Template("step", 2, 2, 1, a, b, c, to_scalars([-2, 1, 3]))
-    steps = np.arange(5, dtype=np.uint32)
+    steps = np.arange(count, dtype=np.uint32)
     ports = np.stack([0 * steps, 2 * steps + 1], axis=1)
     placement = Placement(template, steps, 2 * steps + 2, ports)
-    circuit = Circuit(2, 10, 5, (placement,), words(0xAAA), words(0x7FE), words(0x2AB))
+    every, odd = 4 ** (count + 1) - 1, 0xAAAAAAAA
+    masks = odd & every, every >> 1 & ~1, odd & every >> 2 | 1
+    return Circuit(2, 2 * count, count, (placement,), *map(words, masks))
 
+
+def five_steps():
+    """An assignment, and the values of a, b and c."""
     bits, xs, rows = [1, 0, 0, 1, 1], [random.Random(0).randrange(R)], []
     for bit in bits:
         left, right = xs[-1] - 2 * bit, xs[-1] + 3
@@ -36,11 +42,29 @@ def test_the_quotient_is_the_model_s(space, ntt):
         rows.append((left, right, xs[-1]))
     rows += [(1, 0, 0), (xs[0], 0, 0), (0, 0, 0)]
     packed = 1 + sum(bit << 2 * step + 2 for step, bit in enumerate(bits))
+    return Assignment(words(packed), to_scalars(xs)), list(zip(*rows, strict=True))
 
-    key = DeviceKey(space, Qap(circuit), {})
-    h = quotient(space, ntt, key, Assignment(words(packed), to_scalars(xs)))
-    found = from_scalars(space.device.download(h)().view(np.uint64))
-    assert found == model.quotient(*zip(*rows, strict=True))
+
+def test_the_quotient_is_the_model_s(space, ntt):
+    z, sides = five_steps()
+    h = quotient(space, ntt, DeviceKey(space, Qap(steps_circuit(5)), {}), z)
+    assert from_scalars(space.device.download(h)().view(np.uint64)) == model.quotient(*sides)
+
+
+@pytest.mark.parametrize("shift", [Shift(0, 0), Shift(0, 1), Shift(1, 0), Shift(-1, 2)], ids=str)
+def test_a_derived_key_s_scalars_are_the_model_s(space, ntt, shift):
+    def theta(values):
+        root, n = pow(7, (R - 1) // 8, R), range(8)
+        terms = [sum(x * pow(root, -i * k, R) for i, x in enumerate(values)) for k in n]
+        return [sum(k * terms[k] * pow(root, i * k, R) for k in n) * pow(8, -1, R) for i in n]
+
+    z, (a, b, _) = five_steps()
+    key = DeviceKey(space, Qap(steps_circuit(5), shift), {})
+    found = space.device.download(derived_quotient(space, ntt, key, z, shift))()
+    assert from_scalars(found.view(np.uint64)) == [
+        ((x - shift.a) * dy + (y - shift.b) * dx) % R
+        for x, y, dx, dy in zip(a, b, theta(a), theta(b), strict=True)
+    ]
 
 
 def test_an_assignment_with_no_room_beside_the_vectors_gives_the_same_quotient(space, ntt):
