@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 import time
 import traceback
@@ -10,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.latency import post_during
-from benchmarks.proofs import cold, on_the_cpu, primitive, synthesis, warm
+from benchmarks.proofs import cold, derivation, on_the_cpu, primitive, synthesis, warm
 from benchmarks.rack import RACK_ROWS, Rack
 from benchmarks.rig import Figures, Rig
 from benchmarks.service import service
@@ -24,8 +25,11 @@ ROWS: dict[str, Callable[[Rig], Figures]] = {
     "winning": partial(warm, kind="winning"),
     "winning-16g": partial(warm, kind="winning", cap=16),
     "winning-cold": partial(cold, kind="winning"),
+    "derive": partial(derivation, kind="porep"),
+    "derive-10g": partial(derivation, kind="porep", cap=10),
     "porep-cold": partial(cold, kind="porep"),
     "porep": partial(warm, kind="porep", in_flight=3),
+    "porep-plain": partial(warm, kind="porep", in_flight=3, plain=True),
     "porep-service": service,
     "porep-16g": partial(warm, kind="porep", in_flight=2, cap=16),
     "porep-10g": partial(warm, kind="porep", cap=10),
@@ -50,11 +54,15 @@ def main() -> int:
     parser.add_argument("--output", type=Path, default=Path("build/bench"))
     parser.add_argument("--size", default="32g", help="2k tries the rows out in a few minutes")
     parser.add_argument("--count", type=int, default=3, help="timed runs of a row")
+    parser.add_argument("--plain", action="store_true", help="make and use no derived keys")
     arguments = parser.parse_args()
     if unknown := [row for row in arguments.rows if row not in NAMES]:
         parser.error(f"no row is named {unknown[0]}; the rows are {', '.join(NAMES)}")
 
-    rig = Rig(arguments.home.resolve(), arguments.output.resolve(), arguments.size, arguments.count)
+    if arguments.plain:
+        os.environ["CUZK_PLAIN_KEY"] = "true"
+    folders = arguments.home.resolve(), arguments.output.resolve()
+    rig = Rig(*folders, arguments.size, arguments.count, arguments.plain)
     rig.output.mkdir(parents=True, exist_ok=True)
     path, failures = rig.output / "figures.json", 0
     rack = Rack(rig)

@@ -9,8 +9,13 @@ from statistics import median
 
 from benchmarks.meters import Meter, card_of
 from benchmarks.rig import Figures, Rig
+from cuzk.curve import G1_BYTES
+from cuzk.filecoin.circuits import build_circuit
+from cuzk.filecoin.registry import spec_named
 from cuzk.filecoin.request import read_request
 from cuzk.filecoin.statement import load_statement
+from cuzk.groth16.derived.work import work_folder
+from cuzk.groth16.keyfile import domain_size
 from cuzk.storage.history.timeline import Timeline, read_timeline
 
 
@@ -24,11 +29,15 @@ def synthesis(rig: Rig) -> Figures:
     return {name: found[name] for name in ("median_cpu_seconds", "median_seconds")}
 
 
-def warm(rig: Rig, kind: str, in_flight: int = 1, cap: int | None = None) -> Figures:
+def warm(
+    rig: Rig, kind: str, in_flight: int = 1, cap: int | None = None, plain: bool = False
+) -> Figures:
     """From file to verified proof on the direct path, perhaps on `cap` GiB of the card."""
-    circuit, count = rig.with_key(kind), rig.count * min(in_flight, 2 if cap is None else 1)
+    circuit = rig.with_key(kind, plain=plain)
+    count = rig.count * min(in_flight, 2 if cap is None else 1)
+    flags = "--direct", "--count", count, "--in-flight", in_flight, *["--plain-key"] * plain
     with card_of(cap), Meter() as meter:
-        found = rig.run("bench", circuit, "--direct", "--count", count, "--in-flight", in_flight)
+        found = rig.run("bench", circuit, *flags)
     figures = {name: found[name] for name in ("seconds", "median_seconds", "sustained_seconds")}
     return figures | meter.peaks() | {"phases": phase_medians(timelines(rig, found["jobs"]))}
 
@@ -49,13 +58,27 @@ def cold(rig: Rig, kind: str, size: str | None = None) -> Figures:
     return figures | meter.peaks() | {"phases": phase_medians(timelines(rig, [job]))}
 
 
+def derivation(rig: Rig, kind: str, cap: int | None = None) -> Figures:
+    """From the .params file alone. It resumes, and later rows prove with what it leaves."""
+    circuit = rig.with_key(kind, plain=True)
+    points = domain_size(build_circuit(spec_named(circuit), rig.home / "cache"))
+    rig.derived_path(circuit).unlink(missing_ok=True)
+    if not work_folder(rig.derived_path(circuit)).exists():
+        rig.place_derived_keys(3 * G1_BYTES * points)
+    with card_of(cap), Meter() as meter:
+        found = rig.run("params", "derive", circuit, "--test-params")
+    names = "seconds", "estimated_seconds", "peak_disk_bytes", "resumed_at", "steps"
+    rates = {name: round(points / seconds) for name, seconds in found["steps"].items()}
+    return {name: found[name] for name in names} | {"points_a_second": rates} | meter.peaks()
+
+
 def on_the_cpu(rig: Rig) -> Figures:
     """CPU time of a whole command, loading the key included."""
-    with rig.samples(rig.with_key("porep", "2k"), rig.count) as samples:
+    with rig.samples(rig.with_key("porep", "2k", plain=True), rig.count) as samples:
         seconds = []
         for sample in samples:
             before = _cpu_seconds()
-            rig.run("prove", sample, "--test-params", "--direct", "--backend", "cpu")
+            rig.run("prove", sample, "--test-params", "--direct", "--backend", "cpu", "--plain-key")
             seconds.append(_cpu_seconds() - before)
     return {"cpu_seconds": seconds, "median_cpu_seconds": median(seconds)}
 

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,15 +13,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cuzk.curve import G1_BYTES
 from cuzk.filecoin.circuits import build_circuit
-from cuzk.filecoin.registry import spec_named
+from cuzk.filecoin.registry import all_specs, spec_named
 from cuzk.groth16.keyfile import SECTION_POINT_BYTES, list_lengths
+from cuzk.keys.derived import DerivedKeys
+from cuzk.keys.digests import DigestMemory
 from cuzk.settings import load_settings
 from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger.pruning import prune
 
 Figures = dict[str, Any]
 _LARGE_KEY_BYTES = 2**30
+_DERIVED_KINDS = ("porep", "snap")
+_MEMORY = "/dev/shm"
+
+
+def _is_short(folder: Path, needed: int) -> bool:
+    return shutil.disk_usage(folder).free < needed + 4 * _LARGE_KEY_BYTES
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,8 @@ class Rig:
     """Of the sectors, as in a circuit's name."""
     count: int
     """Timed runs of a row."""
+    plain: bool = False
+    """Make no derived keys."""
 
     def command(self, *words: object) -> list[str]:
         return [sys.executable, "-m", "cuzk", *map(str, words), "--home", str(self.home), "--json"]
@@ -41,30 +53,53 @@ class Rig:
     def key_path(self, circuit: str) -> Path:
         return self.home / "test-params" / f"{spec_named(circuit).cache_name}.params"
 
-    def with_key(self, kind: str, size: str | None = None) -> str:
-        """The circuit's name, once it has a key."""
+    def derived_path(self, circuit: str) -> Path:
+        return DerivedKeys(self.home / "derived", DigestMemory(self.home)).path(
+            spec_named(circuit), official=False
+        )
+
+    def with_key(self, kind: str, size: str | None = None, plain: bool = False) -> str:
+        """The circuit's name, once it has a key. Unless a `plain` one will do, a sealing circuit's
+        comes with its derived key, made from the trapdoor."""
         circuit = f"{kind}-{size or self.size}"
-        if not (path := self.key_path(circuit)).exists():
+        path, derived = self.key_path(circuit), kind in _DERIVED_KINDS and not (plain or self.plain)
+        if not path.exists() or (derived and not self.derived_path(circuit).exists()):
             counts = list_lengths(build_circuit(spec_named(circuit), self.home / "cache"))
+            needed = sum(counts[name] * size for name, size in SECTION_POINT_BYTES.items())
             path.parent.mkdir(parents=True, exist_ok=True)
-            self.make_room(sum(counts[name] * size for name, size in SECTION_POINT_BYTES.items()))
+            for outdated in path, self.derived_path(circuit):
+                outdated.unlink(missing_ok=True)
+            self.make_room(needed)
+            if derived:
+                self.place_derived_keys(G1_BYTES * (counts["h"] + counts["l"]), needed)
             started = time.perf_counter()
-            self.run("params", "generate", circuit)
+            self.run("params", "generate", circuit, *["--derived"] * derived)
             print(f"Made the {circuit} key in {time.perf_counter() - started:.0f} s.")
         return circuit
 
     def make_room(self, needed: int) -> None:
         """Where the disk is short, earlier rows' checkpoints give way, then their large keys."""
-
-        def short() -> bool:
-            return shutil.disk_usage(self.home).free < needed + 4 * _LARGE_KEY_BYTES
-
-        if short():
+        folder = self.home / "test-params"
+        if _is_short(folder, needed):
             with self.jobs() as jobs:
                 prune(jobs.database, jobs.store, max_age=0, budget=0)
-        for key in self.home.glob("test-params/*.params"):
-            if short() and key.stat().st_size > _LARGE_KEY_BYTES:
+        circuits = {spec.cache_name: spec.name for spec in all_specs()}
+        for key in folder.glob("*.params"):
+            if _is_short(folder, needed) and key.stat().st_size > _LARGE_KEY_BYTES:
                 key.unlink()
+                if key.stem in circuits:
+                    self.derived_path(circuits[key.stem]).unlink(missing_ok=True)
+
+    def place_derived_keys(self, needed: int, coming: int = 0) -> None:
+        """In memory, if the disk cannot hold them beside the plain key that is `coming`."""
+        folder, plain = self.home / "derived", self.home / "test-params"
+        shared = plain.stat().st_dev == self.home.stat().st_dev
+        if not folder.is_symlink() and _is_short(self.home, needed + coming * shared):
+            spare = Path(tempfile.mkdtemp(dir=_MEMORY)) / folder.name
+            folder.mkdir(exist_ok=True)
+            shutil.move(folder, spare)
+            folder.symlink_to(spare)
+            print(f"Derived keys go to {spare}.")
 
     def jobs(self) -> "closing[Jobs]":
         return closing(Jobs(load_settings({"home": str(self.home)})))

@@ -1,12 +1,20 @@
 """Choosing between a plain key and the key derived from it."""
 
 from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
 from cuzk.engine.plan import Key
 from cuzk.groth16.derived.file import DerivedFile, DerivedKeyError
 from cuzk.groth16.parts import Source
 from cuzk.groth16.qap import qap_of
 from cuzk.keys.derived import DerivedKeys
+
+
+class Derivation(NamedTuple):
+    path: Path
+    seconds: dict[str, float]
+    """Of each step that was still to do."""
 
 
 class DerivedChoice:

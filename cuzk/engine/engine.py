@@ -15,6 +15,7 @@ from cuzk.backends.ntt import MOST_BITS
 from cuzk.backends.workspace import Workspace
 from cuzk.engine import microbench
 from cuzk.engine.assignments import AssignmentMemory
+from cuzk.engine.derived import Derivation, DerivedChoice
 from cuzk.engine.devices import open_devices
 from cuzk.engine.fallback import Fallback
 from cuzk.engine.forecast import Forecast, forecast
@@ -31,10 +32,14 @@ from cuzk.errors import CancelledError, InputError, KeyFileError, ResourceError
 from cuzk.filecoin.checked import Statement
 from cuzk.filecoin.circuits import build_circuit
 from cuzk.filecoin.registry import CircuitSpec, Kind
+from cuzk.groth16.derived.derive import Outlook, derive, least_bytes
+from cuzk.groth16.derived.file import DerivedKeyError
 from cuzk.groth16.keyfile import list_lengths, open_key
 from cuzk.groth16.parts import sources
 from cuzk.groth16.qap import qap_of
-from cuzk.groth16.setup import Progress, Trapdoor, setup_bytes, write_key
+from cuzk.groth16.setup import Progress, Trapdoor, setup_bytes, write_derived_key, write_key
+from cuzk.keys.derived import origin_of
+from cuzk.keys.manifest import vk_digest
 from cuzk.keys.store import FoundKey, KeyStore
 from cuzk.settings.schema import FIXED_SETTINGS, PLACEMENT_SETTINGS, EngineSettings
 
@@ -43,6 +48,8 @@ T = TypeVar("T")
 
 _MULTIPLES_ON_A_CARD, _MULTIPLES_ON_A_CPU = 6 << 30, 256 << 20
 """Working memory for making a key's points, beyond which more gains nothing."""
+_TILES_ON_A_CARD, _TILES_ON_A_CPU = 3 << 30, 128 << 20
+"""The same for deriving a key."""
 _SECTORS_IN_SYNTHESIS = 2
 
 
@@ -51,7 +58,8 @@ class Engine:
 
     def __init__(self, settings: EngineSettings | None = None) -> None:
         self.settings = settings or EngineSettings()
-        self.keys = KeyStore(self.settings.home, self.settings.params, self.settings.test_params)
+        self.keys = KeyStore.of(self.settings)
+        self._derived = DerivedChoice(self.keys.derived)
         self._queue = WorkQueue(self.settings)
         self._sealing_turn = threading.Semaphore(_SECTORS_IN_SYNTHESIS)
         self._memory = AssignmentMemory(assignment_budget(self.settings))
@@ -142,7 +150,12 @@ class Engine:
         """Loads a key on each device that would use it. True if it was loaded already."""
         key = self._usable_key(spec)
         runners = [w for w in self._runners if w.refusal(key) is None and not w.has_loaded(key)]
-        self._on_each(runners, lambda runner: runner.preload(key))
+        try:
+            self._on_each(runners, lambda runner: runner.preload(key))
+        except DerivedKeyError as error:
+            self._derived.set_aside(key, error)
+            self._distrust(spec)
+            return self.preload(spec)
         return not runners
 
     def evict(self, spec: CircuitSpec) -> int:
@@ -180,20 +193,52 @@ class Engine:
         return self._runners[0].device.describe() | {"kernels": source_hash()[:16]}
 
     def generate_key(
-        self, spec: CircuitSpec, progress: Progress | None = None, trapdoor: Trapdoor | None = None
+        self,
+        spec: CircuitSpec,
+        progress: Progress | None = None,
+        trapdoor: Trapdoor | None = None,
+        derived: bool = False,
     ) -> Path:
-        """Writes a test key, whose trapdoor is forgotten unless it is given."""
+        """Writes a test key, whose trapdoor is forgotten unless it is given. With `derived`, the
+        trapdoor also gives its derived key, in a fraction of the time that deriving takes."""
         path = self.keys.generation_target(spec)
+        derived_path = self.keys.derivation_target(spec, official=False) if derived else None
         self._require_backend(spec)
         qap = qap_of(build_circuit(spec, self.settings.cache))
         secret = trapdoor or Trapdoor.random()
+
+        def write(runner: Runner, space: Workspace) -> None:
+            write_key(space, runner.ntt, qap, secret, path, progress)
+            if derived_path:
+                origin = origin_of(spec, vk_digest(open_key(path).vk), qap.circuit)
+                derived_path.unlink(missing_ok=True)
+                write_derived_key(space, runner.ntt, qap, secret, origin, derived_path, progress)
+                self.keys.derived.trust(derived_path)
+
         least = setup_bytes(qap)
-        self._with_scratch(
-            least,
-            least + (_MULTIPLES_ON_A_CARD if self._has_cards else _MULTIPLES_ON_A_CPU),
-            lambda runner, space: write_key(space, runner.ntt, qap, secret, path, progress),
-        )
+        more = _MULTIPLES_ON_A_CARD if self._has_cards else _MULTIPLES_ON_A_CPU
+        self._with_scratch(least, least + more, write)
         return path
+
+    def derive_key(
+        self,
+        spec: CircuitSpec,
+        announce: Callable[[Outlook], None] | None = None,
+        progress: Progress | None = None,
+    ) -> Derivation:
+        """Derives a key from the plain one, or goes on with that. A sound one is left alone."""
+        key = self._plain_key(spec)
+        path = self.keys.derivation_target(spec, key.found.official)
+        if self.keys.derived.keep_if_sound(spec, path, key.digest, key.qap.circuit):
+            return Derivation(path, {})
+        origin, least = origin_of(spec, key.digest, key.qap.circuit), least_bytes(key.qap)
+        seconds = self._with_scratch(
+            least,
+            least + (_TILES_ON_A_CARD if self._has_cards else _TILES_ON_A_CPU),
+            lambda r, s: derive(s, r.ntt, key.qap, key.file, origin, path, announce, progress),
+        )
+        self.keys.derived.trust(path)
+        return Derivation(path, seconds)
 
     def bench_msm(self, bits: int, count: int) -> list[float]:
         """Seconds for each of `count` checked MSMs of 2^bits points."""
@@ -253,6 +298,17 @@ class Engine:
         return [outcome.result() for outcome in outcomes]
 
     def _usable_key(self, spec: CircuitSpec) -> Key:
+        plain = self._plain_key(spec)
+        self._require_room(plain)
+        key = plain if self.settings.plain_key else self._derived.prefer(plain)
+        try:
+            self._require_room(key)
+        except ResourceError as error:  # It needs room for a whole assignment.
+            self._derived.set_aside(key, f"with its derived key, {error}")
+            return plain
+        return key
+
+    def _plain_key(self, spec: CircuitSpec) -> Key:
         found = self.find_key(spec)
         self._require_backend(spec)
         key = self._matched.get((spec, found.path))
@@ -271,7 +327,6 @@ class Engine:
                         gibibytes(self._memory.budget),
                     ),
                 )
-        self._require_room(key)
         return key
 
     def _require_room(self, key: Key | Outline) -> None:

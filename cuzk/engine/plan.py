@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cuzk.backends.matrices import window_wires
 from cuzk.backends.ntt import SCALAR_BYTES
 from cuzk.filecoin.registry import CircuitSpec
+from cuzk.groth16.derived.file import DerivedFile
 from cuzk.groth16.key import table_bytes
 from cuzk.groth16.keyfile import KeyFile
 from cuzk.groth16.parts import Part, Piece, Source, pieces_of, size_of
@@ -34,10 +35,16 @@ class Key:
     file: KeyFile
     qap: Qap
     lists: Mapping[str, Source]
+    derived: DerivedFile | None = None
+    """The file that has its lists h and l, if not the plain key's."""
+    plain: "Key | None" = None
+    """What stands in for a derived key."""
 
     @property
     def digest(self) -> str:
-        return self.found.digest
+        """Tells loaded keys apart."""
+        checksums = self.derived.checksums.values() if self.derived else ()
+        return "+".join([self.found.digest, *checksums])
 
 
 class Outline(NamedTuple):
@@ -98,12 +105,12 @@ class Needs:
 
     @cached_property
     def least_arena(self) -> int:
-        """One assignment, or the quotient's two vectors and a window of one. H's MSM makes do with
-        a vector's place."""
+        """One assignment, or the quotient's two vectors and a window of one; under a derived key,
+        all of one. H's MSM makes do with a vector's place."""
         least, field = self.qap.assignment_bytes, self.qap.field
         if "h" in self.sections:
             window = field.mask.nbytes + SCALAR_BYTES * window_wires(field)
-            least = 2 * self.qap.vector_bytes + min(least, window)
+            least = 2 * self.qap.vector_bytes + (least if self.qap.shift else min(least, window))
         return least + _SMALLEST_MSM_BYTES
 
     @property

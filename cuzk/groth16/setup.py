@@ -153,8 +153,8 @@ def _drafting(
     try:
         _remove_abandoned_drafts(path)
         size = max(section.end for section in sections.values())
-        if (free := shutil.disk_usage(path.parent).free) < size:
-            raise ResourceError(f"the key takes {size:,} bytes; {path.parent} has {free:,} free")
+        if (free := shutil.disk_usage(folder := path.resolve().parent).free) < size:
+            raise ResourceError(f"the key takes {size:,} bytes; {folder} has {free:,} free")
         with (
             replacing(path) as draft,
             draft.open("wb") as file,

@@ -23,15 +23,15 @@ from cuzk.keys.digests import DigestMemory
 log = logging.getLogger(__name__)
 
 SHIFTS = {
-    # 29.8% of porep-32g's rows have (0, 1), and 20.9% have (0, 0).
-    Kind.POREP: Shift(0, 1),
-    # 50.8% of snap-32g's domain has (0, 0), most of it the rows that only fill it up.
+    Kind.POREP: Shift(0, 1),  # (0, 0) is next, with 20.9%.
     Kind.SNAP: Shift(0, 0),
     # Poseidon's rows are dense, so only the rows that fill the domain up repeat a pair.
     Kind.WPOST: Shift(0, 0),
     Kind.WINNING: Shift(0, 0),
 }
 """The commonest values of (a, b) in a row. Any shift gives the same proof; a file names its own."""
+SHIFTED_SHARES = {Kind.POREP: 0.298, Kind.SNAP: 0.508, Kind.WPOST: 0, Kind.WINNING: 0}
+"""How much of the domain has those values, as measured at 32 GiB."""
 
 
 class DerivedKeys:
@@ -59,6 +59,21 @@ class DerivedKeys:
                 self._name(spec, path, error)
                 return None
         return file
+
+    def keep_if_sound(self, spec: CircuitSpec, path: Path, key: str, circuit: Circuit) -> bool:
+        """Reads the file in full. A faulty one is removed, since its successor needs the room."""
+        if not os.path.lexists(path):
+            return False
+        try:
+            file = open_derived(path)
+            require_origin(file, spec, key, circuit)
+            self.check(file, rehash=True)
+        except DerivedKeyError as error:
+            log.warning("%s. Deriving it again.", error)
+            with suppress(OSError):  # Writing its successor says what is in the way.
+                path.unlink()
+            return False
+        return True
 
     def check(
         self, file: DerivedFile, rehash: bool = False, progress: Progress | None = None
@@ -107,6 +122,11 @@ class DerivedKeys:
                 f"cannot read the derived key {file.path}: {error.strerror}"
             ) from None
         return found
+
+
+def origin_of(spec: CircuitSpec, key: str, circuit: Circuit) -> Origin:
+    """For a new derived key."""
+    return Origin.of(key, spec.name, circuit, SHIFTS[spec.kind])
 
 
 def require_origin(

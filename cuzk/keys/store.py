@@ -5,13 +5,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cuzk.errors import InputError, KeyFileError
 from cuzk.filecoin.registry import CircuitSpec, all_specs
 from cuzk.groth16.keyfile import VerifyingKey, open_key, read_verifying_key
 from cuzk.groth16.verify import decode_key
+from cuzk.keys.derived import DerivedKeys
 from cuzk.keys.digests import DigestMemory
 from cuzk.keys.manifest import official_files, official_stem, vk_digest
+
+if TYPE_CHECKING:
+    from cuzk.settings import EngineSettings
 
 LOTUS_FOLDER = Path("/var/tmp/filecoin-proof-parameters")
 UPSTREAM_FOLDER = Path("/data/zk/params")
@@ -41,11 +46,22 @@ class ListedKey:
 class KeyStore:
     """Reads keys in place. With `params`, that folder is the only one."""
 
-    def __init__(self, home: Path, params: Path | None = None, test_params: bool = False) -> None:
+    def __init__(
+        self,
+        home: Path,
+        params: Path | None = None,
+        test_params: bool = False,
+        derived: Path | None = None,
+    ) -> None:
         self.digests = DigestMemory(home)
+        self.derived = DerivedKeys(derived or home / "derived", self.digests)
         self._params = params
         self._test_params = test_params
         self.test_folder = home / "test-params"
+
+    @classmethod
+    def of(cls, settings: "EngineSettings") -> "KeyStore":
+        return cls(settings.home, settings.params, settings.test_params, settings.derived_params)
 
     def folders(self) -> Sequence[Path]:
         """In the order of the search."""
@@ -77,20 +93,14 @@ class KeyStore:
     def generation_target(self, spec: CircuitSpec) -> Path:
         """Where a test key's .params file goes. The folder exists on return."""
         folder = self._params or self.test_folder
-        advice = "Name another with --params, or leave that out."
-        if folder.resolve() in {
-            known.resolve() for known in (_lotus_folder(), LOTUS_FOLDER, UPSTREAM_FOLDER)
-        }:
-            raise InputError(
-                f"{folder} is where Lotus and Curio keep the official keys, "
-                f"so a test key cannot go there. {advice}"
-            )
-        if official := next(filter(_is_official, _key_files(folder)), None):
-            raise InputError(
-                f"{folder} holds official keys ({official.name}), "
-                f"so a test key cannot go there. {advice}"
-            )
+        _require_no_official_keys(folder, "a test key", "--params")
         return _created(folder) / f"{spec.cache_name}.params"
+
+    def derivation_target(self, spec: CircuitSpec, official: bool) -> Path:
+        """Where a derived key goes. The folder exists on return."""
+        _require_no_official_keys(self.derived.folder, "a derived key", "--derived-params")
+        _created(self.derived.folder)
+        return self.derived.path(spec, official)
 
     def fetch_target(self) -> Path:
         """The folder for official keys. It exists on return."""
@@ -180,6 +190,16 @@ def require_sound_points(path: Path, vk: VerifyingKey) -> None:
         decode_key(vk)
     except KeyFileError as error:
         raise KeyFileError(f"{path}: {error}") from None
+
+
+def _require_no_official_keys(folder: Path, what: str, flag: str) -> None:
+    refusal = f"so {what} cannot go there. Name another with {flag}, or leave that out."
+    if folder.resolve() in {
+        known.resolve() for known in (_lotus_folder(), LOTUS_FOLDER, UPSTREAM_FOLDER)
+    }:
+        raise InputError(f"{folder} is where Lotus and Curio keep the official keys, {refusal}")
+    if official := next(filter(_is_official, _key_files(folder)), None):
+        raise InputError(f"{folder} holds official keys ({official.name}), {refusal}")
 
 
 def _lotus_folder() -> Path:

@@ -17,9 +17,17 @@ from cuzk.errors import InputError
 from cuzk.settings import values as v
 
 GIB = 2**30
-FIXED_SETTINGS = ("home", "params", "test_params", "backend", "devices")
+FIXED_SETTINGS = ("home", "params", "test_params", "derived_params", "backend", "devices")
 """A running engine cannot change these."""
-PLACEMENT_SETTINGS = ("pinning", "b_g2", "vram", "pinned_budget", "reserved_devices", "page_cache")
+PLACEMENT_SETTINGS = (
+    "plain_key",
+    "pinning",
+    "b_g2",
+    "vram",
+    "pinned_budget",
+    "reserved_devices",
+    "page_cache",
+)
 """A change to one of these makes it load its keys again."""
 
 
@@ -42,6 +50,12 @@ class EngineSettings:
     home: v.Location = setting(default_home, "The folder of cuzk's own state.")
     params: v.Auto[v.Location] = setting(None, "The folder of keys, if not where Lotus keeps them.")
     test_params: v.Switch = setting(False, "Accept keys that are not Filecoin's official ones.")
+    derived_params: v.Auto[v.Location] = setting(
+        None, "The folder of derived keys, if not derived in the home."
+    )
+    plain_key: v.Switch = setting(
+        False, "Prove with the plain key, even if there is a derived one."
+    )
 
     backend: v.Word[Literal["auto", "cuda", "cpu"]] = setting(
         "auto", "What proves: auto, cuda or cpu."

@@ -37,6 +37,7 @@ COMMON: Flags = (
 KEYS: Flags = (
     flag("params", Path, "Keys", "The folder of keys.", metavar="DIR"),
     flag("test_params", bool, "Keys", "Accept a key that is not Filecoin's official one."),
+    flag("derived_params", Path, "Keys", "The folder of derived keys.", metavar="DIR"),
 )
 
 THREADS: Flags = (flag("threads", int, "Engine", "CPU threads.", metavar="N"),)
@@ -47,6 +48,7 @@ ENGINE: Flags = (
     flag("devices", str, "Engine", "CUDA ordinals, such as 0,2.", metavar="LIST"),
     flag("vram", str, "Engine", "The most that each device may use.", metavar="SIZE"),
     flag("batch_partitions", int, "Engine", "Partitions that share a pass.", metavar="N"),
+    flag("plain_key", bool, "Engine", "Prove without the derived key."),
 )
 
 REQUEST: Flags = (

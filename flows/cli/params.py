@@ -1,4 +1,4 @@
-"""Commands for key files: generate, list, check and fetch."""
+"""Commands for key files: generate, derive, list, check and fetch."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from cuzk.filecoin.registry import CircuitSpec
+    from cuzk.groth16.derived.derive import Outlook
     from cuzk.keys.store import KeyStore
 
-params = typer.Typer(help="Make, list, check and download keys.")
+params = typer.Typer(help="Make, derive, list, check and download keys.")
 app.add_typer(params, name="params")
 
 Names = Annotated[
@@ -27,8 +28,7 @@ GATEWAY = (options.flag("gateway", str, "Keys", "Where to download from.", metav
 def _store(cli: Invocation) -> "KeyStore":
     from cuzk.keys.store import KeyStore
 
-    engine = cli.settings.engine
-    return KeyStore(engine.home, engine.params, engine.test_params)
+    return KeyStore.of(cli.settings.engine)
 
 
 def _specs(names: list[str] | None) -> "list[CircuitSpec]":
@@ -42,14 +42,19 @@ def _nothing_in(store: "KeyStore") -> str:
 
 
 @command(options.KEYS, options.ENGINE, group=params)
-def generate(cli: Invocation, name: options.CircuitName) -> None:
+def generate(
+    cli: Invocation,
+    name: options.CircuitName,
+    derived: Annotated[bool, typer.Option("--derived", help="Make its derived key too.")] = False,
+) -> None:
     """Make a test key. The network does not accept its proofs."""
     from cuzk.engine import Engine
 
     [spec] = _specs([name])
     _store(cli).generation_target(spec)  # A wrong folder is refused before a device is opened.
     with Engine(cli.settings.engine) as engine, cli.progress(f"Making a {spec.name} key") as bar:
-        path = engine.generate_key(spec, bar)
+        path = engine.generate_key(spec, bar, derived=derived)
+    derived_path = str(engine.keys.derived.path(spec, official=False)) if derived else None
     cli.emit(
         {
             "circuit": spec.name,
@@ -57,9 +62,46 @@ def generate(cli: Invocation, name: options.CircuitName) -> None:
             "vk": str(path.with_suffix(".vk")),
             "size": path.stat().st_size,
             "official": False,
+            "derived": derived_path,
         },
-        f"Wrote the test key {path}",
+        f"Wrote the test key {path}" + (f" and its derived key {derived_path}" if derived else ""),
         "Pass --test-params to use it. The network will not accept its proofs.",
+    )
+
+
+@command(options.KEYS, options.ENGINE, group=params)
+def derive(cli: Invocation, name: options.CircuitName) -> None:
+    """Derive a key under which the same proofs take less time. Run it again to resume."""
+    from cuzk.engine import Engine
+    from cuzk.settings.values import show_size
+    from cuzk.storage.history.wording import duration
+
+    [spec], store = _specs([name]), _store(cli)
+    store.locate(spec, ".params")  # A missing key or a wrong folder is refused at once.
+    target = store.derivation_target(spec, store.find_verifying_key(spec).official)
+    stated: dict[str, Any] = dict.fromkeys(("estimated_seconds", "peak_disk_bytes", "resumed_at"))
+
+    def announce(outlook: "Outlook") -> None:
+        stated.update(
+            estimated_seconds=outlook.seconds,
+            peak_disk_bytes=outlook.peak_disk_bytes,
+            resumed_at=outlook.share_done,
+        )
+        start = f"Resuming at {outlook.share_done:.0%}" if outlook.share_done else "Deriving"
+        cli.note(
+            f"{start}: about {duration(outlook.seconds)}, and at most "
+            f"{show_size(outlook.peak_disk_bytes)} in {target.parent}."
+        )
+
+    with Engine(cli.settings.engine) as engine, cli.progress(f"Deriving {spec.name}'s key") as bar:
+        path, steps = engine.derive_key(spec, announce, bar)
+    size, seconds = path.stat().st_size, sum(steps.values())
+    facts = {"circuit": spec.name, "path": str(path), "size": size, "derived": bool(steps)}
+    cli.emit(
+        facts | stated | {"seconds": seconds, "steps": steps},
+        f"Wrote {path} ({show_size(size)}) in {duration(seconds)}. It agrees with the plain key."
+        if steps
+        else f"{path} is there already, and sound.",
     )
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cuzk.backends import point_vectors as vectors
 from cuzk.backends.device import Buffer, Bytes
@@ -41,7 +42,7 @@ _BYTES_A_SECOND = 1e9
 
 
 @dataclass(frozen=True)
-class Forecast:
+class Outlook:
     seconds: float
     """For what is left, at the speed that the device has just shown."""
     peak_disk_bytes: int
@@ -61,7 +62,7 @@ def derive(
     key: KeyFile,
     origin: Origin,
     path: Path,
-    announce: Callable[[Forecast], None] | None = None,
+    announce: Callable[[Outlook], None] | None = None,
     progress: Progress | None = None,
 ) -> dict[str, float]:
     """Writes `path` once the result has passed its check. Returns the seconds of each step."""
@@ -69,7 +70,7 @@ def derive(
     with work.opened() as start:
         job = _Derivation(space, ntt, qap, key, origin, work, progress)
         if announce:
-            announce(job.forecast(start))
+            announce(job.outlook(start))
         for number, step in list(enumerate(job.steps))[start.step :]:
             began, job.step = time.perf_counter(), number
             step.run(start.done if number == start.step else 0)
@@ -97,7 +98,7 @@ class _Step(NamedTuple):
 class _Batch(NamedTuple):
     placement: Placement
     columns: PointColumns
-    instances: Words
+    instances: NDArray[np.intp]
 
     @property
     def rows(self) -> Runs:
@@ -139,10 +140,10 @@ class _Derivation:
             _Step("check", self._check, 1, _CHECK),
         ]
 
-    def forecast(self, start: Place) -> Forecast:
+    def outlook(self, start: Place) -> Outlook:
         done, scalings = self._share(*start), self._qap.domain * sum(s.cost for s in self.steps)
         seconds = scalings * self._seconds_a_scaling() + self._origin.size / _BYTES_A_SECOND
-        return Forecast((1 - done) * seconds, peak_disk_bytes(self._origin), done)
+        return Outlook((1 - done) * seconds, peak_disk_bytes(self._origin), done)
 
     def _seconds_a_scaling(self) -> float:
         space, h = self._space, self._plain["h"]
@@ -251,7 +252,7 @@ class _Derivation:
         return ports, totals
 
     def _batches(
-        self, placement: Placement, columns: PointColumns, instances: Words
+        self, placement: Placement, columns: PointColumns, instances: NDArray[np.intp]
     ) -> Iterator[_Batch]:
         if not columns.empty:
             most = max(1, (self._spare // 2 - columns.list_bytes) // columns.instance_bytes)
