@@ -61,9 +61,12 @@ class Jobs:
                 facts, stored, label=label, priority=priority, received_at=received_at, fresh=fresh
             )
 
-    def record_direct(self, request: "Request", facts: JobFacts, run: DirectRun) -> None:
-        """A failed request is saved, for `retry` and `replay`."""
-        if run.error is None or self.ledger.request(facts.job_id) is not None:
+    def record_direct(
+        self, request: "Request", facts: JobFacts, run: DirectRun, save: bool | None = None
+    ) -> None:
+        """By default only a failed request is saved, for `retry` and `replay`."""
+        save = run.error is not None if save is None else save
+        if not save or self.ledger.request(facts.job_id) is not None:
             return self.ledger.record_direct(facts, run)
         with self._storing(request, facts.job_id) as stored:
             self.ledger.record_direct(facts, run, stored)

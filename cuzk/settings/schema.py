@@ -152,6 +152,26 @@ class Settings:
         7 * 86400.0, "How often the service hashes official keys again; 0 is never."
     )
 
+    other_prover: v.Auto[v.GrpcAddress] = setting(None, "Another prover's gRPC address.")
+    role: v.Auto[v.Word[Literal["shadow", "first"]]] = setting(
+        None, "Beside the other prover: shadow or first."
+    )
+    winning_post_patience: v.Duration = setting(
+        8.0, "A WinningPoSt that takes longer is handed over; 0 is never."
+    )
+    window_post_patience: v.Duration = setting(300.0, "The same for a WindowPoSt.")
+
+    lotus_miner: v.Auto[v.Text] = setting(
+        None, "A lotus-miner to work for: TOKEN:ADDRESS, as in MINER_API_INFO.", secret=True
+    )
+    lotus_listen: v.HostAndPort = setting("127.0.0.1:3457", "HOST:PORT for the miner's calls.")
+    lotus_address: v.Auto[v.HostAndPort] = setting(
+        None, "HOST:PORT that the miner should dial, if that differs."
+    )
+    lotus_kinds: v.Listed[v.Word[Literal["porep", "snap"]]] = setting(
+        ("porep", "snap"), "The kinds of proof to take from it."
+    )
+
     database_url: v.Auto[v.Text] = setting(
         None, "The ledger, if not SQLite in the home: postgresql://..."
     )

@@ -20,6 +20,7 @@ _MODULES: tuple[str, ...] = (
     "serving",
     "jobs",
     "history",
+    "shadow",
     "compare",
     "report",
     "bench",

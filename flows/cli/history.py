@@ -78,10 +78,12 @@ def _list_jobs(
     cli: Invocation, selection: "Selection", limit: int, every_run: bool, as_csv: bool
 ) -> None:
     from cuzk.storage.history.jobs import recent_jobs
+    from cuzk.storage.history.relays import hand_overs
     from cuzk.timings import HEADLINES
 
     with open_jobs(cli) as jobs:
         states = recent_jobs(jobs.database, limit, selection, every_run)
+        handed = hand_overs(jobs.database, [state.job_id for state in states])
     if len(states) == limit:
         cli.note(f"These are the newest {limit}; --limit shows more.")
     if as_csv:
@@ -98,32 +100,40 @@ def _list_jobs(
             state.job_id[:12],
             f"{_local(state.received_at):%Y-%m-%d %H:%M:%S}",
             state.title + " (test key)" * state.test_key,
-            state.status,
+            state.status + ", handed over" * (state.job_id in handed),
             state.label,
             *(cell((ms := state.timings_ms.get(name)) and ms / 1000) for name in HEADLINES),
         )
         for state in states
     ]
     headings = ("job", "received", "what", "status", "label", *HEADLINES)
-    cli.emit([state.to_json() for state in states], table(headings, rows) if rows else "No jobs.")
+    found = [state.to_json() | {"hand_overs": handed.get(state.job_id, [])} for state in states]
+    cli.emit(found, table(headings, rows) if rows else "No jobs.")
 
 
 def _show_job(cli: Invocation, job: str, as_csv: bool) -> None:
     from cuzk.storage.history.jobs import job_runs, job_tasks
+    from cuzk.storage.history.relays import hand_overs
     from cuzk.storage.history.timeline import read_timeline
 
     with open_jobs(cli) as jobs:
         state = jobs.ledger.state(job)
         runs, tasks = job_runs(jobs.database, state.job_id), job_tasks(jobs.database, state.job_id)
         totals = read_timeline(jobs.database, state).totals()
+        handed = hand_overs(jobs.database, [state.job_id]).get(state.job_id, [])
     if as_csv:
         write_csv(_TASK_COLUMNS, tasks)
         return
     reason = f": {printable(state.error)}" if state.error else "."
     phases = [{"phase": name, **vars(total)} for name, total in totals.items()]
     cli.emit(
-        state.to_json() | {"tasks": tasks, "runs": runs, "phase_totals": phases},
+        state.to_json()
+        | {"tasks": tasks, "runs": runs, "phase_totals": phases, "hand_overs": handed},
         f"Job {state.job_id} ({state.title}) is {state.status}{reason}",
+        *(
+            printable(f"Handed over, as {each['ours_error']}. Their proof: {each['theirs']}.")
+            for each in handed
+        ),
         table(_TASK_COLUMNS, ([cell(task[name]) for name in _TASK_COLUMNS] for task in tasks)),
         "",
         table(list(phases[0]), ([cell(value) for value in row.values()] for row in phases)),

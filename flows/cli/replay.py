@@ -1,8 +1,14 @@
 """The command that runs a saved request again."""
 
+from typing import TYPE_CHECKING
+
 from cuzk.flows.cli import options
 from cuzk.flows.cli.app import Invocation, command
 from cuzk.flows.cli.outcome import show_outcome
+
+if TYPE_CHECKING:
+    from cuzk.flows.runtime.launcher import Launcher
+    from cuzk.storage.ledger.records import JobState
 
 
 @command(options.KEYS, options.ENGINE)
@@ -18,10 +24,21 @@ def replay(
 
     file = cli.output(output)
     with Launcher(cli.settings) as launcher:
-        request = launcher.jobs.request(launcher.jobs.ledger.state(job).job_id)
-        direct = direct or not launcher.service()
-        with cli.progress("Proving") as advance:
-            state = launcher.prove(
-                request, direct=direct, label=label, fresh=True, progress=advance
-            )
-        show_outcome(cli, state, file)
+        job_id = launcher.jobs.ledger.state(job).job_id
+        show_outcome(cli, replay_job(cli, launcher, job_id, direct, label), file)
+
+
+def replay_job(
+    cli: Invocation,
+    launcher: "Launcher",
+    job_id: str,
+    direct: bool = False,
+    label: str | None = None,
+) -> "JobState":
+    from cuzk.flows.service.grpc.switching.answers import note_replay
+
+    request, direct = launcher.jobs.request(job_id), direct or not launcher.service()
+    with cli.progress("Proving") as advance:
+        state = launcher.prove(request, direct=direct, label=label, fresh=True, progress=advance)
+    note_replay(launcher.jobs, job_id, request, state)
+    return state

@@ -62,6 +62,10 @@ class Metrics:
         self._rejected = _by_kind(
             "requests_rejected", "Requests that found their queue full.", registry
         )
+        self._hand_overs = _by_kind("hand_overs", "Requests given to the other prover.", registry)
+        self._disagreements = _by_kind(
+            "shadow_disagreements", "Requests that only one prover could prove.", registry
+        )
         self._retries = _by_kind("retries", "Tasks that were run again.", registry)
         self._unverified = _by_kind(
             "verification_failures", "Partitions whose proof did not verify.", registry
@@ -93,6 +97,12 @@ class Metrics:
 
     def count_rejection(self, kind: Kind) -> None:
         self._rejected.labels(_label(kind)).inc()
+
+    def count_hand_over(self, kind: Kind) -> None:
+        self._hand_overs.labels(_label(kind)).inc()
+
+    def count_disagreement(self, kind: Kind) -> None:
+        self._disagreements.labels(_label(kind)).inc()
 
     def count_direct(self, state: JobState, phases: Sequence[Phase]) -> None:
         self._count_job(state)

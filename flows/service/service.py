@@ -16,6 +16,8 @@ from cuzk.errors import CuzkError, InputError
 from cuzk.filecoin.registry import spec_named
 from cuzk.flows.runtime.server import PrefectServer
 from cuzk.flows.service.grpc.server import RpcServer
+from cuzk.flows.service.grpc.switching.roles import check_role, open_engine
+from cuzk.flows.service.lotus.link import LotusLink
 from cuzk.keys.scrub import Scrubber
 from cuzk.settings import Settings
 from cuzk.storage.home import make_home
@@ -37,30 +39,40 @@ class Service:
         self._closing = ExitStack()
         self._draining = threading.Event()
         self._rpc: RpcServer | None = None
+        self._lotus: LotusLink | None = None
+        self._thread: threading.Thread | None = None
+        self._relays = head and bool(settings.other_prover)
+        """If so, the process outlives its engine: callers reach the other prover through it."""
 
     def start(self) -> dict[str, Any]:
         """Returns once it is ready, with its addresses. Call `close` even if this raises."""
         settings, closing = self.settings, self._closing
+        if self._head:
+            check_role(settings)
         self._lock_home()
         folders = self._make_folders()
         if self._head or settings.metrics_listen:
             self._rpc = RpcServer(settings, takes_calls=self._head)
             closing.callback(self._rpc.close)
+        if self._head and settings.lotus_miner:
+            self._lotus = LotusLink(settings)
+            closing.callback(self._lotus.close)
         jobs = Jobs(settings)
         closing.callback(jobs.close)
         self._prefect = PrefectServer(settings, resident=True)
         closing.callback(self._prefect.close)
-        engine = closing.enter_context(Engine(settings.engine))
+        engine, unable = open_engine(settings) if self._relays else (Engine(settings.engine), None)
+        closing.enter_context(engine)
         self.worker = Worker(engine, jobs)
+        self.worker.fatal = unable
         closing.callback(self.worker.close)
         addresses = {"ui": self._prefect.ui_url}
         self._offer(addresses | {"ready": False})
 
         log.info("the ledger is %s, and the store %s", jobs.database.name, jobs.store.name)
         engine.start()
-        for name in settings.preload:
-            log.info("loading the key of %s", name)
-            engine.preload(spec_named(name))
+        for name in () if unable else settings.preload:
+            self._preload(name)
         if self._rpc:
             self._rpc.start(self.worker)
             closing.callback(self._rpc.close)  # Before the engine and the ledger that it uses.
@@ -71,7 +83,12 @@ class Service:
         scrubber = Scrubber(engine.keys)
         scrubber.start(settings.scrub_every)
         closing.callback(scrubber.close)
-        self._start_polling()
+        if not unable:
+            self._start_polling()
+        if self._lotus:
+            self._lotus.start(self.worker)
+            closing.callback(self._lotus.close)  # Before the ledger, for the last results.
+            addresses["lotus"] = self._lotus.address
         addresses |= folders
         favour_the_device()
         self._offer(addresses | {"ready": True})
@@ -82,12 +99,15 @@ class Service:
         while not stop.wait(0.2):
             self._check()
         log.info("draining: finishing the jobs in hand, and taking no more")
+        if self._lotus:
+            self._lotus.drain()
         answered = self._rpc.drain() if self._rpc else None
         self._offer({**(self.worker.lease.offer or {}), "ready": False})
         while answered and not wait([answered], 0.2).done:
             self._check()
         self._draining.set()
-        while self._thread.is_alive():
+        self._relays = False
+        while self._thread and self._thread.is_alive():
             self._thread.join(0.2)
             self._check()
 
@@ -95,12 +115,25 @@ class Service:
         self._closing.close()
 
     def _check(self) -> None:
-        if self.worker.fatal is not None:
+        if self.worker.fatal is not None and not self._relays:
             raise self.worker.fatal
+        if self.worker.fatal is not None and not self._draining.is_set():
+            log.warning("Only the other prover proves, until cuzk restarts: %s", self.worker.fatal)
+            self._draining.set()
+            self.worker.lease.offer = None
         try:
             self._prefect.keep_alive()
         except CuzkError as error:
             log.error("%s", error)  # PoSt needs no Prefect, so the process stays up.
+
+    def _preload(self, name: str) -> None:
+        log.info("loading the key of %s", name)
+        try:
+            self.worker.engine.preload(spec_named(name))
+        except CuzkError as error:
+            if not self._relays:
+                raise
+            log.error("Cannot load the key of %s: %s", name, error)
 
     def _lock_home(self) -> None:
         home = self.settings.engine.home
@@ -115,7 +148,7 @@ class Service:
     def _offer(self, facts: dict[str, Any]) -> None:
         engine = self.settings.engine
         keys = {"params": engine.params and str(engine.params), "test_params": engine.test_params}
-        self.worker.lease.offer = facts | keys
+        self.worker.lease.offer = None if self.worker.fatal else facts | keys
         self.worker.lease.renew()
 
     def _make_folders(self) -> dict[str, str]:

@@ -3,7 +3,9 @@
 import logging
 import threading
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from tenacity import RetryCallState, Retrying, stop_after_attempt, stop_when_event_set, wait_fixed
 
@@ -24,7 +26,7 @@ class Recorder:
         self.dropped = 0
         """Runs that never reached the ledger."""
         self._jobs = jobs
-        self._waiting: deque[tuple[Request, JobFacts, DirectRun]] = deque()
+        self._waiting: deque[tuple[str, Callable[[], None], int]] = deque()
         self._bytes = 0
         self._changed = threading.Condition()
         self._closed = threading.Event()
@@ -33,12 +35,16 @@ class Recorder:
     def add(self, request: Request, facts: JobFacts, run: DirectRun) -> None:
         if run.error is None:
             request = replace(request, payloads=())  # Only a failed request is saved.
+        write = partial(self._jobs.record_direct, request, facts, run)
+        self.defer(facts.job_id, write, request_bytes(request))
+
+    def defer(self, job_id: str, write: Callable[[], None], size: int = 0) -> None:
+        """`write` holds `size` bytes, and is repeated until it succeeds."""
         with self._changed:
-            size = request_bytes(request)
             if len(self._waiting) >= MAX_WAITING or self._bytes + size > MAX_WAITING_BYTES:
-                self._drop(facts, "too many others are waiting for the ledger")
+                self._drop(job_id, "too many others are waiting for the ledger")
                 return
-            self._waiting.append((request, facts, run))
+            self._waiting.append((job_id, write, size))
             self._bytes += size
             self._changed.notify_all()
 
@@ -56,26 +62,26 @@ class Recorder:
                 self._changed.wait_for(lambda: self._waiting or self._closed.is_set())
             if self._closed.is_set():
                 return
-            self._record(*self._waiting[0])
+            self._record(*self._waiting[0][:2])
             with self._changed:
-                self._bytes -= request_bytes(self._waiting.popleft()[0])
+                self._bytes -= self._waiting.popleft()[2]
                 self._changed.notify_all()
 
-    def _record(self, request: Request, facts: JobFacts, run: DirectRun) -> None:
+    def _record(self, job_id: str, write: Callable[[], None]) -> None:
         def warn_once(state: RetryCallState) -> None:
             if state.attempt_number == 1 and state.outcome and (error := state.outcome.exception()):
-                log.warning("Job %s is not in the ledger yet: %s", facts.job_id, explain(error))
+                log.warning("Job %s is not in the ledger yet: %s", job_id, explain(error))
 
         stop = stop_after_attempt(TRIES) | stop_when_event_set(self._closed)
         retry = Retrying(wait=wait_fixed(RETRY_SECONDS), stop=stop, after=warn_once, reraise=True)
         try:
-            retry(self._jobs.record_direct, request, facts, run)
+            retry(write)
         except Exception as error:
-            self._drop(facts, explain(error))
+            self._drop(job_id, explain(error))
 
-    def _drop(self, facts: JobFacts, cause: str) -> None:
+    def _drop(self, job_id: str, cause: str) -> None:
         self.dropped += 1
-        log.error("Job %s will not be in the ledger: %s", facts.job_id, cause)
+        log.error("Job %s will not be in the ledger: %s", job_id, cause)
 
 
 def request_bytes(request: Request) -> int:

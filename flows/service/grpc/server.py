@@ -24,6 +24,10 @@ from cuzk.flows.service.access import Guard, make_way_for_socket
 from cuzk.flows.service.grpc.broker import Broker
 from cuzk.flows.service.grpc.schema import MESSAGE_LIMITS, POOL, SERVICE
 from cuzk.flows.service.grpc.servicer import Servicer
+from cuzk.flows.service.grpc.switching.first import First
+from cuzk.flows.service.grpc.switching.forwarder import Forwarder
+from cuzk.flows.service.grpc.switching.other import OtherProver
+from cuzk.flows.service.grpc.switching.shadow import Shadow
 from cuzk.flows.service.metrics import Metrics
 from cuzk.flows.service.web import PLAIN, WebServer
 from cuzk.settings import Settings
@@ -57,6 +61,9 @@ class RpcServer:
         self._guard = Guard(settings.allowed_networks)
         self._broker: Broker | None = None
         self._web: WebServer | None = None
+        self._other: OtherProver | None = None
+        self._shadow: Shadow | None = None
+        self._health: Any = None
         self._loop = asyncio.new_event_loop()
         thread = threading.Thread(target=self._loop.run_forever, name="grpc", daemon=True)
         thread.start()
@@ -70,13 +77,15 @@ class RpcServer:
             self.address = self._call(self._bind(settings.listen if takes_calls else ""))
             self._closing = closing.pop_all()
         self._closing.callback(lambda: self._call(self._stop()))
+        if self.address and settings.other_prover:
+            self._call(self._meet(settings.other_prover))
         self.metrics_address = self._web.address if self._web else None
         for address in filter(None, (self.address, self.metrics_address)):
             self._guard.announce(address)
 
     def start(self, worker: Worker) -> None:
         """The engine must be started. Prefect need not be: sealing waits in the ledger."""
-        if self.address:
+        if self.address and not worker.fatal:
             _warm_winning_keys(worker)
         service = self._call(self._serve(worker))
 
@@ -128,32 +137,56 @@ class RpcServer:
                 "Name another with --listen"
             ) from None
 
+    async def _meet(self, address: str) -> None:
+        """A shadow forwards from now on, however long the rest of the service takes to start."""
+        self._other = OtherProver(address)
+        if self._settings.role == "shadow":
+            self._shadow = Shadow(self._settings)
+            self._forwarder = Forwarder(self._other, self._shadow.observe)
+            await self._open(self._forwarder)
+
     async def _serve(self, worker: Worker) -> Servicer:
         metrics = Metrics()
         worker.on_run_end = partial(metrics.count_attempts, worker.jobs)
-        self._broker = Broker(worker, metrics)
-        self._servicer = Servicer(worker, self._broker, metrics)
-        self._server.add_generic_rpc_handlers([self._servicer.handlers()])
+        self._broker = broker = Broker(worker, metrics)
+        if self._other and not self._shadow:
+            self._servicer: Servicer = First(worker, broker, metrics, self._other)
+        else:
+            self._servicer = Servicer(worker, broker, metrics)
+        if self._shadow:
+            self._shadow.start(worker, broker.recorder, metrics)
+        else:
+            await self._open(self._servicer.handlers())
+        return self._servicer
+
+    async def _open(self, handlers: Any) -> None:
+        self._server.add_generic_rpc_handlers([handlers])
         self._health = health.aio.HealthServicer()
         await self._health.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         names = (SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME)
         reflection.enable_server_reflection(names, self._server, POOL)
         await self._server.start()
-        return self._servicer
 
     async def _drain(self) -> None:
         if self._broker:
             self._broker.draining = True
             await self._health.enter_graceful_shutdown()
             await self._broker.drain(self._settings.drain_timeout)
+        if self._other:
+            await self._other.drain(self._settings.drain_timeout)
 
     async def _stop(self) -> None:
         if self._broker:
             self._broker.draining = True
-        else:
+        if not self._health:
             await self._server.start()  # One that never started would keep its address.
         await self._server.stop(_LAST_REPLIES_SECONDS)
+        if self._shadow:
+            await self._forwarder.close()
+            await asyncio.to_thread(self._shadow.close, _LAST_RECORDS_SECONDS)
+        if self._other:
+            await self._other.close()
         if self._broker:
             self._broker.close()
             self._servicer.close()

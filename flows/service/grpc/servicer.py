@@ -87,8 +87,7 @@ class Servicer:
         try:
             return wire.result_of(await self._broker.wait(job, message.timeout_ms / 1000 or None))
         except TimeoutError:
-            note = f"not finished after {message.timeout_ms} ms; the job goes on"
-            return pb.AwaitProofResponse(job_id=job.job_id, status="TIMEOUT", error_message=note)
+            return wire.timeout_of(job.job_id, message.timeout_ms)
 
     async def CancelProof(self, message: Message) -> Message:
         try:

@@ -91,6 +91,11 @@ def result_of(state: JobState) -> Message:
     )
 
 
+def timeout_of(job_id: str, milliseconds: int) -> Message:
+    note = f"not finished after {milliseconds} ms; the job goes on"
+    return pb.AwaitProofResponse(job_id=job_id, status="TIMEOUT", error_message=note)
+
+
 def status_of(engine: EngineStatus, on_gpus: bool) -> Message:
     """The engine's part of a GetStatusResponse."""
     response = pb.GetStatusResponse(

@@ -1,0 +1,1 @@
+from tests.rpc.conftest import start  # noqa: F401
