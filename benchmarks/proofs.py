@@ -14,7 +14,7 @@ from cuzk.filecoin.circuits import build_circuit
 from cuzk.filecoin.registry import spec_named
 from cuzk.filecoin.request import read_request
 from cuzk.filecoin.statement import load_statement
-from cuzk.groth16.derived.work import work_folder
+from cuzk.groth16.derived.file import work_folder
 from cuzk.groth16.keyfile import domain_size
 from cuzk.storage.history.timeline import Timeline, read_timeline
 

@@ -107,6 +107,8 @@ class Proof:
     """How many partitions did not verify at first, which points to faulty hardware."""
     timings_ms: Mapping[str, float]
     """`total`, `queue`, `srs`, `synth` and `gpu`."""
+    derived_key: bool = False
+    """Whether a derived key made it. The proof is the same either way."""
 
 
 class Prover:
@@ -163,6 +165,7 @@ class Prover:
             data=data,
             circuit=statement.spec.name,
             test_key=not job.key.official,
+            derived_key=job.derived_key,
             redone=job.redone,
             timings_ms=timings_ms(trace.phases, time.perf_counter() - started),
         )

@@ -104,7 +104,8 @@ class LedgerPath:
             result = work(trace)
             seconds = time.perf_counter() - clock
             if last:
-                self.run.complete(attempt_id, seconds, trace.phases, result)
+                derived = self._job is not None and self._job.derived_key
+                self.run.complete(attempt_id, seconds, trace.phases, result, derived)
             elif task.stage is Stage.SYNTHESIS:
                 self._unsaved[task.partition] = attempt_id, seconds, trace
             else:

@@ -34,11 +34,11 @@ class DerivedChoice:
         return key
 
     def is_set_aside(self, key: Key) -> bool:
-        return key.derived is not None and self._store.is_set_aside(key.derived.path)
+        return key.derived is not None and self._store.is_set_aside(key.derived)
 
     def set_aside(self, key: Key, why: object) -> None:
         if key.derived:
-            self._store.set_aside(key.spec, key.derived.path, why)
+            self._store.set_aside(key.spec, key.derived, why)
 
 
 def _with_lists_of(file: DerivedFile, plain: Key) -> Key:

@@ -134,7 +134,8 @@ class Engine:
         label = label or f"{spec.name} {statement.digest[:12]}"
         ticket = Ticket(key, priority or Priority.of(spec.kind), label, statement.partitions)
         shared = self._queue, self._memory, self._sealing_turn
-        return Job(statement, ticket, *shared, partial(self._distrust, spec), self._fallback)
+        distrust = partial(self._distrust, spec)
+        return Job(statement, ticket, *shared, distrust, self._fallback, self._derived)
 
     def find_key(self, spec: CircuitSpec) -> FoundKey:
         """A key that is loaded outlives its file, which Lotus deletes if it doubts it."""
@@ -304,7 +305,7 @@ class Engine:
         try:
             self._require_room(key)
         except ResourceError as error:  # It needs room for a whole assignment.
-            self._derived.set_aside(key, f"with its derived key, {error}")
+            self._derived.set_aside(key, error)
             return plain
         return key
 

@@ -1,14 +1,17 @@
 """A job in an engine: what computes each stage of cuzk.pipeline."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 
 from cuzk import pipeline
 from cuzk.circuit.system import Assignment
 from cuzk.engine.assignments import AssignmentMemory
+from cuzk.engine.derived import DerivedChoice
 from cuzk.engine.fallback import Fallback
 from cuzk.engine.queue import Step, Ticket, Work, WorkQueue
 from cuzk.engine.runner import is_urgent
@@ -17,6 +20,7 @@ from cuzk.field import Scalars
 from cuzk.filecoin.checked import Statement
 from cuzk.filecoin.circuits import synthesize
 from cuzk.groth16 import prove as groth16
+from cuzk.groth16.derived.file import DerivedKeyError
 from cuzk.groth16.verify import verify_proof
 from cuzk.keys.store import FoundKey
 from cuzk.trace import Trace
@@ -39,9 +43,11 @@ class Job:
         sealing_turn: threading.Semaphore,
         distrust_key: Callable[[], object],
         fallback: Fallback,
+        derived: DerivedChoice,
     ) -> None:
         self.statement, self._ticket, self._queue = statement, ticket, queue
         self._memory, self._distrust_key, self._fallback = memory, distrust_key, fallback
+        self._derived, self._first_ticket, self._changing = derived, ticket, threading.Lock()
         sealing = not ticket.priority.has_deadline
         self._memory_share = _SEALING_SHARE if sealing else 1
         self._turn: AbstractContextManager[object] = sealing_turn if sealing else nullcontext()
@@ -56,11 +62,20 @@ class Job:
     def key(self) -> FoundKey:
         return self._ticket.key.found
 
+    @property
+    def derived_key(self) -> bool:
+        """False too once it has had to go on with the plain key."""
+        return self._ticket.key.derived is not None
+
     def cancel(self) -> None:
-        self._queue.cancel(self._ticket)
+        with self._changing:
+            for ticket in self._first_ticket, self._ticket:
+                self._queue.cancel(ticket)
 
     def reload_key(self) -> None:
-        """Its next use reads it from its file."""
+        """Its next use reads it from its file. The plain key takes a derived one's place, since
+        this is the job's last chance."""
+        self._derived.set_aside(self._ticket.key, "a partition's proof was wrong twice")
         self._distrust_key()
 
     def prove(self, trace: Trace, partitions: Sequence[int] | None = None) -> bytes:
@@ -111,18 +126,29 @@ class Job:
 
     def _sum(self, k: int, assignment: Assignment, trace: Trace, *steps: Step) -> groth16.Sums:
         self._ticket.key.qap.check(assignment)
-        if not self._ticket.fell_back:
+        while True:
+            ticket = self._current_ticket()
+            on_a_card = not ticket.fell_back
             try:
-                return self._queue_sum(k, assignment, trace, steps)
+                return self._queue_sum(ticket, k, assignment, trace, steps)
+            except DerivedKeyError as error:
+                self._derived.set_aside(ticket.key, error)
             except OutOfMemoryError as error:
-                if not self._fallback.take_over(self._ticket, error):
+                if not (on_a_card and self._fallback.take_over(ticket, error)):
                     raise
-        return self._queue_sum(k, assignment, trace, steps)
+
+    def _current_ticket(self) -> Ticket:
+        """A ticket keeps its key, since H and L must be summed under the same one."""
+        with self._changing:
+            key = self._ticket.key
+            if key.plain and self._derived.is_set_aside(key):
+                self._ticket = replace(self._ticket, key=key.plain, submitted=Counter())
+            return self._ticket
 
     def _queue_sum(
-        self, k: int, assignment: Assignment, trace: Trace, steps: Sequence[Step]
+        self, ticket: Ticket, k: int, assignment: Assignment, trace: Trace, steps: Sequence[Step]
     ) -> groth16.Sums:
-        works = [Work(self._ticket, step, k, assignment, trace) for step in steps]
+        works = [Work(ticket, step, k, assignment, trace) for step in steps]
         self._queue.submit(*works)
         sums: groth16.Sums = {}
         try:

@@ -16,6 +16,7 @@ from cuzk.groth16.derived.file import (
     Progress,
     compute_checksums,
     open_derived,
+    stamp_of,
 )
 from cuzk.groth16.qap import Shift
 from cuzk.keys.digests import DigestMemory
@@ -33,13 +34,16 @@ SHIFTS = {
 SHIFTED_SHARES = {Kind.POREP: 0.298, Kind.SNAP: 0.508, Kind.WPOST: 0, Kind.WINNING: 0}
 """How much of the domain has those values, as measured at 32 GiB."""
 
+_Seen = tuple[Path, object, str]
+"""A file, its stamp, and the digest of the plain key that it was wanted for."""
+
 
 class DerivedKeys:
     """A file is read in full when it is first seen, and again whenever it has changed."""
 
     def __init__(self, folder: Path, digests: DigestMemory) -> None:
         self.folder, self._digests = folder, digests
-        self._set_aside: dict[Path, object] = {}
+        self._set_aside: set[_Seen] = set()
         self._locks: dict[Path, threading.Lock] = {}
 
     def path(self, spec: CircuitSpec, official: bool) -> Path:
@@ -48,15 +52,17 @@ class DerivedKeys:
 
     def find(self, spec: CircuitSpec, path: Path, key: str, circuit: Circuit) -> DerivedFile | None:
         """The sound file for the plain key with this digest. Any other is named and set aside."""
+        # One lock a file: WinningPoSt must not wait while a large one is read.
         with self._locks.setdefault(path, threading.Lock()):
-            if not os.path.lexists(path) or self.is_set_aside(path):
+            seen = path, stamp_of(path), key
+            if not os.path.lexists(path) or seen in self._set_aside:
                 return None
             try:
                 file = open_derived(path)
                 require_origin(file, spec, key, circuit)
                 self.check(file)
             except DerivedKeyError as error:
-                self._name(spec, path, error)
+                self._name(spec, seen, error)
                 return None
         return file
 
@@ -79,49 +85,47 @@ class DerivedKeys:
         self, file: DerivedFile, rehash: bool = False, progress: Progress | None = None
     ) -> bool:
         """Requires the lists to have their checksums. True if they were not read again for it."""
-        known = None if rehash else self._digests.recall(file.path)
-        found = json.loads(known) if known else self._hash(file, progress)
-        for name, expected in file.checksums.items():
-            if found[name] != expected:
-                raise DerivedKeyError(
-                    f"{file.path} is damaged: its list {name} has the checksum {found[name]}, and "
-                    f"its head says {expected}"
-                )
-        return known is not None
-
-    def trust(self, path: Path) -> None:
-        """Of a file whose checksums this process has just computed."""
-        self._digests.remember(path, json.dumps(open_derived(path).checksums))
-
-    def set_aside(self, spec: CircuitSpec, path: Path, why: object) -> None:
-        """Until the file changes. The next process reads it in full before it trusts it."""
-        with self._locks.setdefault(path, threading.Lock()):
-            if not self.is_set_aside(path):
-                self._digests.forget(path)
-                self._name(spec, path, why)
-
-    def is_set_aside(self, path: Path) -> bool:
-        return path in self._set_aside and self._set_aside[path] == _identity(path)
-
-    def _name(self, spec: CircuitSpec, path: Path, why: object) -> None:
-        self._set_aside[path] = _identity(path)
-        log.warning(
-            "%s. That derived key is set aside, and %s is proved with its plain key. "
-            "`cuzk params derive %s` replaces it.",
-            *(why, spec.name, spec.name),
-        )
-
-    def _hash(self, file: DerivedFile, progress: Progress | None) -> dict[str, str]:
-        before = _identity(file.path)
+        if not rehash and self.recall(file):
+            return True
         try:
             found = compute_checksums(file.path, file.origin, progress)
-            if _identity(file.path) == before:
+            if stamp_of(file.path) == file.stamp:
                 self._digests.remember(file.path, json.dumps(found))
         except OSError as error:
             raise DerivedKeyError(
                 f"cannot read the derived key {file.path}: {error.strerror}"
             ) from None
-        return found
+        _require_checksums(file, found)
+        return False
+
+    def recall(self, file: DerivedFile) -> bool:
+        """Whether the file is known to be sound. One that is known to be damaged is refused."""
+        with suppress(ValueError, KeyError, TypeError):
+            _require_checksums(file, json.loads(self._digests.recall(file.path) or ""))
+            return True
+        return False
+
+    def trust(self, path: Path) -> None:
+        """Of a file whose checksums this process has just computed."""
+        self._digests.remember(path, json.dumps(open_derived(path).checksums))
+
+    def set_aside(self, spec: CircuitSpec, file: DerivedFile, why: object) -> None:
+        """Until the file changes. The next process reads it in full before it trusts it."""
+        with self._locks.setdefault(file.path, threading.Lock()):
+            if not self.is_set_aside(file):
+                self._digests.forget(file.path)
+                self._name(spec, (file.path, file.stamp, file.origin.key), why)
+
+    def is_set_aside(self, file: DerivedFile) -> bool:
+        return (file.path, file.stamp, file.origin.key) in self._set_aside
+
+    def _name(self, spec: CircuitSpec, seen: _Seen, why: object) -> None:
+        self._set_aside.add(seen)
+        log.warning(
+            "The derived key %s is set aside, and %s is proved with its plain key: %s. "
+            "`cuzk params derive %s` checks it, and replaces it if need be.",
+            *(seen[0].name, spec.name, why, spec.name),
+        )
 
 
 def origin_of(spec: CircuitSpec, key: str, circuit: Circuit) -> Origin:
@@ -130,18 +134,18 @@ def origin_of(spec: CircuitSpec, key: str, circuit: Circuit) -> Origin:
 
 
 def require_origin(
-    file: DerivedFile, spec: CircuitSpec, key: str, circuit: Circuit | None = None
+    file: DerivedFile, spec: CircuitSpec, key: str | None, circuit: Circuit | None = None
 ) -> None:
-    """`key` is the digest of the plain key that is in use."""
+    """`key` is the digest of the plain key that is in use, if there is one."""
     origin = file.origin
     if origin.circuit != spec.name:
         raise DerivedKeyError(f"{file.path} is derived for {origin.circuit}, not for {spec.name}")
-    if origin.key != key:
+    if key not in (None, origin.key):
         raise DerivedKeyError(
             f"{file.path} is stale: it is derived from the key {origin.key}, and {spec.name}'s "
             f"key is {key}"
         )
-    if circuit and origin != Origin.of(key, spec.name, circuit, origin.shift):
+    if circuit and origin != Origin.of(origin.key, spec.name, circuit, origin.shift):
         raise DerivedKeyError(
             f"{file.path} is stale: it is derived for a circuit of {origin.constraints:,} rows and "
             f"{origin.wires:,} wires, and {spec.name} has {circuit.constraints:,} and "
@@ -149,8 +153,10 @@ def require_origin(
         )
 
 
-def _identity(path: Path) -> object:
-    with suppress(OSError):
-        stat = path.stat()
-        return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-    return None
+def _require_checksums(file: DerivedFile, found: dict[str, str]) -> None:
+    for name, expected in file.checksums.items():
+        if found[name] != expected:
+            raise DerivedKeyError(
+                f"{file.path} is damaged: its list {name} has the checksum {found[name]}, and its "
+                f"head says {expected}"
+            )

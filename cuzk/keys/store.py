@@ -3,15 +3,19 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cuzk.circuit.system import Circuit
 from cuzk.errors import InputError, KeyFileError
 from cuzk.filecoin.registry import CircuitSpec, all_specs
+from cuzk.groth16.derived.file import DerivedFile, open_derived, work_folder
 from cuzk.groth16.keyfile import VerifyingKey, open_key, read_verifying_key
 from cuzk.groth16.verify import decode_key
-from cuzk.keys.derived import DerivedKeys
+from cuzk.keys.derived import DerivedKeys, require_origin
 from cuzk.keys.digests import DigestMemory
 from cuzk.keys.manifest import official_files, official_stem, vk_digest
 
@@ -41,6 +45,7 @@ class ListedKey:
     official: bool
     """Going by the verifying key alone."""
     problem: str | None
+    derived: bool = False
 
 
 class KeyStore:
@@ -123,6 +128,36 @@ class KeyStore:
             for suffix in (".params", ".vk")
             if _present(path := folder / f"{spec.cache_name}{suffix}")
         ]
+
+    def list_derived(self) -> Sequence[ListedKey]:
+        """Derived keys, and derivations that are unfinished. Only their heads are read."""
+        listed = []
+        for spec, official in product(all_specs(), (True, False)):
+            if _present(path := self.derived.path(spec, official)):
+                try:
+                    self.derived.recall(self.open_derived(spec, official))
+                    problem = None
+                except KeyFileError as error:
+                    problem = str(error)
+                listed.append(ListedKey(spec.name, path, _size(path), official, problem, True))
+            if _present(work := work_folder(path)):
+                size = sum(map(_size, work.glob("*")))
+                problem = f"{work} is unfinished: `cuzk params derive {spec.name}` goes on with it"
+                listed.append(ListedKey(spec.name, work, size, official, problem, True))
+        return listed
+
+    def open_derived(
+        self, spec: CircuitSpec, official: bool, circuit: Circuit | None = None
+    ) -> DerivedFile:
+        """Refuses one that is not derived from the official key, or from the test key in place."""
+        digest = official_files()[f"{spec.cache_name}.vk"].digest if official else None
+        for folder in () if official else self.folders():
+            with suppress(KeyFileError):
+                found = vk_digest(read_verifying_key(folder / f"{spec.cache_name}.params"))
+                digest = digest or (None if official_stem(found) else found)
+        file = open_derived(self.derived.path(spec, official))
+        require_origin(file, spec, digest, circuit)
+        return file
 
     def locate(self, spec: CircuitSpec, *suffixes: str) -> Path:
         for folder in self.folders():
@@ -241,8 +276,12 @@ def _is_test_key(path: Path) -> bool:
     return True
 
 
+def _size(path: Path) -> int:
+    return path.stat().st_size if os.access(path, os.F_OK) else 0
+
+
 def _describe(spec: CircuitSpec, path: Path) -> ListedKey:
-    size = path.stat().st_size if os.access(path, os.F_OK) else 0
+    size = _size(path)
     try:
         vk = open_key(path).vk if path.suffix == ".params" else read_verifying_key(path)
         return ListedKey(spec.name, path, size, identify(spec, path, vk).official, None)

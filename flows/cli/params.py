@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from cuzk.filecoin.registry import CircuitSpec
     from cuzk.groth16.derived.derive import Outlook
-    from cuzk.keys.store import KeyStore
+    from cuzk.keys.store import KeyStore, ListedKey
 
 params = typer.Typer(help="Make, derive, list, check and download keys.")
 app.add_typer(params, name="params")
@@ -74,7 +74,6 @@ def derive(cli: Invocation, name: options.CircuitName) -> None:
     """Derive a key under which the same proofs take less time. Run it again to resume."""
     from cuzk.engine import Engine
     from cuzk.settings.values import show_size
-    from cuzk.storage.history.wording import duration
 
     [spec], store = _specs([name]), _store(cli)
     store.locate(spec, ".params")  # A missing key or a wrong folder is refused at once.
@@ -89,7 +88,7 @@ def derive(cli: Invocation, name: options.CircuitName) -> None:
         )
         start = f"Resuming at {outlook.share_done:.0%}" if outlook.share_done else "Deriving"
         cli.note(
-            f"{start}: about {duration(outlook.seconds)}, and at most "
+            f"{start}: about {_roughly(outlook.seconds)}, and at most "
             f"{show_size(outlook.peak_disk_bytes)} in {target.parent}."
         )
 
@@ -99,10 +98,16 @@ def derive(cli: Invocation, name: options.CircuitName) -> None:
     facts = {"circuit": spec.name, "path": str(path), "size": size, "derived": bool(steps)}
     cli.emit(
         facts | stated | {"seconds": seconds, "steps": steps},
-        f"Wrote {path} ({show_size(size)}) in {duration(seconds)}. It agrees with the plain key."
+        f"Wrote {path} ({show_size(size)}) in {_roughly(seconds)}. It agrees with the plain key."
         if steps
         else f"{path} is there already, and sound.",
     )
+
+
+def _roughly(seconds: float) -> str:
+    if seconds < 100:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
 @command(options.KEYS, group=params, name="list")
@@ -111,10 +116,11 @@ def list_keys(cli: Invocation, names: Names = None) -> None:
     from cuzk.settings.values import show_size
 
     store, wanted = _store(cli), {spec.name for spec in _specs(names)}
-    keys = [key for key in store.list() if key.circuit in wanted]
+    keys = [key for key in (*store.list(), *store.list_derived()) if key.circuit in wanted]
     lines = []
     for key in keys:
-        state = "problem" if key.problem else "official" if key.official else "test"
+        kind = "derived" if key.derived else "official" if key.official else "test"
+        state = "problem" if key.problem else kind
         size = show_size(key.size)
         lines.append(f"{key.circuit:<13}{state:<9}{size:>10}  {key.problem or key.path}")
     if not keys and cli.json and store.older_keys():
@@ -132,6 +138,7 @@ def check(
 ) -> None:
     """Check keys from end to end. A file is read once, and again only when it changes."""
     from cuzk.filecoin.circuits import build_circuit
+    from cuzk.filecoin.registry import spec_named
     from cuzk.groth16.keyfile import list_lengths
     from cuzk.keys.check import KeyChecker
 
@@ -146,7 +153,7 @@ def check(
     lines = []
     files = _files_to_check(store, names)
     for spec, path in files:
-        result = {"circuit": spec.name, "path": str(path)}
+        result: dict[str, Any] = {"circuit": spec.name, "path": str(path), "derived": False}
         try:
             with cli.progress(f"Checking {spec.name}{path.suffix}") as bar:
                 checked = checker.check(spec, path, bar)
@@ -156,6 +163,12 @@ def check(
         else:
             results.append(result | {"ok": True, "problem": None} | asdict(checked))
             lines.append(f"{spec.name:<13}{'official' if checked.official else 'test':<10}{path}")
+    for key in store.list_derived():
+        spec = spec_named(key.circuit)
+        if spec in _specs(names) and key.path == store.derived.path(spec, key.official):
+            results.append(result := _check_derived(cli, store, spec, key, rehash))
+            state = "derived" if result["ok"] else "FAILED"
+            lines.append(f"{spec.name:<13}{state:<10}{result['problem'] or key.path}")
     sound = all(result["ok"] for result in results)
     for spec, path in files:
         # A sound key may still be one that proving would refuse.
@@ -164,6 +177,23 @@ def check(
     cli.emit(results, *lines)
     if not sound:
         raise typer.Exit(1)
+
+
+def _check_derived(
+    cli: Invocation, store: "KeyStore", spec: "CircuitSpec", key: "ListedKey", rehash: bool
+) -> dict[str, Any]:
+    from cuzk.filecoin.circuits import build_circuit
+
+    result = {"circuit": spec.name, "path": str(key.path), "derived": True}
+    try:
+        circuit = build_circuit(spec, cli.settings.engine.cache)
+        file = store.open_derived(spec, key.official, circuit)
+        with cli.progress(f"Checking {key.path.name}") as bar:
+            remembered = store.derived.check(file, rehash, bar)
+    except KeyFileError as error:
+        return result | {"ok": False, "problem": str(error)}
+    facts = {"official": key.official, "digest": file.checksums["h"], "remembered": remembered}
+    return result | {"ok": True, "problem": None} | facts
 
 
 def _files_to_check(store: "KeyStore", names: list[str] | None) -> "list[tuple[CircuitSpec, Path]]":

@@ -10,6 +10,13 @@ from cuzk.storage.ledger.models import UNFINISHED, Status
 from cuzk.timings import timings_ms
 from cuzk.trace import Phase
 
+DERIVED_KEY = "derived_key"
+
+
+def noting_key(provenance: dict[str, Any] | None, derived: bool) -> dict[str, Any]:
+    """A run's provenance. Which key it used is known only at its end."""
+    return (provenance or {}) | ({DERIVED_KEY: True} if derived else {})
+
 
 def explain(error: BaseException) -> str:
     """Short enough to store, however much input the error quotes."""
@@ -61,6 +68,7 @@ class DirectRun:
             job_id=facts.job_id,
             status=status_after(self.error),
             **facts.columns(),
+            derived_key=DERIVED_KEY in self.provenance,
             proof=self.proof,
             run_id=None,
             direct=True,
@@ -90,6 +98,7 @@ class JobState:
     partitions: int
     key_digest: str | None
     test_key: bool
+    derived_key: bool
     proof: bytes | None
     run_id: int | None
     direct: bool

@@ -20,7 +20,7 @@ from cuzk.storage.ledger.models import (
     Run,
     Status,
 )
-from cuzk.storage.ledger.records import JobState, explain, status_after
+from cuzk.storage.ledger.records import DERIVED_KEY, JobState, explain, status_after
 from cuzk.timings import HEADLINES
 from cuzk.trace import Phase
 
@@ -53,6 +53,7 @@ def job_state(job: JobRow, run: Run, proof: ProofRow | None) -> JobState:
         partitions=job.partitions,
         key_digest=job.key_digest,
         test_key=job.test_key,
+        derived_key=DERIVED_KEY in (run.provenance or {}),
         proof=None if proof is None else proof.data,
         run_id=run.id,
         direct=run.direct,

@@ -12,7 +12,7 @@ from cuzk.pipeline import Stage, Task
 from cuzk.storage.ledger import rows
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.models import Attempt, JobRow, PartialResult, Run, Status
-from cuzk.storage.ledger.records import JobState
+from cuzk.storage.ledger.records import JobState, noting_key
 from cuzk.storage.ledger.totals import record_totals
 from cuzk.timings import timings_ms
 from cuzk.trace import Phase
@@ -133,13 +133,19 @@ class HeldRun:
         self._write(change)
 
     def complete(
-        self, attempt_id: int, seconds: float, phases: Sequence[Phase], proof: bytes
+        self,
+        attempt_id: int,
+        seconds: float,
+        phases: Sequence[Phase],
+        proof: bytes,
+        derived_key: bool = False,
     ) -> None:
         """End the assembly and the run together, so that no crash comes between them."""
 
         def change(session: Session, job: JobRow, run: Run) -> None:
             _close(session, attempt_id, Status.COMPLETED, seconds, phases)
             rows.add_proof(session, job, run, proof)
+            run.provenance = noting_key(run.provenance, derived_key)
             run.status, run.finished_at = Status.COMPLETED, time.time()
 
         self._end(change)

@@ -12,9 +12,8 @@ from py_arkworks_bls12381 import G1Point, G2Point
 from cuzk.errors import CancelledError, InputError, KeyFileError, ResourceError
 from cuzk.filecoin.circuits import build_circuit
 from cuzk.groth16.derived import derive as deriving
-from cuzk.groth16.derived.file import DerivedKeyError, Origin
+from cuzk.groth16.derived.file import DerivedKeyError, Origin, work_folder
 from cuzk.groth16.derived.lists import PointList
-from cuzk.groth16.derived.work import work_folder
 from cuzk.groth16.keyfile import open_key
 from cuzk.groth16.qap import Qap, Shift
 from cuzk.groth16.setup import Trapdoor, write_derived_key, write_key

@@ -1,13 +1,21 @@
 """Proving with a derived key, and without one that is faulty."""
 
+import os
+from dataclasses import replace
+
 import pytest
 
 from cuzk.engine import Engine, EngineSettings, shares
+from cuzk.errors import CancelledError, InputError
+from cuzk.filecoin.circuits import build_circuit
 from cuzk.filecoin.registry import Kind, spec_named
+from cuzk.groth16.derived.file import HEAD_BYTES, DerivedKeyError, open_derived, seal
 from cuzk.groth16.qap import Shift
 from cuzk.keys.derived import SHIFTS
+from cuzk.keys.store import KeyStore
+from cuzk.trace import Trace
 from tests.engine.conftest import GOLDEN, golden_setup
-from tests.engine.rig import MiB
+from tests.engine.rig import TINY, MiB, sample, verifies
 from tests.engine.test_golden import fixed_proof
 
 WPOST = spec_named("wpost-2k")
@@ -70,3 +78,145 @@ def test_deriving_gives_the_bytes_that_the_trapdoor_gives(
     monkeypatch.setitem(SHIFTS, Kind.WPOST, Shift(0, 1))
     path, _ = open_engine(derived_params=tmp_path).derive_key(WPOST)
     assert path.read_bytes() == (golden_derived / path.name).read_bytes()
+
+
+@pytest.fixture
+def root(backend, made_once):
+    """A folder with the tiny key, and its derived key."""
+
+    def fill(root):
+        with Engine(EngineSettings(**folders(root), backend=backend)) as engine:
+            engine.generate_key(TINY, derived=True)
+
+    return made_once(f"tiny-derived-{backend}", fill)
+
+
+@pytest.fixture
+def path(root):
+    return root / "derived" / "wpost-2k-test.derived"
+
+
+def proved(engine, partitions=1):
+    job = engine.job(sample(TINY, partitions))
+    assert verifies(job, job.prove(Trace()))
+    return job
+
+
+def overwrite(path, offset, data):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(data)
+
+
+def repeat_a_point(path):
+    overwrite(path, HEAD_BYTES, path.read_bytes()[HEAD_BYTES + 96 :][:96])
+
+
+def relabel(path, **changes):
+    seal(path, replace(open_derived(path).origin, **changes))
+
+
+def warnings(caplog):
+    return [each.message for each in caplog.records if "set aside" in each.message]
+
+
+def test_it_is_used_from_when_it_appears_unless_the_plain_key_is_asked_for(tiny_engine, root, path):
+    engine, hidden = tiny_engine(**folders(root)), path.rename(root / "hidden")
+    plain = proved(engine)
+    hidden.rename(path)
+    derived = proved(engine)
+    assert derived.derived_key and not plain.derived_key and not derived.redone
+    assert derived.key == plain.key  # And so a job's id is the same.
+    engine.reconfigure(replace(engine.settings, plain_key=True))
+    assert not engine.job(sample()).derived_key
+
+
+@pytest.mark.parametrize(
+    ("spoil", "named"),
+    [
+        (repeat_a_point, "is damaged: its list h has the checksum"),
+        (lambda path: overwrite(path, path.stat().st_size - 1, b"??"), "is damaged: it has"),
+        (lambda path: overwrite(path, 50, b"?"), "its head has the wrong checksum"),
+        (lambda path: overwrite(path, 26, b"2"), "of version 2, and this cuzk reads 1"),
+        (lambda path: os.truncate(path, 100_000), "is truncated"),
+        (lambda path: os.truncate(path, 100), "is truncated"),
+        (lambda path: os.truncate(path, 0), "not a derived key"),
+        (lambda path: path.unlink() or os.mkfifo(path), "not a plain file"),
+        (lambda path: path.unlink() or path.symlink_to("nowhere"), "cannot read"),
+        (lambda path: relabel(path, key="0" * 32), "is stale: it is derived from the key 000"),
+        (lambda path: relabel(path, constraints=7), "is stale: it is derived for a circuit of 7"),
+        (lambda path: relabel(path, circuit="snap-2k"), "is derived for snap-2k"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_faulty_file_is_named_once_and_not_used(root, path, caplog, spoil, named):
+    store, key = KeyStore(root, root, True), open_derived(path).origin.key
+    sound = path.read_bytes()
+    spoil(path)
+    for _ in range(2):
+        assert store.derived.find(TINY, path, key, build_circuit(TINY)) is None
+    [warning] = warnings(caplog)
+    assert named in warning and str(path) in warning
+    path.unlink()
+    path.write_bytes(sound)
+    assert store.derived.find(TINY, path, key, build_circuit(TINY))
+
+
+@pytest.mark.parametrize("on_the_curve", [False, True])
+def test_damage_that_shows_only_in_proving_costs_no_proof(
+    tiny_engine, root, path, caplog, on_the_curve
+):
+    """As when the disk changes a file that has been checked."""
+    engine = tiny_engine(**folders(root))
+    repeat_a_point(path) if on_the_curve else overwrite(path, path.stat().st_size - 9, b"damage")
+    engine.keys.derived.trust(path)
+    waiting = engine.job(sample())
+    job = proved(engine, partitions=2)
+    assert not job.derived_key and job.redone == 4 * on_the_curve
+    assert verifies(waiting, waiting.prove(Trace())) and not waiting.redone
+    assert not engine.job(sample()).derived_key
+    [warning] = warnings(caplog)
+    assert path.name in warning
+    with pytest.raises(DerivedKeyError, match="checksum"):  # As the next process finds it.
+        KeyStore.of(engine.settings).derived.check(open_derived(path))
+
+
+def test_preloading_falls_back_too(tiny_engine, root, path):
+    engine = tiny_engine(**folders(root))
+    overwrite(path, HEAD_BYTES + 9, b"damage")
+    engine.keys.derived.trust(path)
+    assert not engine.preload(TINY) and engine.preload(TINY) and not uses_derived_key(engine)
+
+
+def test_a_job_that_has_changed_keys_can_be_cancelled(tiny_engine, root):
+    engine = tiny_engine(**folders(root))
+    job = engine.job(sample())
+    z = job.synthesize(0, Trace())
+    job.reload_key()
+    job.sum_b_g2(0, z, Trace())
+    job.cancel()
+    with pytest.raises(CancelledError):
+        job.sum_g1(0, z, Trace())
+
+
+def test_none_is_written_beside_the_official_keys(tiny_engine, root, tmp_path, monkeypatch):
+    monkeypatch.setenv("FIL_PROOFS_PARAMETER_CACHE", str(tmp_path))
+    with pytest.raises(InputError, match="a derived key cannot go there"):
+        tiny_engine(params=root, derived_params=tmp_path).derive_key(TINY)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_sound_one_is_not_derived_again(tiny_engine, root, path):
+    assert tiny_engine(**folders(root)).derive_key(TINY) == (path, {})
+
+
+@pytest.mark.parametrize("prove", ["ledger"], indirect=True)
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_job_s_json_says_which_key_made_its_proof(tiny_engine, root, path, prove, damaged):
+    engine = tiny_engine(**folders(root))
+    if damaged:
+        overwrite(path, HEAD_BYTES + 9, b"damage")
+        engine.keys.derived.trust(path)
+    proving = prove(engine)
+    assert proving.succeeds()
+    assert proving.state.to_json()["derived_key"] is not damaged

@@ -39,6 +39,7 @@ def stamps(request):
 
 class StandInJob:
     label, checkpoints, redone, partitions_in_flight = "stand-in", False, 0, 1
+    derived_key = False
 
     def __init__(self, engine, statement, priority):
         self.key = engine.keys.find(statement.spec)

@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -69,10 +70,27 @@ class DerivedFile:
     origin: Origin
     checksums: dict[str, str] = field(hash=False)
     head: bytes = field(repr=False)
+    stamp: object
+
+
+def stamp_of(path: Path) -> object:
+    """Changes whenever the file does."""
+    with suppress(OSError):
+        stat = path.stat()
+        return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+    return None
+
+
+def work_folder(target: Path) -> Path:
+    """Where the file is made."""
+    return target.with_name(f"{target.name}.work")
 
 
 def open_derived(path: Path) -> DerivedFile:
     """Reads the head alone."""
+    stamp = stamp_of(path)
+    if stamp and not path.is_file():  # Opening a pipe would wait for ever.
+        raise DerivedKeyError(f"{path} is not a derived key: it is not a plain file")
     try:
         with path.open("rb") as file:
             head, size = file.read(HEAD_BYTES), os.fstat(file.fileno()).st_size
@@ -94,7 +112,7 @@ def open_derived(path: Path) -> DerivedFile:
     if size != origin.size:
         fault = "truncated" if size < origin.size else "damaged"
         raise DerivedKeyError(f"{path} is {fault}: it has {size:,} bytes, not {origin.size:,}")
-    return DerivedFile(path, origin, checksums, head)
+    return DerivedFile(path, origin, checksums, head, stamp)
 
 
 def seal(path: Path, origin: Origin, progress: Progress | None = None) -> None:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from cuzk.curve import G1_BYTES
 from cuzk.errors import InputError, ResourceError
 from cuzk.files import sync, write_atomically
-from cuzk.groth16.derived.file import DerivedKeyError, Origin
+from cuzk.groth16.derived.file import DerivedKeyError, Origin, work_folder
 from cuzk.groth16.derived.lists import PointList
 from cuzk.groth16.keyfile import Section
 
@@ -29,10 +29,6 @@ class Place(NamedTuple):
     step: int = 0
     done: int = 0
     """In that step's own units."""
-
-
-def work_folder(target: Path) -> Path:
-    return target.with_name(f"{target.name}.work")
 
 
 def peak_disk_bytes(origin: Origin) -> int:

@@ -11,7 +11,7 @@ from cuzk.errors import CuzkError, DeviceLostError, InputError
 from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.request import Request
 from cuzk.filecoin.statement import Statement
-from cuzk.storage.ledger.records import DirectRun, JobFacts, JobState
+from cuzk.storage.ledger.records import DirectRun, JobFacts, JobState, noting_key
 from cuzk.tasks.intake import job_facts, load_provable, refused_facts
 from cuzk.tasks.worker import Worker
 from cuzk.trace import Phase, Trace
@@ -83,7 +83,7 @@ class Submission:
             proof=self._proof,
             error=self.error,
             redone=self._redone,
-            provenance=provenance,
+            provenance=noting_key(provenance, bool(self._proof) and self._job.derived_key),
         )
 
     @contextmanager
