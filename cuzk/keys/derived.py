@@ -14,6 +14,7 @@ from cuzk.groth16.derived.file import (
     DerivedKeyError,
     Origin,
     Progress,
+    UnreadableError,
     compute_checksums,
     open_derived,
     stamp_of,
@@ -74,6 +75,8 @@ class DerivedKeys:
             file = open_derived(path)
             require_origin(file, spec, key, circuit)
             self.check(file, rehash=True)
+        except UnreadableError as error:
+            raise UnreadableError(f"{error}. Remove it to derive it again") from None
         except DerivedKeyError as error:
             log.warning("%s. Deriving it again.", error)
             with suppress(OSError):  # Writing its successor says what is in the way.

@@ -16,7 +16,7 @@ from cuzk.keys.store import KeyStore
 from cuzk.trace import Trace
 from tests.engine.conftest import GOLDEN, golden_setup
 from tests.engine.rig import TINY, MiB, sample, verifies
-from tests.engine.test_golden import fixed_proof
+from tests.engine.test_golden import fixed_proof, sha256
 
 WPOST = spec_named("wpost-2k")
 long = pytest.mark.long
@@ -69,6 +69,11 @@ def test_fixed_blinding_gives_the_reference_s_proof(
     expected = (GOLDEN / "cases/wpost-2k/proof-fixed-rs.bin").read_bytes()
     assert fixed_proof(engine, "wpost-2k") == expected
     assert uses_derived_key(engine)
+
+
+def test_version_1_of_the_format_stays_as_it_is(golden_derived):
+    """A change here means that the files that operators have derived need a new version."""
+    assert sha256(golden_derived / "wpost-2k-test.derived") == ("PIN")
 
 
 @long
@@ -204,6 +209,14 @@ def test_none_is_written_beside_the_official_keys(tiny_engine, root, tmp_path, m
     with pytest.raises(InputError, match="a derived key cannot go there"):
         tiny_engine(params=root, derived_params=tmp_path).derive_key(TINY)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_later_release_s_file_is_left_untouched(tiny_engine, root, path):
+    overwrite(path, 26, b"2")
+    before = path.read_bytes()
+    with pytest.raises(InputError, match="of version 2"):
+        tiny_engine(**folders(root)).derive_key(TINY)
+    assert path.read_bytes() == before
 
 
 def test_a_sound_one_is_not_derived_again(tiny_engine, root, path):

@@ -5,6 +5,7 @@ a twiddle for each point, its rows. Columns are independent, so a device takes a
 one file to another, and a card of any size will do.
 """
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -30,6 +31,8 @@ from cuzk.groth16.derived.lists import Decoder, PointList, Runs
 from cuzk.groth16.derived.work import Place, Work, peak_disk_bytes
 from cuzk.groth16.keyfile import KeyFile
 from cuzk.groth16.qap import Qap
+
+log = logging.getLogger(__name__)
 
 _MOST_TILE_POINTS, _FEWEST_TILES = 2**22, 8
 _BYTES_A_TILE_POINT = 640
@@ -79,6 +82,7 @@ def derive(
             else:
                 work.end_step(number)
             seconds[step.name] = time.perf_counter() - began
+            log.info("Step %d of %d took %.1f s.", number + 1, len(job.steps), seconds[step.name])
     return seconds
 
 

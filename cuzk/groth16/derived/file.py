@@ -36,6 +36,10 @@ class DerivedKeyError(KeyFileError):
     """A derived key is stale or damaged. The plain key can do without it."""
 
 
+class UnreadableError(DerivedKeyError):
+    """By this process or this release. The file may be sound, and is left alone."""
+
+
 @dataclass(frozen=True)
 class Origin:
     """What a key is derived from, which decides every byte of it."""
@@ -90,16 +94,16 @@ def open_derived(path: Path) -> DerivedFile:
     """Reads the head alone."""
     stamp = stamp_of(path)
     if stamp and not path.is_file():  # Opening a pipe would wait for ever.
-        raise DerivedKeyError(f"{path} is not a derived key: it is not a plain file")
+        raise UnreadableError(f"{path} is not a derived key: it is not a plain file")
     try:
         with path.open("rb") as file:
             head, size = file.read(HEAD_BYTES), os.fstat(file.fileno()).st_size
     except OSError as error:
-        raise DerivedKeyError(f"cannot read the derived key {path}: {error.strerror}") from None
+        raise UnreadableError(f"cannot read the derived key {path}: {error.strerror}") from None
     if not (title := re.match(_TITLE + rb"(\d+)\n", head)):
         raise DerivedKeyError(f"{path} is damaged or not a derived key: it starts {head[:16]!r}")
     if int(title[1]) != VERSION:
-        raise DerivedKeyError(
+        raise UnreadableError(
             f"{path} is a derived key of version {int(title[1])}, and this cuzk reads {VERSION}"
         )
     if len(head) < HEAD_BYTES:
