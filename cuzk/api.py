@@ -130,11 +130,13 @@ class Prover:
         vram: int | None = None,
         pinned_budget: int | None = None,
         working_memory_budget: int | None = None,
+        derived_params: Location | None = None,
     ) -> None:
         if backend not in ("auto", "cuda", "cpu"):
             raise InputError(f"backend must be auto, cuda or cpu, not {backend!r}")
         settings = replace(
             _key_settings(home, params, test_params),
+            derived_params=None if derived_params is None else Path(derived_params).expanduser(),
             backend=backend,
             devices=tuple(_number("a device", each, least=0) for each in devices),
             threads=_limit("threads", threads),

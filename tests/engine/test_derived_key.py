@@ -73,7 +73,9 @@ def test_fixed_blinding_gives_the_reference_s_proof(
 
 def test_version_1_of_the_format_stays_as_it_is(golden_derived):
     """A change here means that the files that operators have derived need a new version."""
-    assert sha256(golden_derived / "wpost-2k-test.derived") == ("d6c28e060b6a565cddb424b1e6a86e5f016c2132c71802fc9603498e2c7f94ad")
+    assert sha256(golden_derived / "wpost-2k-test.derived") == (
+        "d6c28e060b6a565cddb424b1e6a86e5f016c2132c71802fc9603498e2c7f94ad"
+    )
 
 
 @long
