@@ -179,7 +179,7 @@ def input_age(name: str) -> float | None:
 
 
 def _s3_store(url: str) -> Store:
-    if "@" in url:
+    if "@" in url or "?" in url:
         raise InputError("store_url cannot hold credentials; set AWS_ACCESS_KEY_ID and its kin")
     try:
         from obstore.store import S3Store

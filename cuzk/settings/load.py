@@ -11,7 +11,7 @@ from cuzk.errors import InputError
 from cuzk.host import total_memory
 from cuzk.settings.file import ConfigFile, Given, read_config
 from cuzk.settings.schema import ENGINE_RULES, GIB, RULES, EngineSettings, Settings, default_home
-from cuzk.settings.show import hide_password
+from cuzk.settings.show import shown
 from cuzk.settings.values import show_size
 
 _FOREIGN_VARIABLES = {"gateway": "IPFS_GATEWAY"}
@@ -31,6 +31,7 @@ def load_settings(flags: Mapping[str, Any] | None = None, config: Path | None = 
     values = {name: _parse(name, item) for name, item in (*file.given.items(), *given.items())}
     sources = {name: item.source for name, item in (file.given | given).items()}
     _share_total_budget(values, sources)
+    _keep_to_named_gateways(values, sources)
     engine = {name: values.pop(name) for name in ENGINE_RULES if name in values}
     return Settings(
         engine=EngineSettings(**engine), sources=sources, ignored=tuple(file.ignored), **values
@@ -67,8 +68,16 @@ def _parse(name: str, given: Given) -> Any:
     try:
         return RULES[name].parse(given.value)
     except ValueError as error:
-        shown = "its value" if RULES[name].secret else reprlib.repr(hide_password(given.value))
-        raise InputError(f"{given.source}: {shown} is not valid: {error}") from None
+        value = "its value" if RULES[name].secret else reprlib.repr(shown(name, given.value))
+        raise InputError(f"{given.source}: {value} is not valid: {error}") from None
+
+
+def _keep_to_named_gateways(values: dict[str, Any], sources: dict[str, str]) -> None:
+    """The public gateways are for those who name none."""
+    if "gateway" in values and "gateways" not in values:
+        values["gateways"], sources["gateways"] = (), f"none, given {sources['gateway']}"
+    elif values.get("gateways") and "gateway" not in values:
+        values["gateway"], sources["gateway"] = values["gateways"][0], sources["gateways"]
 
 
 def _share_total_budget(values: dict[str, Any], sources: dict[str, str]) -> None:

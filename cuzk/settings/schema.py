@@ -29,6 +29,10 @@ PLACEMENT_SETTINGS = (
     "page_cache",
 )
 """A change to one of these makes it load its keys again."""
+_GATEWAYS = (
+    "https://proofs.filecoin.io/ipfs/",  # Lotus's
+    "https://pub-08ae819c828244bdbe5f615fd8c5e144.r2.dev/ipfs/",  # Curio's
+)
 
 
 def setting(default: Any, meaning: str, *, secret: bool = False) -> Any:
@@ -126,9 +130,8 @@ class Settings:
         (), "Circuits whose keys the service loads before it is ready."
     )
     log_level: v.LogLevel = setting("info", "debug, info, warning or error.")
-    gateway: v.Text = setting(
-        "https://proofs.filecoin.io/ipfs/", "Where `params fetch` downloads from."
-    )
+    gateway: v.Text = setting(_GATEWAYS[0], "Where `params fetch` downloads from first.")
+    gateways: v.Listed[v.Text] = setting(_GATEWAYS, "Those that it falls back to, in turn.")
 
     listen: v.GrpcAddress = setting("127.0.0.1:9820", "gRPC: HOST:PORT or unix:///PATH.")
     socket_mode: v.FileMode = setting("600", "Permissions of the gRPC socket.")

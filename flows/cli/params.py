@@ -22,7 +22,15 @@ app.add_typer(params, name="params")
 Names = Annotated[
     list[str] | None, typer.Argument(metavar="[NAME]...", help="Circuits, such as porep-32g.")
 ]
-GATEWAY = (options.flag("gateway", str, "Keys", "Where to download from.", metavar="URL"),)
+GATEWAY = (
+    options.flag(
+        "gateway",
+        list[str],
+        "Keys",
+        "Where to download from. Several are tried in turn.",
+        metavar="URL",
+    ),
+)
 
 
 def _store(cli: Invocation) -> "KeyStore":
@@ -213,10 +221,13 @@ def fetch(
     vk_only: Annotated[bool, typer.Option("--vk-only", help="Only what verifying needs.")] = False,
 ) -> None:
     """Download official keys. Without a name, every verifying key and no proving key."""
-    from cuzk.keys.fetch import fetch, locked
+    from cuzk.keys.fetch import fetch, locked, parse_gateways
     from cuzk.keys.manifest import official_files
 
+    if given := cli.flags.pop("gateway", None):
+        cli.flags |= {"gateway": given[0], "gateways": given if given[1:] else None}
     store, specs = _store(cli), _specs(names)
+    gateways = parse_gateways([cli.settings.gateway, *cli.settings.gateways])
     folder = store.fetch_target()
     suffixes = (".vk", ".params") if names and not vk_only else (".vk",)
     results, lines = [], []
@@ -224,7 +235,7 @@ def fetch(
         for spec, suffix in ((spec, suffix) for suffix in suffixes for spec in specs):
             entry = official_files()[spec.cache_name + suffix]
             with cli.progress(f"Fetching {spec.name}{suffix}") as bar:
-                fetched = fetch(entry, folder, cli.settings.gateway, store.digests, bar)
+                fetched = fetch(entry, folder, gateways, store.digests, bar)
             path = folder / entry.name
             results.append({"circuit": spec.name, "path": str(path), "downloaded": fetched})
             lines.append(f"{spec.name:<13}{'fetched' if fetched else 'present':<9}{path}")

@@ -2,7 +2,9 @@ import json
 import multiprocessing
 import shutil
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import groupby
 from types import SimpleNamespace
 
 import pytest
@@ -21,25 +23,32 @@ class Gateway(BaseHTTPRequestHandler):
 
     def do_GET(self):
         server = self.server
-        data = server.files[self.path.removeprefix("/ipfs/")]
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        server.asked.append((self.path, self.headers.get("Authorization")))
+        folder, _, name = self.path.partition("?")[0].rpartition("/")
+        data = server.files[name]
+        first, last = self.headers["Range"].removeprefix("bytes=").split("-")
+        start, end = int(first), int(last or len(data) - 1) + 1
         server.starts.append(start)
-        faults = (server.script.pop(0) if server.script else "").split()
-        for status in (200, 404, 503):
+        faults = (server.script.pop(0) if server.script else "").split() + folder.split("/")
+        if last:
+            server.at_range(start, faults)
+        for status in (200, 404, 429, 503):
             if f"page-{status}" in faults:
                 return self.reply(status, PAGE, {"Content-Length": len(PAGE)})
         if "foreign-page" in faults:
             return self.reply(200, "Réessayez plus tard".encode("utf-16"), {})
         if "no-range" in faults:
-            start = 0
+            start, end = 0, len(data)
         if "wrong-range" in faults:
             start += 7
         if start >= len(data):
             return self.reply(416, b"", {"Content-Length": 0})
-        body = data[start:]
+        body = data[start:end]
         headers = {} if "no-length" in faults else {"Content-Length": len(body)}
         if start:
-            headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
+            headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(data)}"
+        if "ranges" in faults:
+            headers["Accept-Ranges"] = "bytes"
         if "flip" in faults:
             body = body[:100] + bytes([body[100] ^ 1]) + body[101:]
         self.reply(206 if start else 200, body[:20_000] if "cut" in faults else body, headers)
@@ -49,7 +58,8 @@ class Gateway(BaseHTTPRequestHandler):
         for name, value in headers.items():
             self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(body)
+        with suppress(ConnectionError):
+            self.wfile.write(body)
 
     def log_message(self, *_):
         pass
@@ -59,7 +69,8 @@ class Gateway(BaseHTTPRequestHandler):
 def gateway(monkeypatch, official, key_bytes, vk):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Gateway)
     server.files = {official[0].cid: key_bytes, official[1].cid: vk.to_bytes()}
-    server.script, server.starts = [], []
+    server.script, server.starts, server.asked = [], [], []
+    server.at_range = lambda start, faults: None
     server.url = f"http://127.0.0.1:{server.server_port}/ipfs/"
     monkeypatch.setenv("CUZK_GATEWAY", server.url)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -80,7 +91,12 @@ def target(lotus_folder, official):
 def fetch(gateway, official, target, tmp_path):
     def run(*script, url=gateway.url):
         gateway.script[:] = script
-        return fetching.fetch(official[0], target.parent, url, DigestMemory(tmp_path / "home"))
+        return fetching.fetch(
+            official[0],
+            target.parent,
+            fetching.parse_gateways([url]),
+            DigestMemory(tmp_path / "home"),
+        )
 
     return run
 
@@ -152,6 +168,45 @@ def test_a_full_disk_and_a_bad_address_are_named(fetch, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
     with pytest.raises(ResourceError, match="1,000 free"):
         fetch()
+
+
+@pytest.fixture
+def ranged(gateway, monkeypatch):
+    monkeypatch.setattr(fetching, "RANGE_BYTES", 30_000)
+    return gateway.url + "ranges/"
+
+
+def test_ranges_come_side_by_side(fetch, gateway, ranged, target, key_bytes):
+    together, first_four = threading.Barrier(4), iter(range(4))
+    gateway.at_range = lambda *_: next(first_four, None) is None or together.wait(60)
+    assert fetch(url=ranged) and target.read_bytes() == key_bytes
+    assert len(gateway.starts) > 5 and gateway.starts.count(0) == 1 and not together.broken
+
+
+@pytest.mark.parametrize("fault", ["cut", "page-200", "page-429", "no-range", "wrong-range"])
+def test_ranges_that_always_go_wrong_still_yield_the_file(
+    fetch, gateway, ranged, target, key_bytes, fault
+):
+    gateway.at_range = lambda _, faults: faults.append(fault)
+    assert fetch(url=ranged) and target.read_bytes() == key_bytes
+
+
+@pytest.mark.parametrize("fault", ["page-404", "page-503", "flip", "cut/no-range"])
+def test_gateways_are_tried_in_turn(gateway, target, key_bytes, fault):
+    flags = "--gateway", f"{gateway.url}{fault}/", "--gateway", f"{gateway.url}good/"
+    assert cli.run(["params", "fetch", "wpost-2k", *flags]) == 0
+    assert target.read_bytes() == key_bytes
+    folders = [path.rpartition("/")[0] for path, _ in gateway.asked]
+    assert [folder for folder, _ in groupby(folders)] == [f"/ipfs/{fault}", "/ipfs/good"]
+
+
+def test_tokens_reach_the_gateway_and_no_message(gateway, target, capsys):
+    bad = gateway.url.replace("//", "//s3cret@") + "page-503/?key=s3cret"
+    flags = "--gateway", bad, "--gateway", bad.replace("503", "404")
+    assert cli.run(["params", "fetch", "wpost-2k", *flags]) == 1
+    said = "".join(capsys.readouterr())
+    assert "s3cret" not in said and "503 Service Unavailable; nor from" in said
+    assert all(path.endswith("?key=s3cret") and login for path, login in gateway.asked)
 
 
 def fetch_in_a_process(entries, together):

@@ -12,7 +12,7 @@ from cuzk.errors import InputError
 from cuzk.flows import cli
 from cuzk.settings import EngineSettings, load_settings, values
 from cuzk.settings.schema import ENGINE_RULES, GIB, RULES
-from cuzk.settings.show import hide_password, public_values
+from cuzk.settings.show import hide_secrets, public_values
 
 UPSTREAM_NEW = """
 [daemon]
@@ -203,11 +203,35 @@ def test_any_value_is_taken_or_refused_cleanly(name, value):
         assert name in json.loads(json.dumps(public_values(load_settings({name: value}))))
 
 
-def test_passwords_are_hidden():
-    assert hide_password("postgresql://me:p@ss/w@db/x") == "postgresql://me:***@db/x"
-    assert (
-        hide_password("postgresql://db/x?password=pw&a=1") == "postgresql://db/x?password=***&a=1"
-    )
+@pytest.mark.parametrize(
+    ("address", "expected"),
+    [
+        ("postgresql://me:p@ss/w@db/x", "postgresql://me:***@db/x"),
+        ("postgresql://db/x?password=pw&a=1", "postgresql://db/x?password=***&a=1"),
+        ("https://token@mirror.invalid/ipfs/", "https://***@mirror.invalid/ipfs/"),
+        ("https://token:@mirror.invalid/?key=a&b", "https://***@mirror.invalid/?***"),
+        ("https://mirror.invalid/?key=to@ken", "https://***"),
+        ("token@mirror.invalid/ipfs", "***@mirror.invalid/ipfs"),
+        ("host=db password=pw", "***"),
+        ("unix:///run/cuzk.sock", "unix:///run/cuzk.sock"),
+    ],
+)
+def test_secrets_in_addresses_are_hidden(address, expected):
+    assert hide_secrets(address) == expected
+    assert public_values(load_settings({"gateways": [address]}))["gateways"] == [expected]
+    with pytest.raises(InputError) as refused:
+        load_settings({"gateways": [address, 5]})
+    assert "token" not in str(refused.value) and "pw" not in str(refused.value)
+
+
+def test_the_public_gateways_are_for_those_who_name_none():
+    def tried(**flags):
+        settings = load_settings(flags)
+        return list(dict.fromkeys([settings.gateway, *settings.gateways]))
+
+    assert len(tried()) == 2 and "proofs.filecoin.io" in tried()[0]
+    assert tried(gateway="a") == ["a"] and tried(gateways="b,c") == ["b", "c"]
+    assert tried(gateway="a", gateways="b,c") == ["a", "b", "c"]
 
 
 def test_the_command_shows_values_and_sources(capsys, monkeypatch):
@@ -215,7 +239,7 @@ def test_the_command_shows_values_and_sources(capsys, monkeypatch):
     assert cli.run(["config", "--vram", "16g", "--json"]) == 0
     shown = json.loads(capsys.readouterr().out)["settings"]
     assert (shown["vram"]["value"], shown["vram"]["source"]) == (16 * GIB, "--vram")
-    assert shown["gateway"]["value"] == "https://me:***@mirror.invalid/ipfs/"
+    assert shown["gateway"]["value"] == "https://***@mirror.invalid/ipfs/"
     assert cli.run(["config", "--vram", "16g"]) == 0
     assert "16GiB" in capsys.readouterr().out
     assert cli.run(["config", "--vram", "much"]) == 2
