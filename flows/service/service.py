@@ -12,7 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from cuzk.engine import Engine
-from cuzk.errors import CuzkError, InputError
+from cuzk.errors import CuzkError, DeviceLostError, InputError
 from cuzk.filecoin.registry import spec_named
 from cuzk.flows.runtime.server import PrefectServer
 from cuzk.flows.service.grpc.server import RpcServer
@@ -70,9 +70,11 @@ class Service:
         self._offer(addresses | {"ready": False})
 
         log.info("the ledger is %s, and the store %s", jobs.database.name, jobs.store.name)
+        preloads = () if unable else settings.preload
+        for name in preloads if self._needs_preloads else ():
+            engine.keys.locate(spec_named(name), ".params")  # Before any caller is let in.
         engine.start()
-        for name in () if unable else settings.preload:
-            self._preload(name)
+        favour_the_device()
         if self._rpc:
             self._rpc.start(self.worker)
             closing.callback(self._rpc.close)  # Before the engine and the ledger that it uses.
@@ -80,6 +82,8 @@ class Service:
                 addresses["grpc"] = self._rpc.address
             if self._rpc.metrics_address:
                 addresses["metrics"] = f"http://{self._rpc.metrics_address}/metrics"
+        for name in preloads:  # PoSt is served meanwhile, and goes first.
+            self._preload(name)
         scrubber = Scrubber(engine.keys)
         scrubber.start(settings.scrub_every)
         closing.callback(scrubber.close)
@@ -126,14 +130,20 @@ class Service:
         except CuzkError as error:
             log.error("%s", error)  # PoSt needs no Prefect, so the process stays up.
 
+    @property
+    def _needs_preloads(self) -> bool:
+        """Upstream ignores srs.preload, so files that work there may name keys that are absent."""
+        source = self.settings.sources.get("preload", "")
+        return not (self._relays or source.endswith(": srs.preload"))
+
     def _preload(self, name: str) -> None:
         log.info("loading the key of %s", name)
         try:
             self.worker.engine.preload(spec_named(name))
         except CuzkError as error:
-            if not self._relays:
+            if self._needs_preloads or (isinstance(error, DeviceLostError) and not self._relays):
                 raise
-            log.error("Cannot load the key of %s: %s", name, error)
+            log.warning("Serving without the key of %s: %s", name, error)
 
     def _lock_home(self) -> None:
         home = self.settings.engine.home

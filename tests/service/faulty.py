@@ -4,6 +4,7 @@ A file named METHOD-PARTITION holds one word a line. Each call of that engine me
 line: an error's class to raise, `swap` to return the sum of another partition, or `hold` to block
 for as long as the file exists and the job is not cancelled.
 
+A file named `preload` holds up preloads for as long as it exists.
 A file named `short-snap` leaves Snap with one challenge, and so a quarter of its rows.
 """
 
@@ -15,7 +16,7 @@ import weakref
 from pathlib import Path
 
 from cuzk import errors
-from cuzk.engine import Job
+from cuzk.engine import Engine, Job
 from cuzk.filecoin import registry
 from cuzk.flows.cli import main
 from cuzk.tasks.ledger_path import LedgerPath
@@ -49,6 +50,12 @@ def cancel(job, real=Job.cancel):
     cancelled.add(job)
 
 
+def preload(engine, spec, real=Engine.preload):
+    while (FAULTS / "preload").exists():
+        time.sleep(0.05)
+    return real(engine, spec)
+
+
 def short_snap(kind, size, real=registry.make_spec):
     return real(kind, size, **({"challenges": 1} if kind == "snap" else {}))
 
@@ -61,7 +68,7 @@ if __name__ == "__main__":
         registry.proof_types.cache_clear()
     for method in ("synthesize", "sum_g1", "sum_b_g2"):
         plant(method)
-    Job.cancel = cancel
+    Job.cancel, Engine.preload = cancel, preload
     LedgerPath.back_off = (0.1,) * 3
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     main()

@@ -24,7 +24,10 @@ def test_defect_11_started_as_upstream_is_it_drains_on_sigterm(
 ):
     home = make_home(prefect_url)
     upstream = home.folder / "cuzk.toml"
-    upstream.write_text(f'[srs]\nparam_cache = "{wpost_params}"\n[gpus]\ngpu_threads = 32\n')
+    upstream.write_text(
+        f'[srs]\nparam_cache = "{wpost_params}"\npreload = ["porep-32g"]\n'
+        "[gpus]\ngpu_threads = 32\n"
+    )
     home.environment |= {
         "CUZK_TEST_PARAMS": "1",
         "CUZK_BACKEND": "cpu",
@@ -35,6 +38,7 @@ def test_defect_11_started_as_upstream_is_it_drains_on_sigterm(
     with TemporaryDirectory() as folder, Client(f"unix://{folder}/cuzk.sock") as client:
         service = home.serve(upstream, "--listen", f"unix://{folder}/cuzk.sock", command="--config")
         assert "gpus.gpu_threads" in home.log()
+        assert "Serving without the key of porep-32g" in home.log()
         hold = home.plant("synthesize-0", "hold")
         job = client.stub("SubmitProof")(submit).job_id
         service.send_signal(signal.SIGTERM)
@@ -45,6 +49,23 @@ def test_defect_11_started_as_upstream_is_it_drains_on_sigterm(
         assert service.wait(240) == 0
         assert not list(Path(folder).iterdir())
     assert home.await_proof(job, path)["direct"]
+
+
+@pytest.mark.long
+def test_post_is_served_while_keys_preload_and_an_absent_one_is_refused(make_home, prefect_url):
+    home = make_home(prefect_url)
+    hold, submit = home.plant("preload"), submission(read_request([home.sample()]))
+    with TemporaryDirectory() as folder, Client(address := f"unix://{folder}/s") as client:
+        service = home.start("serve", "--listen", address, "--preload", "wpost-2k")
+        until(lambda: "loading the key of wpost-2k" in home.log())
+        assert len(client.Prove(submit=submit).result.proof) == 192
+        home.run("status", "--check", code=1)
+        hold.unlink()
+        assert "ready" in service.stdout.readline() + service.stdout.readline()
+        service.terminate()
+        assert service.wait() == 0
+    assert home.start("serve", "--preload", "snap-2k").wait() == 2
+    assert "no key for snap-2k" in home.log()
 
 
 def test_a_sector_goes_from_grpc_through_prefect_to_a_verified_proof(make_home, prefect_url):
