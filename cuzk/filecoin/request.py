@@ -125,7 +125,8 @@ def write_request(request: Request, path: str | os.PathLike[str]) -> None:
     if request == Request(Kind.POREP, request.payloads[:1]) and request.payloads:
         content = request.payloads[0]
     else:
-        content = msgspec.json.encode(request._header() | {"vanilla_proofs": request.payloads})
+        payloads = list(map(bytes, request.payloads))  # The encoder takes no subclass.
+        content = msgspec.json.encode(request._header() | {"vanilla_proofs": payloads})
     try:
         Path(path).write_bytes(content)
     except OSError as error:

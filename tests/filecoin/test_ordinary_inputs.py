@@ -35,7 +35,9 @@ def test_every_bad_file_of_a_folder_is_named_and_no_good_one(name, typed, tmp_pa
 
     known = good.registered_proof if typed else None
     flags = {"kind": "wpost", "randomness": good.randomness, "registered_proof": known}
-    error = refusal(cuzk.read_request(tmp_path, **flags))
+    request = cuzk.read_request(tmp_path, **flags)
+    cuzk.write_request(request, tmp_path / ".saved")
+    error = refusal(request)
     found = {
         each["source"].removeprefix(f"{tmp_path}/"): (each["sector_number"], each["error"])
         for each in error.bad_sectors

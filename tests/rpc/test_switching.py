@@ -13,7 +13,7 @@ import pytest
 from cuzk.errors import DeviceError, DeviceLostError, InputError, KeyFileError
 from cuzk.filecoin.registry import Kind
 from cuzk.flows import cli
-from cuzk.flows.service.grpc.schema import SERVICE, pb
+from cuzk.flows.service.grpc.schema import MESSAGE_LIMITS, SERVICE, pb
 from cuzk.flows.service.grpc.switching import roles
 from cuzk.keys.store import KeyStore
 from cuzk.settings import load_settings
@@ -55,7 +55,7 @@ class Other(grpc.GenericRpcHandler):
 @pytest.fixture
 def other():
     other = Other()
-    server = grpc.server(ThreadPoolExecutor(4), [other])
+    server = grpc.server(ThreadPoolExecutor(4), [other], options=MESSAGE_LIMITS)
     other.address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
     server.start()
     yield other
