@@ -81,6 +81,12 @@ def test_both_ways_agree_on_a_circuit_of_filecoin_s(space, ntt, tmp_path):
     assert reports == sorted(reports) and reports[-1] > 0.999
 
 
+def test_instances_may_have_to_go_one_at_a_time(case, monkeypatch):
+    monkeypatch.setattr(deriving.PointColumns, "instance_bytes", 2**40)
+    case.run()
+    assert case.is_right()
+
+
 def test_it_goes_on_from_wherever_it_stopped(case, monkeypatch):
     shares = []
     while not shares or shares[-1] < 0.85:

@@ -6,12 +6,15 @@ import numpy as np
 import pytest
 from py_arkworks_bls12381 import G1Point
 
+from cuzk.backends import _cpu
 from cuzk.backends import point_vectors as vectors
 from cuzk.backends.ntt import root_of_unity
 from cuzk.backends.point_columns import PointColumns
 from cuzk.backends.points import G1, times
+from cuzk.backends.workspace import Workspace
 from cuzk.circuit.system import Matrix, Template
 from cuzk.field import R, to_scalars
+from tests.backends.test_vector_kernels import BothWays
 
 LAMBDA = 0xD201000000010000**2 - 1
 
@@ -46,6 +49,15 @@ def test_scaling_agrees_with_the_pairing_library(space):
     for _ in range(2):  # The second time, no point is affine.
         vectors.scale(space, points, space.put(to_scalars(scalars)))
     assert fetched(space, points) == spelled(x * k * k for x, k in zip(logs, scalars, strict=True))
+
+
+@pytest.mark.skipif(not _cpu.vector_kernels(), reason="needs AVX-512 IFMA")
+def test_the_vector_kernels_leave_the_same_bytes():
+    device = BothWays(1 << 20)
+    space = Workspace(device, device.arena)
+    test_scaling_agrees_with_the_pairing_library(space)
+    test_columns_are_transformed(space, 4)
+    assert device.compared >= {"scale_rows", "turn_rows"}
 
 
 @pytest.mark.parametrize("bits", [0, 1, 2, 3, 6])
