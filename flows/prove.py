@@ -9,11 +9,12 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Crashed, Failed
 
 from cuzk.errors import DeviceLostError
+from cuzk.storage.history.jobs import job_tasks
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.records import JobState, explain
 from cuzk.storage.ledger.runs import LeaseLostError
 from cuzk.tasks.artifacts import publish
-from cuzk.tasks.stages import FlowPath
+from cuzk.tasks.stages import FlowPath, show_attempts
 from cuzk.tasks.worker import current_worker
 
 log = logging.getLogger("cuzk.prove")
@@ -35,6 +36,18 @@ def prove(job_id: str) -> State[Any]:
         _wrap_up(job)
     elif not job.finished and job.flow_run_id == flow_run.id:
         raise Abort("another worker is running this flow run")
+    return final_state(job)
+
+
+@flow(name=prove.name, persist_result=False)
+def show_run(job_id: str) -> State[Any]:
+    """Stands in for `prove` where a command has proved the job while Prefect was starting."""
+    jobs = current_worker.get().jobs
+    job = jobs.ledger.state(job_id)
+    show_attempts(
+        [each for each in job_tasks(jobs.database, job_id) if each["run_id"] == job.run_id]
+    )
+    _wrap_up(job)
     return final_state(job)
 
 

@@ -1,9 +1,12 @@
 """The pipeline's stages as Prefect tasks. Nothing but a task's state and its log is sent on."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any, TypeVar
+from uuid import UUID
 
 import prefect
 from prefect import State, get_run_logger
@@ -30,6 +33,9 @@ _PARENTS = {
     Stage.ASSEMBLE: SUMS,
 }
 """For the arrows of its graph."""
+
+last_ended: deque[UUID | None] = deque(maxlen=1)
+"""The task run that Prefect, which records them in the background and in order, gets to last."""
 
 
 class FlowPath(LedgerPath):
@@ -58,14 +64,37 @@ class FlowPath(LedgerPath):
     def _with_retries(self, task: Task, attempt: Callable[[], T]) -> T:
         restoring = task.stage is Stage.SYNTHESIS and self.result(task) is not None
         name = "restore" if restoring else task.stage.value
-        result: T = run_task(name, task, attempt, self._completed, self.back_off)
+        result: T = _run_task(name, task, partial(_timed, attempt), self._completed, self.back_off)
         return result
 
     def _warn(self, message: str) -> None:
         get_run_logger().warning("%s", message)
 
 
-def run_task(
+def show_attempts(attempts: Sequence[dict[str, Any]]) -> None:
+    """Enter in the flow run those that ended before it began, as `job_tasks` describes them."""
+
+    def report(attempt: dict[str, Any]) -> None:
+        get_run_logger().info("Took %.3f s, before Prefect had started", attempt["seconds"] or 0)
+        if attempt["error"]:
+            cancelled = attempt["cause"] == CancelledError.__name__
+            raise (CancelledError if cancelled else CuzkError)(attempt["error"])
+
+    completed: dict[Task, State[Any]] = {}
+    for attempt in attempts:
+        task = Task(Stage(attempt["stage"]), attempt["partition"])
+        with suppress(CuzkError):
+            _run_task(task.stage.value, task, partial(report, attempt), completed)
+
+
+def _timed(attempt: Callable[[], T]) -> T:
+    started = time.perf_counter()
+    result = attempt()
+    get_run_logger().info("Took %.3f s", time.perf_counter() - started)
+    return result
+
+
+def _run_task(
     name: str,
     task: Task,
     attempt: Callable[[], Any],
@@ -82,6 +111,7 @@ def run_task(
     ]
     title = partition + _TITLES.get(name, name)
     state = _prefect_task(name, back_off)(title, attempt, wait_for=parents, return_state=True)
+    last_ended.append(state.state_details.task_run_id)
     result = state.result(raise_on_failure=False)
     if not state.is_completed():
         raise result
@@ -109,13 +139,10 @@ def _may_pass(_task: Any, _run: Any, state: Any) -> bool:
 
 def _perform(title: str, attempt: Callable[[], Any]) -> Any:
     # A failure is returned, not raised, so that one with a clear message logs no traceback.
-    started = time.perf_counter()
     try:
-        result = attempt()
+        return attempt()
     except CancelledError as error:
         return Cancelled(message=explain(error), data=error)
     except Exception as error:
         get_run_logger().error(explain(error), exc_info=not isinstance(error, CuzkError))
         return Failed(message=explain(error), data=error)
-    get_run_logger().info("Took %.3f s", time.perf_counter() - started)
-    return result

@@ -87,6 +87,7 @@ class Worker:
         state = self.jobs.submit(request, facts, **options)
         if state.status != Status.QUEUED:
             self._take_loaded(facts.job_id)
+        self.jobs.notify()
         return state
 
     def submit_files(
@@ -95,8 +96,14 @@ class Worker:
         received_at, trace = time.time(), Trace()
         with trace.phase("load"):
             request = read_request(paths, **{name: value or None for name, value in flags.items()})
+        return self.submit_request(request, trace, label=label, received_at=received_at)
+
+    def submit_request(
+        self, request: Request, trace: Trace | None = None, **options: Any
+    ) -> JobState:
+        trace = trace or Trace()
         statement = load_provable(request, self.engine.settings.threads, trace)
-        return self.submit(request, statement, trace.phases, label=label, received_at=received_at)
+        return self.submit(request, statement, trace.phases, **options)
 
     def prove(
         self, job_id: str, flow_run_id: str | None = None, kind: type[LedgerPath] = LedgerPath
@@ -110,6 +117,8 @@ class Worker:
         run = claim_run(self.jobs.database, job_id, self.lease.worker_id, flow_run_id, facts)
         if run is None:
             return False
+        if run.follows_a_crash:
+            log.warning("resuming %s, whose worker died", run.job.title)
         stop = run.stop
         try:
             path = self._paths[run] = kind(run, store)

@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass
 from functools import cache
-from importlib import resources
+from pathlib import Path
 
 from cuzk.groth16.keyfile import VerifyingKey
 
@@ -20,7 +20,7 @@ class Entry:
 @cache
 def official_files() -> dict[str, Entry]:
     """By file name."""
-    listed = json.loads(resources.files(__package__).joinpath("manifest.json").read_bytes())
+    listed = json.loads(Path(__file__).with_name("manifest.json").read_bytes())
     return {name: Entry(name, **facts) for name, facts in listed.items()}
 
 

@@ -1,21 +1,22 @@
 """Talking to Prefect's server, and taking leave of it."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from uuid import UUID
 
 import httpx
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.filters import TaskRunFilter
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
+from tenacity import Retrying, retry_if_not_result, stop_after_delay, wait_fixed
 
 from cuzk.errors import CuzkError, InputError
-from cuzk.flows.runtime.server import RECORDING_SECONDS, PrefectServer
+from cuzk.flows.runtime.server import PrefectServer
+from cuzk.tasks.stages import last_ended
 
 FLUSH_SECONDS = 15.0
+_UNFINISHED = ["PENDING", "RUNNING", "SCHEDULED"]
 
 
 @contextmanager
@@ -32,16 +33,16 @@ def connect(server: PrefectServer) -> Iterator[SyncPrefectClient]:
         raise CuzkError(f"{where} answered {error.response.status_code}") from None
 
 
-def flush(client: SyncPrefectClient, latest: UUID | None) -> None:
-    """Task runs are recorded in the background, in order: wait for the latest flow run's."""
+def flush(client: SyncPrefectClient, server: PrefectServer) -> None:
+    """Send what is waiting. A server that ends with this process must also have recorded it."""
     EventsWorker.drain_all(timeout=FLUSH_SECONDS)
     APILogWorker.drain_all(timeout=FLUSH_SECONDS)
-    deadline, earlier = time.monotonic() + FLUSH_SECONDS, None
-    while latest is not None and time.monotonic() < deadline:
-        of_latest = FlowRunFilter.model_validate({"id": {"any_": [latest]}})
-        runs = client.read_task_runs(flow_run_filter=of_latest)
-        states = {run.id: run.state_name for run in runs}
-        if states == earlier and not {"Pending", "Running"} & set(states.values()):
-            return
-        earlier = states
-        time.sleep(RECORDING_SECONDS + 0.2)
+    if server.is_child and last_ended:
+        ended = {"id": {"any_": list(last_ended)}, "state": {"type": {"not_any_": _UNFINISHED}}}
+        Retrying(
+            retry=retry_if_not_result(bool),
+            wait=wait_fixed(0.05),
+            stop=stop_after_delay(FLUSH_SECONDS),
+            retry_error_callback=lambda _: None,
+        )(client.read_task_runs, task_run_filter=TaskRunFilter.model_validate(ended))
+    last_ended.clear()

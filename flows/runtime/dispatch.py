@@ -3,7 +3,6 @@
 Submitters write only to the ledger, so a job is never lost to a Prefect server that is away.
 """
 
-import logging
 import time
 from contextlib import suppress
 from typing import Any
@@ -28,8 +27,6 @@ from cuzk.tasks.worker import Worker
 GRACE_SECONDS = 15.0
 """How long Prefect and the ledger may disagree before someone is taken to have died."""
 _PAGE = 200
-
-log = logging.getLogger("cuzk.dispatch")
 
 
 class Dispatcher:
@@ -79,7 +76,6 @@ class Dispatcher:
         if earlier is not None:
             flow_run_id = UUID(job.flow_run_id)
             if earlier.is_running() or earlier.is_cancelling():
-                log.warning("resuming %s, whose worker died", job.title)
                 self._end_orphan(flow_run_id, Crashed(message="Its worker died."))
             flow_run = self._client.read_flow_run(flow_run_id)
             if state.is_scheduled():  # It keeps its place in the queue.

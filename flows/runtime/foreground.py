@@ -1,16 +1,19 @@
 """Flow runs with no poller, for a command that proves by itself."""
 
 from contextlib import suppress
-from uuid import UUID
+from typing import Any
+
+from prefect import Flow
 
 from cuzk.errors import CuzkError
-from cuzk.flows.prove import prove
+from cuzk.flows.prove import prove, show_run
 from cuzk.flows.runtime.client import connect, flush
 from cuzk.flows.runtime.deployments import register_proving
 from cuzk.flows.runtime.dispatch import Dispatcher
 from cuzk.flows.runtime.poller import run_here
 from cuzk.flows.runtime.server import START_SECONDS, PrefectServer
 from cuzk.storage.ledger.models import Status
+from cuzk.storage.ledger.records import JobState
 from cuzk.tasks.worker import Worker, favour_the_device
 
 
@@ -19,7 +22,6 @@ class Foreground:
 
     def __init__(self, worker: Worker, server: PrefectServer) -> None:
         self._worker, self._server = worker, server
-        self._latest: UUID | None = None
         server.wait(START_SECONDS if server.is_child else 10)
         with connect(server) as client:
             self._deployment = register_proving(client, worker.settings)
@@ -30,15 +32,21 @@ class Foreground:
         if job.status != Status.QUEUED:  # Taken or cancelled while the server started.
             return
         try:
-            with connect(self._server) as client:
-                flow_run = Dispatcher(client, self._worker, self._deployment).adopt(job)
-                self._latest = flow_run.id
-                run_here(self._worker, prove, flow_run)
+            self._run_flow(prove, job)
         except CuzkError:
             # Losing Prefect at the very end must not lose the proof.
             if not self._worker.jobs.ledger.state(job.job_id).finished:
                 raise
 
+    def show(self, job_id: str) -> None:
+        """Give a flow run to a job that was proved while the server started."""
+        self._run_flow(show_run, self._worker.jobs.ledger.state(job_id))
+
     def close(self) -> None:
         with suppress(CuzkError), connect(self._server) as client:
-            flush(client, self._latest if self._server.is_child else None)
+            flush(client, self._server)
+
+    def _run_flow(self, flow: Flow[..., Any], job: JobState) -> None:
+        with connect(self._server) as client:
+            flow_run = Dispatcher(client, self._worker, self._deployment).adopt(job)
+            run_here(self._worker, flow, flow_run)

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from cuzk.errors import CuzkError
 from cuzk.filecoin.request import Request
 from cuzk.filecoin.statement import Statement
+from cuzk.flows.runtime.handover import hand_over
 from cuzk.flows.runtime.server import PrefectServer
 from cuzk.keys.store import KeyStore
 from cuzk.pipeline import Task
 from cuzk.settings import Settings
 from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger.models import Status
-from cuzk.storage.ledger.records import DirectRun, JobState
+from cuzk.storage.ledger.records import DirectRun, JobState, noting_key
 from cuzk.storage.ledger.stages import stage_of
 from cuzk.tasks.intake import job_facts, load_provable
 from cuzk.trace import Phase, Trace
@@ -49,6 +50,14 @@ class _ProgressTrace(Trace):
             self.report(len(self._seen))
 
 
+def _task_count(partitions: int) -> int:
+    return 3 * partitions + 2
+
+
+def _has_result(future: Future[Any]) -> bool:
+    return future.done() and future.exception() is None
+
+
 class Launcher:
     """Starts an engine and a Prefect server when first needed, and keeps them until it is closed.
 
@@ -60,6 +69,7 @@ class Launcher:
         self._closing = ExitStack()
         self._starting = threading.RLock()
         self._started: dict[str, Any] = {}
+        self._coming: Future[Foreground] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -89,7 +99,7 @@ class Launcher:
         """Start now what the first proof would otherwise wait for, its key aside."""
         _ = self.jobs.store
         if not direct:
-            self._foreground(self._worker(), self.start_server())
+            self._foreground().result()
 
     def prove(
         self,
@@ -107,26 +117,25 @@ class Launcher:
             received_at = time.time()
         else:  # It has been read since.
             trace.add(Phase("load", received_at, time.time() - received_at))
-        statement = load_provable(request, self.settings.engine.threads, trace)
-        total = 3 * statement.partitions + 2
-        if direct:
-            trace.report = lambda done: progress(min(done, total - 1), total)
-            return self._prove_directly(request, statement, trace, label, received_at)
 
         def watch(state: JobState) -> None:
-            progress(self.jobs.ledger.tasks_finished(state.job_id), total)
+            progress(self.jobs.ledger.tasks_finished(state.job_id), _task_count(state.partitions))
 
         options: dict[str, Any] = {"label": label, "received_at": received_at, "fresh": fresh}
-        self.jobs.recover()
-        if self.service():
-            return self.jobs.follow(self._queue(request, statement, options).job_id, watch)
-        return self._prove_here(request, statement, trace, options, watch)
+        if not direct:
+            self.jobs.recover()
+            if self.service():
+                return self.jobs.follow(self._queue(request, options).job_id, watch)
+        statement = load_provable(request, self.settings.engine.threads, trace)
+        if not direct:
+            return self._prove_here(request, statement, trace, options, watch)
+        total = _task_count(statement.partitions)
+        trace.report = lambda done: progress(min(done, total - 1), total)
+        return self._prove_directly(request, statement, trace, label, received_at)
 
     def submit(self, request: Request, label: str | None = None, fresh: bool = False) -> JobState:
         """Queue the request for any worker. This needs only the verifying key."""
-        options = {"label": label, "received_at": time.time(), "fresh": fresh}
-        statement = load_provable(request, self.settings.engine.threads, Trace())
-        return self._queue(request, statement, options)
+        return self._queue(request, {"label": label, "received_at": time.time(), "fresh": fresh})
 
     def _once(self, name: str, start: Callable[[], T]) -> T:
         with self._starting:
@@ -141,10 +150,28 @@ class Launcher:
 
         return self._once("worker", lambda: Worker(self.engine, self.jobs))
 
-    def _foreground(self, worker: "Worker", server: PrefectServer) -> "Foreground":
-        from cuzk.flows.runtime.foreground import Foreground
+    def _foreground(self) -> "Future[Foreground]":
+        """Prefect is imported, and its server awaited, on a thread that nothing has to wait for."""
 
-        return self._once("foreground", lambda: Foreground(worker, server))
+        def start() -> None:
+            try:
+                from cuzk.flows.runtime.foreground import Foreground
+
+                coming.set_result(Foreground(worker, server))
+            except Exception as error:
+                coming.set_exception(error)
+
+        def close() -> None:
+            if _has_result(coming):
+                coming.result().close()
+
+        with self._starting:
+            if self._coming is None:
+                worker, server = self._worker(), self.start_server()
+                coming = self._coming = Future()
+                threading.Thread(target=start, name="prefect", daemon=True).start()
+                self._closing.callback(close)
+            return self._coming
 
     def _prove_directly(
         self, request: Request, statement: Statement, trace: Trace, label: str | None, at: float
@@ -170,7 +197,7 @@ class Launcher:
             error=error,
             redone=job.redone,
             label=label,
-            provenance=provenance(self.engine, self.settings),
+            provenance=noting_key(provenance(self.engine, self.settings), job.derived_key),
         )
         try:
             self.jobs.record_direct(request, facts, run)
@@ -178,12 +205,16 @@ class Launcher:
             log.warning("this run is not in the history: %s", failure)
         return run.state(facts)
 
-    def _queue(self, request: Request, statement: Statement, options: dict[str, Any]) -> JobState:
+    def _queue(self, request: Request, options: dict[str, Any]) -> JobState:
         engine, service = self.settings.engine, self.service()
         params, test_params = engine.params, engine.test_params
-        if service and service["local"]:  # Its key flags need not be repeated.
+        if service and service["local"]:
+            if job_id := hand_over(engine, request, options):
+                return self.jobs.ledger.state(job_id)
+            # Its key flags need not be repeated.
             params = params or (service["params"] and Path(service["params"]))
             test_params = test_params or service["test_params"]
+        statement = load_provable(request, engine.threads, Trace())
         key = KeyStore(engine.home, params, test_params).find_verifying_key(statement.spec)
         return self.jobs.submit(request, job_facts(statement, key), **options)
 
@@ -196,24 +227,41 @@ class Launcher:
         watch: Callable[[JobState], None],
     ) -> JobState:
         worker = self._worker()
+        job_id = job_facts(statement, self.engine.find_key(statement.spec)).job_id
+        known = self.jobs.ledger.find(job_id)
+        if options["fresh"] or not (known and known.proof):
+            self.start_server()  # It takes longer than the engine and the key together.
         state = worker.submit(request, statement, trace.phases, **options)
         while not state.finished:
             if state.status == Status.QUEUED:
-                with self._cancelling_on_ctrl_c(state):
-                    server = self.start_server()
-                    self.engine.start()
-                    with trace.phase("key_load"):
-                        self.engine.preload(statement.spec)
-                    foreground = self._foreground(worker, server)
-                with ThreadPoolExecutor(1, "flow") as pool, self._cancelling_on_ctrl_c(state):
-                    running = pool.submit(foreground.run, state.job_id)
-                    while not wait([running], 0.25).done:
-                        watch(state)
-                running.result()
+                self._run_here(state, statement, trace, watch)
             # It may be in another process's hands, and that process may die.
             state = self.jobs.wait(state.job_id, 2, watch)
             self.jobs.recover()
         return state
+
+    def _run_here(
+        self, job: JobState, statement: Statement, trace: Trace, watch: Callable[[JobState], None]
+    ) -> None:
+        """A server of this process's own is not waited for. It hears of the tasks afterwards."""
+        from cuzk.tasks.worker import favour_the_device
+
+        with self._cancelling_on_ctrl_c(job):
+            favour_the_device()
+            foreground = self._foreground()
+            with trace.phase("key_load"):
+                self.engine.preload(statement.spec)
+            ahead = self.start_server().is_child and not _has_result(foreground)
+            run = self._worker().prove if ahead else foreground.result().run
+        with ThreadPoolExecutor(1, "flow") as pool, self._cancelling_on_ctrl_c(job):
+            running = pool.submit(run, job.job_id)
+            while not wait([running], 0.25).done:
+                watch(job)
+        if running.result() and ahead:
+            try:
+                foreground.result().show(job.job_id)
+            except CuzkError as error:
+                log.warning("this run is not in Prefect: %s", error)
 
     @contextmanager
     def _cancelling_on_ctrl_c(self, job: JobState) -> Iterator[None]:

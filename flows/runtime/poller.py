@@ -28,7 +28,7 @@ from cuzk.storage.ledger.records import explain
 from cuzk.tasks.worker import Worker, current_worker
 
 TICK_SECONDS = 0.1
-"""Between looks at the ledger."""
+"""Between looks at the ledger, unless a job is submitted or ends in this process."""
 POLL_SECONDS = 2.0
 """Between looks at Prefect, when nothing has happened here."""
 
@@ -55,8 +55,6 @@ class Poller(BaseWorker[BaseJobConfiguration, Any, FlowResult]):
 
     def __init__(self, worker: Worker, dispatcher: Dispatcher, name: str, chores: bool) -> None:
         super().__init__(worker.settings.work_pool, name=name, prefetch_seconds=0)
-        self.latest: UUID | None = None
-        """The last proof to end."""
         self._worker, self._dispatcher = worker, dispatcher
         jobs = worker.settings.concurrent_jobs
         self._slots = {
@@ -89,7 +87,7 @@ class Poller(BaseWorker[BaseJobConfiguration, Any, FlowResult]):
                         log.warning("cannot take work just now: %s", explain(error))
                     failing = True
                     await anyio.sleep(POLL_SECONDS)
-                await anyio.sleep(TICK_SECONDS)
+                await anyio.to_thread.run_sync(self._worker.jobs.pause, TICK_SECONDS)
 
     async def run(
         self,
@@ -107,11 +105,10 @@ class Poller(BaseWorker[BaseJobConfiguration, Any, FlowResult]):
             await anyio.to_thread.run_sync(
                 run_here, self._worker, flow, flow_run, limiter=own_thread
             )
-            if flow_run.work_queue_name != PoolQueue.CHORES:
-                self.latest = flow_run.id
         finally:
             self._running.remove(flow_run.id)
             self._slot_freed = True
+            self._worker.jobs.notify()
         return FlowResult(identifier=self.name, status_code=0)
 
     async def _get_scheduled_flow_runs(self) -> list[WorkerFlowRunResponse]:

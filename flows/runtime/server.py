@@ -23,7 +23,7 @@ from cuzk.proxies import bypass_proxies, is_loopback
 from cuzk.settings import Settings
 
 START_SECONDS = 300
-RECORDING_SECONDS = 1
+RECORDING_SECONDS = 0.3
 PASSWORD = "PREFECT_SERVER_API_AUTH_STRING"
 _CONSOLE_LEVEL = "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"
 _SERVER_DEFAULTS = {

@@ -3,6 +3,7 @@
 That pipe closes however the parent ends, so that even kill -9 leaves no server behind.
 """
 
+import gc
 import os
 import socket
 import sys
@@ -70,6 +71,7 @@ def _follow_parent() -> None:
 
 def main() -> None:
     threading.Thread(target=_follow_parent, daemon=True).start()
+    gc.set_threshold(50_000)  # Starting makes millions of objects that stay.
     import uvicorn
     from prefect.server.api.server import create_app
 

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from cuzk.engine import Engine
 from cuzk.errors import CuzkError, DeviceLostError, InputError
 from cuzk.filecoin.registry import spec_named
+from cuzk.flows.runtime.handover import Receiver
 from cuzk.flows.runtime.server import PrefectServer
 from cuzk.flows.service.grpc.server import RpcServer
 from cuzk.flows.service.grpc.switching.roles import check_role, open_engine
@@ -89,6 +90,7 @@ class Service:
         closing.callback(scrubber.close)
         if not unable:
             self._start_polling()
+            closing.callback(Receiver(self.worker).close)
         if self._lotus:
             self._lotus.start(self.worker)
             closing.callback(self._lotus.close)  # Before the ledger, for the last results.
@@ -194,7 +196,7 @@ class Service:
                     dispatcher = Dispatcher(client, self.worker, deployment)
                     poller = Poller(self.worker, dispatcher, name, chores=self._head)
                     asyncio.run(poller.poll(self._draining))
-                    flush(client, poller.latest if self._prefect.is_child else None)
+                    flush(client, self._prefect)
             except BaseException as error:
                 self.worker.fatal = CuzkError(f"the worker stopped: {explain(error)}")
 

@@ -42,6 +42,7 @@ def move_dispatch(database: Database, dispatch: Dispatch, to: float | None) -> b
 
 
 def bind_flow_run(database: Database, job: JobState, flow_run_id: UUID) -> None:
-    still_queued = update(Run).where(Run.id == job.run_id, Run.started_at.is_(None))
-    change = still_queued.values(flow_run_id=str(flow_run_id))
+    """Unless another flow run has claimed the job meanwhile."""
+    unclaimed = Run.started_at.is_(None) | Run.flow_run_id.is_not_distinct_from(job.flow_run_id)
+    change = update(Run).where(Run.id == job.run_id, unclaimed).values(flow_run_id=str(flow_run_id))
     database.write(lambda session: session.connection().execute(change))

@@ -37,11 +37,16 @@ def claim_run(
     """
     claimed_at: float | None = None
 
+    def hold(session: Session, job: JobRow, run: Run) -> HeldRun:
+        earlier = select(Run.status).where(Run.job_id == job_id, Run.id < run.id)
+        crashed = session.scalar(earlier.order_by(Run.id.desc()).limit(1)) == Status.CRASHED
+        return HeldRun(database, rows.job_state(job, run, None), crashed)
+
     def change(session: Session) -> HeldRun | None:
         nonlocal claimed_at
         job, run = rows.lock_job(session, job_id)
         if (run.status, run.worker_id, run.started_at) == (Status.RUNNING, worker_id, claimed_at):
-            return HeldRun(database, rows.job_state(job, run, None))  # This call, replayed.
+            return hold(session, job, run)  # This call, replayed.
         if run.status in (Status.RUNNING, Status.COMPLETED):
             return None
         if run.status != Status.QUEUED:
@@ -55,14 +60,14 @@ def claim_run(
         run.resumed = bool(
             session.scalar(select(func.count()).where(PartialResult.job_id == job_id))
         )
-        return HeldRun(database, rows.job_state(job, run, None))
+        return hold(session, job, run)
 
     return database.write(change)
 
 
 class HeldRun:
-    def __init__(self, database: Database, job: JobState) -> None:
-        self.job = job
+    def __init__(self, database: Database, job: JobState, follows_a_crash: bool) -> None:
+        self.job, self.follows_a_crash = job, follows_a_crash
         self._database = database
         self._redone = 0
 

@@ -3,7 +3,9 @@
 import json
 import random
 import signal
+import sqlite3
 import time
+from contextlib import closing
 
 import psutil
 import pytest
@@ -26,11 +28,17 @@ def test_the_same_prove_after_kill_9_keeps_the_finished_tasks(make_home, migrate
     hold.unlink()
 
     second = home.start("prove", path)
-    assert json.loads(second.communicate()[0])["job_id"] == job
+    state = json.loads(second.communicate()[0])
+    assert state["job_id"] == job
     assert second.returncode == 0
     assert home.log() == "cuzk: resuming f01000 wpost-2k, whose worker died\n"
     home.await_proof(job, path)
     assert home.attempts(job) == once_each(2) | {("ntt_msm", 1): ["crashed", "completed"]}
+    # Whether or not the proof went ahead of it, the command's own server has the run.
+    with closing(sqlite3.connect(home.folder / "prefect/prefect.db")) as prefect:
+        ended = "SELECT name FROM task_run WHERE flow_run_id = ? AND state_type = 'COMPLETED'"
+        names = {name for [name] in prefect.execute(ended, [state["flow_run_id"]])}
+    assert names >= {"p01 NTT+MSM", "assemble"}
 
 
 def is_alive(process):

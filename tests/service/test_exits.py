@@ -118,7 +118,8 @@ def test_json_stays_one_value_after_ctrl_c_and_after_a_late_failure(home, monkey
 
 
 def test_ctrl_c_while_the_server_starts_cancels_the_job(home, monkeypatch):
-    monkeypatch.setattr(Launcher, "start_server", raising(KeyboardInterrupt()))
+    monkeypatch.setattr(Launcher, "start_server", lambda _: None)
+    monkeypatch.setattr(Launcher, "_foreground", raising(KeyboardInterrupt()))
     home.run("prove", home.sample(), code=130)
     assert home.run("history")[0]["status"] == "cancelled"
 
