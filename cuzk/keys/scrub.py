@@ -1,4 +1,4 @@
-"""Hashing official keys in the background: ahead of their first use, and again now and then."""
+"""Hashing official and derived keys in the background: before their first use, and now and then."""
 
 import logging
 import threading
@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cuzk.errors import CancelledError, KeyFileError
+from cuzk.groth16.derived.file import open_derived
 from cuzk.keys.store import KeyStore, require_official_digest
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,12 @@ class Scrubber:
             if key.official and key.path.suffix == ".params":
                 try:
                     self._check(key.path, rehash)
+                except KeyFileError as error:
+                    log.error("%s", error)
+        for key in self._keys.list_derived():
+            if not key.problem:
+                try:
+                    self._keys.derived.check(open_derived(key.path), rehash, self._stop_if_closed)
                 except KeyFileError as error:
                     log.error("%s", error)
 

@@ -12,6 +12,7 @@ from cuzk.filecoin.registry import Kind, spec_named
 from cuzk.groth16.derived.file import HEAD_BYTES, DerivedKeyError, open_derived, seal
 from cuzk.groth16.qap import Shift
 from cuzk.keys.derived import SHIFTS
+from cuzk.keys.scrub import Scrubber
 from cuzk.keys.store import KeyStore
 from cuzk.trace import Trace
 from tests.engine.conftest import GOLDEN, golden_setup
@@ -186,6 +187,15 @@ def test_damage_that_shows_only_in_proving_costs_no_proof(
     assert path.name in warning
     with pytest.raises(DerivedKeyError, match="checksum"):  # As the next process finds it.
         KeyStore.of(engine.settings).derived.check(open_derived(path))
+
+
+def test_a_scrub_finds_such_damage_before_a_job_does(tiny_engine, root, path):
+    engine = tiny_engine(**folders(root))
+    repeat_a_point(path)
+    engine.keys.derived.trust(path)
+    assert engine.job(sample()).derived_key
+    Scrubber(engine.keys).scrub(rehash=True)
+    assert not engine.job(sample()).derived_key
 
 
 def test_preloading_falls_back_too(tiny_engine, root, path):

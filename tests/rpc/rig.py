@@ -83,7 +83,10 @@ class StandInEngine:
 
     def __init__(self, settings):
         key = FoundKey(None, "stand-in", official=False)
-        self.settings, self.keys = settings, SimpleNamespace(find=lambda _: key, list=list)
+        self.settings, self.keys = (
+            settings,
+            SimpleNamespace(find=lambda _: key, list=list, list_derived=list),
+        )
         self.held, self.started, self.faults = set(), [], defaultdict(list)
         self.seconds, self.find_key = 0, self.keys.find
 
