@@ -39,7 +39,7 @@ class Rack:
     def __init__(self, rig: Rig) -> None:
         self.rig = rig
         self._engine: Engine | None = None
-        self._rates: Rates | None = None
+        self.rates: Rates | None = None
         self._jobs: list[Job] = []
 
     @property
@@ -62,9 +62,9 @@ class Rack:
             self._engine.reconfigure(settings)
         else:
             self._engine = Engine(settings)
-        if not self._rates:
-            self._rates = self.engine.measure()
-            report("rates", asdict(self._rates))
+        if not self.rates:
+            self.rates = self.engine.measure()
+            report("rates", asdict(self.rates))
         self.rig.with_key(Kind.WINNING)
         self.prove(Kind.WINNING)
 
@@ -89,8 +89,8 @@ class Rack:
         return report(f"{kind} key load", figures)
 
     def forecast(self, kind: Kind, sealing: Kind | None = None) -> Figures:
-        assert self._rates
-        rates, spec = self._rates, self.spec(kind)
+        assert self.rates
+        rates, spec = self.rates, self.spec(kind)
         if not self.engine.settings.page_cache:
             rates = replace(rates, disk_bytes=measure_disk(self.rig.key_path(spec.name)))
         found = self.engine.forecast(spec, rates, self.spec(sealing) if sealing else None)
@@ -174,6 +174,13 @@ class Rack:
                     time.sleep(0.01)
 
 
+def rates(rack: Rack) -> Figures:
+    """What the forecasts rest on."""
+    rack.configure()
+    assert rack.rates
+    return asdict(rack.rates)
+
+
 def alone(rack: Rack, kind: Kind, **flags: Any) -> Figures:
     rack.configure(**flags)
     load, forecast = rack.load(kind), rack.forecast(kind)
@@ -237,6 +244,7 @@ def report(what: str, figures: Figures) -> Figures:
 _SMALL_HOST: Figures = {"vram": "16GiB", "total_budget": "32GiB", "page_cache": False}
 # In this order, each key is made once, and PoRep's is deleted only after it was last read.
 RACK_ROWS: dict[str, Callable[[Rack], Figures]] = {
+    "rates": rates,
     "porep-small-host": partial(alone, kind=Kind.POREP, **_SMALL_HOST),
     "mixed-23g": partial(mixed, vram="23GiB"),
     "mixed": mixed,

@@ -137,16 +137,17 @@ class Workspace:
             self._phases.pop()
 
     @contextmanager
-    def aside(self) -> Iterator[list[Span]]:
+    def aside(self, tuning: Tuning) -> Iterator[list[Span]]:
         """Other work in the midst of a phase. It gets spans of its own, and leaves a gap there."""
-        spans = self.spans
+        spans, own = self.spans, self.tuning
         for each in self._phases:
             self._end(*each)
-        self.spans = []
+        self.spans, self.tuning = [], tuning
         try:
             yield self.spans
         finally:
-            self.spans, self._phases = spans, [self._begin(name) for name, *_ in self._phases]
+            self.spans, self.tuning = spans, own
+            self._phases = [self._begin(name) for name, *_ in self._phases]
 
     def _begin(self, name: str) -> tuple[str, Mark, int]:
         self._peak = self._used

@@ -4,7 +4,7 @@ import atexit
 import logging
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 from functools import partial
 from pathlib import Path
@@ -12,8 +12,9 @@ from typing import Self, TypeVar
 
 from cuzk.backends.compiler import source_hash
 from cuzk.backends.ntt import MOST_BITS
+from cuzk.backends.points import G1
 from cuzk.backends.workspace import Workspace
-from cuzk.engine import microbench
+from cuzk.engine import microbench, tuning
 from cuzk.engine.assignments import AssignmentMemory
 from cuzk.engine.derived import Derivation, DerivedChoice
 from cuzk.engine.devices import open_devices
@@ -38,7 +39,7 @@ from cuzk.groth16.keyfile import list_lengths, open_key
 from cuzk.groth16.parts import sources
 from cuzk.groth16.qap import qap_of
 from cuzk.groth16.setup import Progress, Trapdoor, setup_bytes, write_derived_key, write_key
-from cuzk.keys.derived import origin_of
+from cuzk.keys.derived import SHIFTS, origin_of
 from cuzk.keys.manifest import vk_digest
 from cuzk.keys.store import FoundKey, KeyStore
 from cuzk.settings.schema import FIXED_SETTINGS, PLACEMENT_SETTINGS, EngineSettings
@@ -245,7 +246,12 @@ class Engine:
         """Seconds for each of `count` checked MSMs of 2^bits points."""
         least = (128 << self._bench_bits(bits)) + (256 << 20)
         most = least + 150 * min(16 << bits, 2**27)
-        return self._with_scratch(least, most, lambda _, s: microbench.time_msm(s, bits, count))
+
+        def run(runner: Runner, space: Workspace) -> list[float]:
+            space.tuning = runner.tuning(G1, 1 << bits)
+            return microbench.time_msm(space, bits, count)
+
+        return self._with_scratch(least, most, run)
 
     def bench_ntt(self, bits: int, count: int) -> list[float]:
         size = (32 << self._bench_bits(bits)) + (8 << 20)
@@ -258,21 +264,41 @@ class Engine:
         self.start()
         settings, pinned = self.settings, self._host_keys.pinned
         device = self._with_scratch(
-            *measuring_bytes(self._has_cards), lambda r, space: measure_device(space, r.ntt, pinned)
+            *measuring_bytes(self._has_cards),
+            lambda r, space: measure_device(space, r.ntt, r.tuning, pinned),
         )
         return Rates(device, measure_host(settings.threads, settings.cache))
 
+    def tune(self, found: Callable[[tuning.Winner], None] = lambda _: None) -> list[tuning.Tuned]:
+        """Measures one device of each model, and keeps the winners for all of that model."""
+        self.start()
+        provers = [runner for runner in self._runners if not runner.logical.helper]
+        models, sizes = [], tuning.tuning_bytes(self._has_cards)
+        for model in dict.fromkeys(runner.tuned.device for runner in provers):
+            alike = [runner for runner in provers if runner.tuned.device == model]
+            tuned = self._with_scratch(*sizes, lambda _, space: tuning.tune(space, found), alike)
+            tuning.keep(self.settings.home, tuned)
+            models.append(tuned)
+            for runner in alike:
+                runner.tuned = tuned
+        return models
+
     def forecast(
-        self, spec: CircuitSpec, rates: Rates, sealing: CircuitSpec | None = None
+        self,
+        spec: CircuitSpec,
+        rates: Rates,
+        sealing: CircuitSpec | None = None,
+        derived: bool = False,
     ) -> Forecast:
         """For the roomiest device, perhaps while another circuit is being sealed there. It needs no
         key, and refuses what `job` would."""
 
-        def outline(spec: CircuitSpec) -> Outline:
-            return Outline(spec, qap_of(build_circuit(spec, self.settings.cache)))
+        def outline(spec: CircuitSpec, derived: bool = False) -> Outline:
+            circuit = build_circuit(spec, self.settings.cache)
+            return Outline(spec, qap_of(circuit, SHIFTS[spec.kind]) if derived else qap_of(circuit))
 
         self._require_backend(spec)
-        self._require_room(key := outline(spec))
+        self._require_room(key := outline(spec, derived))
         able = [r for r in self._runners if Step.QUOTIENT in r.share.steps and not r.refusal(key)]
         runner = max(able, key=lambda runner: runner.share.capacity)
         plan = runner.plan(key, outline(sealing) if sealing else None)
@@ -283,13 +309,19 @@ class Engine:
             raise InputError(f"sizes go from 2^0 to 2^{MOST_BITS}, not 2^{bits}")
         return bits
 
-    def _with_scratch(self, least: int, most: int, action: Callable[[Runner, Workspace], T]) -> T:
+    def _with_scratch(
+        self,
+        least: int,
+        most: int,
+        action: Callable[[Runner, Workspace], T],
+        among: Sequence[Runner] = (),
+    ) -> T:
         def run(runner: Runner) -> T:
             with runner.scratch(least, most) as space:
                 return action(runner, space)
 
         self.start()
-        provers = [runner for runner in self._runners if not runner.logical.helper]
+        provers = among or [runner for runner in self._runners if not runner.logical.helper]
         roomiest = max(provers, key=lambda runner: runner.share.capacity - runner.share.reserve)
         return self._on_each([roomiest], run)[0]
 

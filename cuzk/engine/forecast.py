@@ -11,8 +11,9 @@ from cuzk.engine.rates import Rates
 from cuzk.filecoin.registry import CircuitSpec
 from cuzk.groth16.parts import Part, Piece, size_of
 from cuzk.groth16.qap import group_of
+from cuzk.keys.derived import SHIFTED_SHARES
 
-_TRANSFORMS = 6
+_TRANSFORMS, _DERIVED_TRANSFORMS = 6, 4
 _BUTTERFLIES_A_TERM = 1.5
 """What one term of a matrix costs."""
 _WINDOWS = 12
@@ -53,11 +54,13 @@ def forecast(
         for each in qap.placements
         for side in SIDES
     )
-    butterflies = _TRANSFORMS * (qap.domain.bit_length() - 1) * qap.domain / 2
+    transforms = _DERIVED_TRANSFORMS if qap.shift else _TRANSFORMS
+    terms_of_h = 1 - SHIFTED_SHARES[spec.kind] if qap.shift else 1
+    butterflies = transforms * (qap.domain.bit_length() - 1) * qap.domain / 2
     quotient = (
         (butterflies + _BUTTERFLIES_A_TERM * terms) / rates.device.butterflies
         + upload * (len(SIDES) if windowed else 1)
-        + sums.seconds(Part("h"), 1, arena - qap.vector_bytes)
+        + sums.seconds(Part("h"), terms_of_h, arena - qap.vector_bytes)
     )
     wire_parts = [part for part in needs.parts if part.section != "h"]
     free = arena - batch * qap.assignment_bytes
@@ -81,7 +84,7 @@ class _Sums:
         self.on_host, self.in_file = _by_part(tiers.host), _by_part(tiers.file)
         self.longest_slice = 0.0
 
-    def seconds(self, part: Part, assignments: int, free: int) -> float:
+    def seconds(self, part: Part, assignments: float, free: int) -> float:
         """For one pass over a part. The bus and the disk work beside the arithmetic."""
         group, device, size = group_of(part.section), self._rates.device, self._sizes[part]
         streamed = self.on_host[part] + self.in_file[part]

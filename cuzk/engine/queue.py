@@ -181,8 +181,8 @@ class WorkQueue:
 
     @contextmanager
     def lend_quotient(self, taker: Taker, like: Ticket) -> Iterator[Work | None]:
-        """The next quotient with that key and priority. It keeps its place in the queue unless it
-        is withdrawn within, and is lent only once."""
+        """The next quotient with that key and priority. It leaves the queue once the borrower is
+        done with it. After an exception it keeps its place, and is not lent again."""
 
         def suits(work: Work) -> bool:
             alike = (work.ticket.key, work.ticket.priority) == (like.key, like.priority)
@@ -195,6 +195,8 @@ class WorkQueue:
                 work.on_loan = work.was_lent = True
         try:
             yield work
+            with self._changed:
+                self._remove([each for each in self._works if each is work])
         finally:
             if work:
                 with self._changed:

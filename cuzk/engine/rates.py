@@ -16,7 +16,7 @@ from cuzk.backends.cpu import CpuDevice
 from cuzk.backends.msm import add_products
 from cuzk.backends.ntt import SCALAR_BYTES, Transforms, fill_powers
 from cuzk.backends.points import G1, G2, Bases, Group, PendingSum
-from cuzk.backends.workspace import Workspace
+from cuzk.backends.workspace import Tuning, Workspace
 from cuzk.engine.microbench import power_bases
 from cuzk.field import R
 from cuzk.filecoin.circuits import build_circuit, synthesize
@@ -28,7 +28,11 @@ from cuzk.groth16.parts import MOST_PIECE_BYTES, sources
 from cuzk.groth16.reading import READERS, OpenList, slot_bytes
 from cuzk.host import usable_threads
 
-_MEASURING_BYTES_A_POINT = 128 + 3 * 150
+Choice = Callable[[Group, int], Tuning]
+"""For an MSM of so many points."""
+BYTES_A_POINT = 128 + 3 * 150
+"""A term of an MSM, and its working memory for three windows at once."""
+_BITS_ON_A_CARD, _BITS_ON_A_CPU = 24, 13
 _SECTORS_A_THREAD = 4
 _READS = 2 * READERS
 
@@ -67,18 +71,13 @@ class Rates:
 
 def measuring_bytes(on_card: bool) -> tuple[int, int]:
     """The least and the most working memory for measuring a device."""
-    return 64 << 20, _MEASURING_BYTES_A_POINT << 24 if on_card else 64 << 20
+    return 64 << 20, BYTES_A_POINT << _BITS_ON_A_CARD if on_card else 64 << 20
 
 
-def measured_bits(space: Workspace) -> int:
-    """The size of the largest MSM in G1 that is worth measuring there."""
-    fitting = (space.free // _MEASURING_BYTES_A_POINT).bit_length() - 1
-    return min(fitting, 24 if space.device.lanes > 1 else 13)
-
-
-def measure_device(space: Workspace, ntt: Transforms, pinned: bool) -> DeviceRates:
-    device, bits = space.device, measured_bits(space)
-    msm = {"g1": _msm_rates(space, G1, bits), "g2": _msm_rates(space, G2, bits - 1)}
+def measure_device(space: Workspace, ntt: Transforms, tuning: Choice, pinned: bool) -> DeviceRates:
+    device, fitting = space.device, (space.free // BYTES_A_POINT).bit_length() - 1
+    bits = min(fitting, _BITS_ON_A_CARD if device.lanes > 1 else _BITS_ON_A_CPU)
+    msm = {"g1": _msm_rates(space, G1, bits, tuning), "g2": _msm_rates(space, G2, bits - 1, tuning)}
     with space.scope():
         bits += 2
         vector = space.take(SCALAR_BYTES << bits)
@@ -153,9 +152,11 @@ def random_msm(space: Workspace, group: Group, bits: int) -> Callable[[int], obj
     return first
 
 
-def _msm_rates(space: Workspace, group: Group, most_bits: int) -> dict[int, float]:
+def _msm_rates(space: Workspace, group: Group, most_bits: int, tuning: Choice) -> dict[int, float]:
     runs = 3 if space.device.lanes > 1 else 1
     with space.scope():
-        msm = random_msm(space, group, most_bits)
-        sizes = (most_bits - fewer for fewer in (9, 5, 2, 0))
-        return {b: (1 << b) / timed(space, partial(msm, 1 << b), runs) for b in sizes}
+        msm, rates = random_msm(space, group, most_bits), {}
+        for bits in (most_bits - fewer for fewer in (9, 5, 2, 0)):
+            space.tuning = tuning(group, 1 << bits)
+            rates[bits] = (1 << bits) / timed(space, partial(msm, 1 << bits), runs)
+    return rates

@@ -7,11 +7,13 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from cuzk.backends import selftest
 from cuzk.backends.ntt import TWIDDLE_BYTES, Transforms
+from cuzk.backends.points import Group
 from cuzk.backends.workspace import Tuning, Workspace
 from cuzk.engine.devices import LogicalDevice
 from cuzk.engine.host_keys import HostKeys
@@ -21,6 +23,7 @@ from cuzk.engine.priority import Priority
 from cuzk.engine.queue import Command, Queued, Step, Ticket, Work, WorkQueue
 from cuzk.engine.residency import LoadedKey, Residency
 from cuzk.engine.shares import Share
+from cuzk.engine.tuning import CHOICES, recall
 from cuzk.errors import (
     CancelledError,
     CuzkError,
@@ -32,7 +35,7 @@ from cuzk.errors import (
 from cuzk.filecoin.registry import CircuitSpec, Kind
 from cuzk.groth16.key import DeviceKey
 from cuzk.groth16.prove import sum_quotient, sum_wires
-from cuzk.groth16.qap import Qap
+from cuzk.groth16.qap import Qap, group_of
 from cuzk.trace import Phase, Trace
 
 log = logging.getLogger(__name__)
@@ -81,6 +84,11 @@ class Runner:
         space = Workspace(device, device.allocate(selftest.WORKING_BYTES))
         self.ntt = Transforms(space, device.allocate(TWIDDLE_BYTES))
         selftest.check_kernels(space, self.ntt)
+        self.tuned = recall(self._queue.settings.home, device)
+
+    def tuning(self, group: Group, points: int) -> Tuning:
+        """A setting beats what `cuzk tune` found, and that beats the defaults."""
+        return self._with_settings(self.tuned.choose(group, points, self.logical.card is not None))
 
     def assign(self, share: Share, host: HostKeys | None) -> None:
         sections = [section for step in share.steps for section in step.value]
@@ -118,7 +126,7 @@ class Runner:
     def scratch(self, least: int, most: int) -> Iterator[Workspace]:
         """Working memory for something other than a proof."""
         space = self._main.scratch(least, most)
-        space.tuning = self._tuning()
+        space.tuning = self._with_settings(Tuning())
         try:
             yield space
         finally:
@@ -250,7 +258,9 @@ class Runner:
         lead, settings = batch[0], self._queue.settings
         residency = self._residency(lead.ticket.key)
         key = self._open(lead.ticket.key, lead.ticket.priority, lead.trace)
-        space = residency.workspace(self._tuning(), fresh=not settings.arena_reuse)
+        space = residency.workspace(
+            self._tuning(key.qap, lead.step), fresh=not settings.arena_reuse
+        )
         space.meanwhile = partial(self._slip_in_a_quotient, space, lead.ticket)
         if lead.step is Step.QUOTIENT:
             sums = [sum_quotient(space, self.ntt, key, lead.assignment)]
@@ -264,14 +274,13 @@ class Runner:
         if not loaded.allows_a_quotient(space.free):
             return False
         # One that fails here stays in the queue, and fails by itself when its turn comes.
-        with self._queue.lend_quotient(self, lead) as work, suppress(Exception):
+        with suppress(Exception), self._queue.lend_quotient(self, lead) as work:
             if work:
-                with space.aside() as spans:
+                with space.aside(self._tuning(lead.key.qap, Step.QUOTIENT)) as spans:
                     sums = sum_quotient(space, self.ntt, loaded.on_device, work.assignment)
                 done = self.device.mark()
                 self._outcomes.owe([work.outcome])
                 self._outcomes.deliver_after(done, {work.outcome: Queued(sums, spans, 0, 1)})
-                self._queue.withdraw([work])
                 work.ticket.served_at = time.time()
         return work is not None
 
@@ -285,9 +294,15 @@ class Runner:
         self.evict(key.spec)
         self._host.evict(key.spec)
 
-    def _tuning(self) -> Tuning:
-        settings = self._queue.settings
-        return Tuning(settings.window_bits, settings.affine_rounds, settings.adder_waves)
+    def _tuning(self, qap: Qap, step: Step) -> Tuning:
+        """For the step's largest MSM."""
+        lists = (qap.queries[name].elements for name in step.value)
+        points = qap.domain if step is Step.QUOTIENT else max(map(len, lists))
+        return self.tuning(group_of(step.value[0]), points)
+
+    def _with_settings(self, tuning: Tuning) -> Tuning:
+        given = {name: getattr(self._queue.settings, name, None) for name in CHOICES}
+        return replace(tuning, **{name: n for name, n in given.items() if n is not None})
 
     def _stop_if_unwanted(self) -> None:
         self._outcomes.note_progress()

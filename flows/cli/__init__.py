@@ -27,6 +27,7 @@ _MODULES: tuple[str, ...] = (
     "ab",
     "config",
     "doctor",
+    "tune",
 )
 
 

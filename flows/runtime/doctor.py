@@ -1,5 +1,6 @@
 """Whether this host is fit to prove, and how to mend it if not."""
 
+import os
 import resource
 import shutil
 import tempfile
@@ -11,10 +12,12 @@ from typing import Literal
 
 from cuzk.engine import Engine
 from cuzk.engine.devices import count_cards
+from cuzk.engine.rates import Rates
 from cuzk.engine.status import EngineStatus
 from cuzk.errors import CuzkError, DeviceError
 from cuzk.filecoin.registry import spec_named
 from cuzk.filecoin.statement import load_statement, make_sample
+from cuzk.flows.runtime.forecasts import Prospect, measure, prospects
 from cuzk.host import available_memory, total_memory, usable_threads
 from cuzk.keys.store import KeyStore
 from cuzk.settings import Settings
@@ -25,7 +28,11 @@ from cuzk.storage.ledger.database import Database
 from cuzk.trace import Trace
 
 _SMALL_CIRCUIT = "wpost-2k"
-_SMALLEST_CARD = 9 << 30
+_LARGE_KEY_BYTES = 1 << 30
+_INSTEAD = {
+    "BELLMAN_NO_GPU": "To keep cuzk off the cards, set CUZK_BACKEND=cpu.",
+    "BELLMAN_NUM_CPUS": "Set CUZK_THREADS.",
+}
 _CARD_REMEDY = (
     "Check that `nvidia-smi` shows the card, that CUDA_VISIBLE_DEVICES does not hide it, and that "
     "the extra cuda12 or cuda13, whichever suits the driver, is installed."
@@ -40,41 +47,60 @@ class Finding:
     remedy: str | None = None
 
 
-def examine(settings: Settings) -> list[Finding]:
+@dataclass(frozen=True)
+class Report:
+    findings: list[Finding]
+    rates: Rates | None
+    prospects: list[Prospect]
+
+
+def examine(settings: Settings, forecast: bool = True) -> Report:
     """Writes nothing among the keys: the small proof has its own, in a temporary folder."""
     with tempfile.TemporaryDirectory(prefix="cuzk-doctor-") as folder:
-        own_key = replace(settings.engine, params=Path(folder), test_params=True)
+        own_key = replace(settings.engine, params=Path(folder), test_params=True, plain_key=True)
         with Engine(replace(own_key, reserved_devices={})) as engine:
-            return list(_Examination(settings, engine).findings())
+            return _Examination(settings, engine, forecast).report()
 
 
 class _Examination:
-    def __init__(self, settings: Settings, engine: Engine) -> None:
-        self._settings, self._engine = settings, engine
+    def __init__(self, settings: Settings, engine: Engine, forecast: bool) -> None:
+        self._settings, self._engine, self._forecast = settings, engine, forecast
         asked = settings.engine
-        self._store = KeyStore(asked.home, asked.params, asked.test_params)
+        self._store = KeyStore.of(asked)
         self._keys = self._store.list()
+        sound = (key for key in self._keys if key.path.suffix == ".params" and not key.problem)
+        self._sound = list(sound)
+        self._usable = [key for key in self._sound if key.official or asked.test_params]
+        self._derived: set[str] = set()
         self._cards, self._why_none = (0, "") if asked.backend == "cpu" else count_cards()
         self._status: EngineStatus | None = None
+        self._rates: Rates | None = None
+        self._prospects: list[Prospect] = []
 
-    def findings(self) -> Iterator[Finding]:
+    def report(self) -> Report:
         checks: list[tuple[str, Callable[[], Iterator[Finding]], str]] = [
             ("driver", self._driver, _CARD_REMEDY),
+            ("driver", self._foreign_variables, ""),
             ("card", self._devices, "Update the driver and the cuda extra, or change --devices."),
-            ("memory", self._memory, "Raise this process's memory limit."),
-            ("pinning", self._pinning, "Set pinning to none."),
             ("disk", self._disk, "Make the folder writable, or name another with CUZK_HOME."),
             ("keys", self._key_files, "Name their folder with --params."),
+            ("keys", self._derived_files, "Name their folder with --derived-params."),
             ("database", self._database, "Mend that, or name another with database_url."),
             ("store", self._array_store, "Mend that, or name another with store_url."),
             ("proof", self._proof, "Mend the above. If all else is well, suspect the hardware."),
+            ("memory", self._memory, "Mend that, or raise this process's memory limit."),
+            ("pinning", self._pinning, "Set pinning to none."),
         ]
+        findings: list[Finding] = []
         for name, check, remedy in checks:
             try:
-                yield from check()
+                findings += check()
             except Exception as error:  # A broken library must not hide the other findings.
                 known = isinstance(error, CuzkError | OSError)
-                yield Finding(name, "failed", str(error) if known else repr(error), remedy)
+                findings.append(
+                    Finding(name, "failed", str(error) if known else repr(error), remedy)
+                )
+        return Report(findings, self._rates, self._prospects)
 
     def _driver(self) -> Iterator[Finding]:
         backend = self._settings.engine.backend
@@ -88,6 +114,11 @@ class _Examination:
             only_small = f"{self._why_none}, so the CPU proves, and only small circuits"
             yield Finding("driver", "warning", only_small, _CARD_REMEDY)
 
+    def _foreign_variables(self) -> Iterator[Finding]:
+        for name in sorted(name for name in os.environ if name.startswith("BELLMAN_")):
+            remedy = _INSTEAD.get(name, "Leave it to the programs that use bellperson.")
+            yield Finding("driver", "warning", f"{name} is set, and does not steer cuzk", remedy)
+
     def _devices(self) -> Iterator[Finding]:
         if self._settings.engine.backend == "cuda" and not self._cards:
             return
@@ -100,19 +131,31 @@ class _Examination:
                 yield Finding("card", "ok", f"{device.name}, {threads} threads; {passed}")
                 continue
             free = f"{show_size(device.free_bytes)} of {show_size(device.total_bytes)} free"
-            detail = f"{device.name}, {driver}, {free}; {passed}"
-            if device.free_bytes >= _SMALLEST_CARD:
-                yield Finding("card", "ok", detail)
-            else:
-                remedy = "Stop what else uses it (see `nvidia-smi`): 32 GiB sectors need about 10."
-                yield Finding("card", "warning", detail, remedy)
+            detail = f"{device.ordinal}: {device.name}, {driver}, {free}; {passed}"
+            yield Finding("card", "ok", detail)
 
     def _memory(self) -> Iterator[Finding]:
+        """By the engine's own planner."""
+        if self._status and self._forecast:
+            engine, keys = self._engine, (k for k in self._usable if k.size > _LARGE_KEY_BYTES)
+            self._rates = measure(engine, next((key.path for key in keys), None))
+            reserved = self._settings.engine.reserved_devices
+            engine.reconfigure(replace(engine.settings, reserved_devices=reserved))
+            self._prospects = prospects(engine, self._rates, self._derived)
+
         detail = f"{show_size(available_memory())} of {show_size(total_memory())} available"
-        room = self._status.pinned_limit_bytes + self._vram() if self._status else None
-        if large := [key for key in self._keys if room is not None and key.size > room]:
-            names = ", ".join(f"{key.circuit} ({show_size(key.size)})" for key in large)
-            detail += f"; there is no room for the key of {names}"
+        if self._status:
+            detail += f", and keys may use {show_size(self._status.pinned_limit_bytes)}"
+        # What a reservation keeps out is not wanted here, unless its key is in place.
+        expected = self._cards and not self._settings.engine.reserved_devices
+        refused = [p for p in (self._prospects if expected else self._in_place()) if p.refusal]
+        if refused:
+            detail += f"; there is no room for {', '.join(each.circuit for each in refused)}"
+            remedy = "Large sectors need a card with 10 GiB: raise vram, or stop what else uses it."
+            yield Finding("memory", "warning", detail, remedy)
+        elif slow := [each for each in self._in_place() if each.file_bytes]:
+            sizes = (f"{show_size(each.file_bytes)} of {each.circuit}'s key" for each in slow)
+            detail += f"; each proof reads {', and '.join(sizes)} from the disk"
             remedy = "Raise pinned_budget, total_budget or the control group's limit, or add RAM."
             yield Finding("memory", "warning", detail, remedy)
         else:
@@ -120,11 +163,13 @@ class _Examination:
 
     def _pinning(self) -> Iterator[Finding]:
         limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
-        streamed = max((key.size - self._vram() for key in self._keys), default=0)
-        if not self._cards or self._settings.engine.pinning == "none" or streamed <= 0:
-            yield Finding("pinning", "ok", "no key in place needs pinned memory")
-        elif limit == resource.RLIM_INFINITY or limit >= streamed:
-            yield Finding("pinning", "ok", f"{show_size(streamed)} of a key can be pinned")
+        streamed = max((each.host_bytes for each in self._in_place()), default=0)
+        if not self._cards or self._settings.engine.pinning == "none":
+            yield Finding("pinning", "ok", "nothing is pinned")
+        elif limit == resource.RLIM_INFINITY:
+            yield Finding("pinning", "ok", "locked memory has no limit")
+        elif limit >= streamed:
+            yield Finding("pinning", "ok", f"{show_size(limit)} can be locked")
         else:
             detail = (
                 f"a key needs {show_size(streamed)} or more pinned, and locked memory is limited "
@@ -132,6 +177,10 @@ class _Examination:
             )
             remedy = "Use `ulimit -l unlimited`, LimitMEMLOCK=infinity or `--ulimit memlock=-1`."
             yield Finding("pinning", "warning", detail, remedy)
+
+    def _in_place(self) -> list[Prospect]:
+        names = {key.circuit for key in self._usable}
+        return [each for each in self._prospects if each.circuit in names]
 
     def _disk(self) -> Iterator[Finding]:
         home = self._settings.engine.home
@@ -152,16 +201,24 @@ class _Examination:
             if key.problem:
                 remedy = f"`cuzk params fetch {key.circuit}` replaces an official key."
                 yield Finding("keys", "failed", key.problem, remedy)
-        sound = [key for key in self._keys if key.path.suffix == ".params" and not key.problem]
-        allowed = self._settings.engine.test_params
-        if usable := [key for key in sound if key.official or allowed]:
-            names = (key.circuit + " (test key)" * (not key.official) for key in usable)
+        if self._usable:
+            names = (key.circuit + " (test key)" * (not key.official) for key in self._usable)
             yield Finding("keys", "ok", ", ".join(names))
         elif not any(key.problem for key in self._keys):
             folders = " or ".join(map(str, self._store.folders()))
             remedy = "Run `cuzk params fetch NAME`, or name their folder with --params."
-            remedy += " Test keys need --test-params." * bool(sound)
+            remedy += " Test keys need --test-params." * bool(self._sound)
             yield Finding("keys", "warning", f"no usable proving key is in {folders}", remedy)
+
+    def _derived_files(self) -> Iterator[Finding]:
+        usable = {(key.circuit, key.official) for key in self._usable}
+        for key in self._store.list_derived():
+            if key.problem:
+                remedy = f"The plain key is used. Run `cuzk params derive {key.circuit}`."
+                yield Finding("keys", "warning", key.problem, remedy)
+            elif (key.circuit, key.official) in usable and not self._settings.engine.plain_key:
+                self._derived.add(key.circuit)
+                yield Finding("keys", "ok", f"{key.circuit} has a derived key")
 
     def _database(self) -> Iterator[Finding]:
         database = Database(self._settings.engine.home, self._settings.database_url)
@@ -194,10 +251,3 @@ class _Examination:
             yield Finding("proof", "failed", f"{detail}, but only at the second attempt", remedy)
         else:
             yield Finding("proof", "ok", detail)
-
-    def _vram(self) -> int:
-        """What the smallest card has free."""
-        if not self._cards or self._status is None:
-            return 0
-        cap = self._settings.engine.vram
-        return min(min(each.free_bytes, cap or each.free_bytes) for each in self._status.devices)

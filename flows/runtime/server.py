@@ -62,7 +62,9 @@ class PrefectServer:
             if is_loopback(host := urlsplit(given).hostname or ""):
                 bypass_proxies(host)
             self.api_url = given
-            self.ui_url = re.sub(r"//[^/]*@", "//", given).rstrip("/").removesuffix("/api")
+            self.ui_url = (
+                re.sub(r"(?<=//)[^/]*@|[?#].*", "", given).rstrip("/").removesuffix("/api")
+            )
             return
         host, port = (settings.ui_host, settings.ui_port) if resident else ("127.0.0.1", 0)
         self._socket = _listen(host, port)

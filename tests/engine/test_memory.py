@@ -146,7 +146,7 @@ def test_sealing_leaves_memory_for_a_window_post(tiny_engine):
 
 def test_an_error_that_is_kept_holds_no_memory(tiny_engine, prove, monkeypatch):
     engine = tiny_engine()
-    monkeypatch.setattr("cuzk.engine.runner.Runner._tuning", lambda _: 1 / 0)
+    monkeypatch.setattr("cuzk.engine.runner.Runner._tuning", lambda *_: 1 / 0)
     gc.disable()
     try:
         kept = prove(engine, partitions=2).error()

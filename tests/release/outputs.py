@@ -33,7 +33,7 @@ def outputs(home):
     sample, proof = home / "sample.json", home / "proof"
     commands = {
         "config": [],
-        "doctor": [],
+        "doctor": ["--no-forecast"],
         "circuit": ["wpost-2k"],
         "params list": [],
         "sample": ["wpost-2k", "--seed", 99, "-o", sample],

@@ -2,18 +2,22 @@ import resource
 
 import pytest
 
-from cuzk.engine.status import DeviceStatus, EngineStatus
+from cuzk.backends.cpu import CpuDevice
+from cuzk.engine.devices import LogicalDevice
 from cuzk.filecoin.registry import spec_named
-from cuzk.flows.runtime import doctor
+from cuzk.flows.runtime import doctor, forecasts
 from cuzk.keys.store import ListedKey
+from tests.engine.test_forecast import RATES
 
 GiB = 1 << 30
 
 
 @pytest.fixture
 def examine(command, monkeypatch):
-    def run(*arguments):
-        code, report = command("doctor", *arguments)
+    def run(*arguments, forecast=()):
+        monkeypatch.setattr(forecasts, "CIRCUITS", [*map(spec_named, forecast)])
+        code, report = command("doctor", *arguments, *["--no-forecast"] * (not forecast))
+        run.forecasts = {each["circuit"]: each for each in report["forecasts"]}
         assert code == (0 if report["ok"] else 1)
         assert all(bool(each["remedy"]) == (each["status"] != "ok") for each in report["checks"])
         return {each["check"]: (each["status"], each["detail"]) for each in report["checks"]}
@@ -61,17 +65,58 @@ def test_auto_without_a_card_and_a_small_disk_are_warnings(examine, no_proof, mo
     assert "the CPU proves" in found["driver"][1]
 
 
-def test_a_crowded_card_little_memory_and_a_locking_limit_are_warnings(
-    examine, no_proof, monkeypatch, tmp_path
-):
+def test_a_variable_of_bellperson_s_is_said_not_to_steer_us(examine, no_proof, monkeypatch):
+    monkeypatch.setenv("BELLMAN_NO_GPU", "1")
+    found = examine("--backend", "cpu")
+    assert found["driver"] == ("warning", "BELLMAN_NO_GPU is set, and does not steer cuzk")
+
+
+def test_a_damaged_derived_key_is_a_warning(examine, no_proof, tmp_path):
+    (tmp_path / "home/derived").mkdir(parents=True)
+    (tmp_path / "home/derived/porep-32g.derived").write_text("half a key")
+    status, detail = examine("--backend", "cpu")["keys"]
+    assert status == "warning" and "porep-32g.derived" in detail
+
+
+@pytest.fixture
+def card(no_proof, monkeypatch, tmp_path):
+    """One of 24 GiB with known rates, and WindowPoSt's key in place."""
+    device = CpuDevice(1)
+    key = ListedKey("wpost-32g", tmp_path / "key.params", 57 * GiB, True, None)
     see_cards(monkeypatch, 1)
-    status = EngineStatus((DeviceStatus(0, "card", 16 * GiB, 6 * GiB, None, None),), (), 0, 8 * GiB)
-    key = ListedKey("porep-32g", tmp_path / "key.params", 44 * GiB, True, None)
-    monkeypatch.setattr(doctor.Engine, "provenance", lambda _: {"driver": "CUDA 13.0"})
-    monkeypatch.setattr(doctor.Engine, "status", lambda _: status)
+    monkeypatch.setattr(device, "memory", lambda: (23 * GiB + GiB // 2, 24 * GiB))
+    monkeypatch.setattr("cuzk.engine.engine.open_devices", lambda _: [LogicalDevice(device, 1)])
+    monkeypatch.setattr(doctor.Engine, "measure", lambda _: RATES)
     monkeypatch.setattr(doctor.KeyStore, "list", lambda _: [key])
     monkeypatch.setattr(resource, "getrlimit", lambda _: (1 << 20, 1 << 20))
-    found = examine()
+
+
+def test_a_card_too_small_for_the_planner_is_a_warning(examine, card):
+    found = examine("--vram", "9GiB", forecast=["wpost-32g"])
+    assert found["card"][1].startswith("1: ")
+    assert found["memory"][0] == "warning" and "no room for wpost-32g" in found["memory"][1]
+    assert "it needs at least 8." in examine.forecasts["wpost-32g"]["refusal"]
+
+
+@pytest.mark.long
+def test_a_small_host_is_slower_and_deriving_is_quicker(examine, card, monkeypatch):
+    monkeypatch.setenv("CUZK_PINNED_BUDGET", "1GiB")
+    found = examine("--vram", "10GiB", forecast=["porep-32g", "wpost-32g", "winning-32g"])
     warned = [name for name, (status, _) in found.items() if status == "warning"]
-    assert warned == ["card", "memory", "pinning"]
-    assert "porep-32g (44" in found["memory"][1] and "38" in found["pinning"][1]
+    assert (
+        warned == ["memory", "pinning"] and "of wpost-32g's key from the disk" in found["memory"][1]
+    )
+    porep, wpost, winning = examine.forecasts.values()
+    assert wpost["file_bytes"] > 55 * GiB and wpost["seconds"] > wpost["file_bytes"] / 2e9
+    assert winning["seconds"] < winning["seconds_while_sealing"] < 1
+    monkeypatch.setattr("cuzk.engine.shares.available_memory", lambda: 200 * GiB)
+    monkeypatch.delenv("CUZK_PINNED_BUDGET")
+    examine(forecast=["porep-32g"])
+    [roomy] = examine.forecasts.values()
+    assert roomy["sustained_seconds_if_derived"] < roomy["sustained_seconds"] < porep["seconds"] / 2
+
+
+@pytest.mark.gpu
+def test_a_real_card_gets_a_forecast(examine):
+    examine("--vram", "10GiB", forecast=["wpost-32g", "winning-32g"])
+    assert all(each["seconds"] > 0 for each in examine.forecasts.values()) and examine.forecasts
