@@ -1,5 +1,6 @@
 """The public Python API. `cuzk` exports it; every other module may change between releases."""
 
+import logging
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -10,18 +11,20 @@ from typing import Literal, Self
 
 from cuzk.engine import Engine, EngineSettings
 from cuzk.errors import InputError
-from cuzk.filecoin import chain_json
+from cuzk.filecoin import batch_json, chain_json
 from cuzk.filecoin import request as requests
+from cuzk.filecoin.batch import Batch, too_few
 from cuzk.filecoin.chain import ChainData
 from cuzk.filecoin.proof_files import parse_proof
 from cuzk.filecoin.registry import spec_named
 from cuzk.filecoin.request import Request, write_request
-from cuzk.filecoin.statement import load_statement, make_sample
+from cuzk.filecoin.statement import Statement, load_statement, make_sample
+from cuzk.keys.srs import SRS
 from cuzk.keys.store import KeyStore
 from cuzk.settings.schema import default_home
 from cuzk.timings import timings_ms
 from cuzk.trace import Trace
-from cuzk.verdict import find_fault
+from cuzk.verdict import Claim, find_fault, is_aggregate, proof_bytes
 
 __all__ = [
     "ChainData",
@@ -30,12 +33,15 @@ __all__ = [
     "Request",
     "read_chain_data",
     "read_request",
+    "read_sectors",
     "sample",
     "verify",
     "write_request",
 ]
 
 Location = str | os.PathLike[str]
+
+log = logging.getLogger(__name__)
 
 
 def read_request(
@@ -89,9 +95,14 @@ def read_chain_data(
     return chain_json.read_chain_data(**locals())
 
 
-def sample(circuit: str, seed: int = 0) -> Request:
+def read_sectors(path: Location) -> list[ChainData]:
+    """Reads a JSON list of sectors as `cuzk aggregate` does, with the proofs that it names."""
+    return batch_json.read_sectors(path)
+
+
+def sample(circuit: str, seed: int = 0, *, non_interactive: bool = False) -> Request:
     """A valid request for a circuit such as "porep-32g". One seed always gives the same."""
-    return make_sample(spec_named(circuit), seed)
+    return make_sample(spec_named(circuit), seed, None, non_interactive)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +110,7 @@ class Proof:
     """A proof that has been verified."""
 
     data: bytes = field(repr=False)
-    """192 bytes for each partition, as the chain takes them."""
+    """As the chain takes it: 192 bytes for each partition, or else an aggregate."""
     circuit: str
     test_key: bool
     """If so, the network will not accept it."""
@@ -107,6 +118,10 @@ class Proof:
     """How many partitions did not verify at first, which points to faulty hardware."""
     timings_ms: Mapping[str, float]
     """`total`, `queue`, `srs`, `synth` and `gpu`."""
+    sector: ChainData | None = field(default=None, repr=False)
+    """Of a PoRep whose request names its miner and sector: what `Prover.aggregate` takes."""
+    partition_proofs: bytes | None = field(default=None, repr=False)
+    """Of a non-interactive PoRep: the 192-byte proofs that `data` is the aggregate of."""
     derived_key: bool = False
     """Whether a derived key made it. The proof is the same either way."""
 
@@ -170,6 +185,24 @@ class Prover:
             derived_key=job.derived_key,
             redone=job.redone,
             timings_ms=timings_ms(trace.phases, time.perf_counter() - started),
+            sector=_sector_of(statement, job.partition_proofs or data),
+            partition_proofs=job.partition_proofs,
+        )
+
+    def aggregate(self, sectors: Sequence[ChainData]) -> Proof:
+        """Checks each sector's `proof`, aggregates them in this order, and verifies the result."""
+        trace, started = Trace(), time.perf_counter()
+        with trace.phase("load"):
+            batch = _batch_of(sectors)
+        if warning := too_few(sectors):
+            log.warning("%s", warning)
+        job = self._engine.aggregation(batch)
+        return Proof(
+            data=job.prove([each.proof for each in sectors], trace),
+            circuit=batch.name,
+            test_key=job.test_key,
+            redone=job.redone,
+            timings_ms=timings_ms(trace.phases, time.perf_counter() - started),
         )
 
     def preload(self, circuit: str) -> None:
@@ -181,38 +214,59 @@ class Prover:
         self._engine.evict(spec_named(circuit))
 
     def generate_test_key(self, circuit: str) -> Path:
-        """Writes a .params and a .vk file in `params`, or else under `home`. Returns the first."""
+        """Writes a .params and a .vk file in `params`, or else under `home`. Returns the first.
+
+        For "srs" it writes aggregation's SRS.
+        """
+        if circuit == SRS:
+            return self._engine.generate_srs()
         return self._engine.generate_key(spec_named(circuit))
 
 
 def verify(
-    request: Request | ChainData,
+    request: Request | ChainData | Sequence[ChainData],
     proof: Proof | bytes,
     *,
     home: Location | None = None,
     params: Location | None = None,
     test_params: bool = False,
 ) -> bool:
-    """Whether the proof is one of this request or chain data. Its bytes may spell hex or base64.
+    """Whether the proof is one of this request or chain data, or the aggregate of these sectors.
 
-    Needs only the verifying key, and no device.
+    Its bytes may spell hex or base64. Needs no device, and of the keys only the verifying key and,
+    for an aggregate, the SRS.
     """
-    if not isinstance(request, Request | ChainData):
-        raise InputError(f"expected a Request or ChainData, not {type(request).__name__}")
+    if not isinstance(request, Request | ChainData | list | tuple):
+        raise InputError(f"expected a Request, ChainData or a list, not {type(request).__name__}")
     settings = _key_settings(home, params, test_params)
     keys = KeyStore(settings.home, settings.params, settings.test_params)
-    data = _proof_bytes(proof)
-    statement = load_statement(request) if isinstance(request, Request) else request
-    return find_fault(keys, statement, data) is None
+    if isinstance(request, Request):
+        claim: Claim = load_statement(request)
+    else:
+        claim = request if isinstance(request, ChainData) else _batch_of(request)
+    data = _proof_bytes(proof, proof_bytes(claim) if is_aggregate(claim) else None)
+    return find_fault(keys, claim, data) is None
 
 
-def _proof_bytes(proof: Proof | bytes) -> bytes:
+def _batch_of(sectors: Sequence[ChainData]) -> Batch:
+    if not (isinstance(sectors, Sequence) and all(isinstance(s, ChainData) for s in sectors)):
+        raise InputError("the sectors must be a list of ChainData, such as read_sectors gives")
+    return Batch.of(sectors)
+
+
+def _sector_of(statement: Statement, proof: bytes) -> ChainData | None:
+    if not statement.names_its_sector:
+        return None
+    return replace(chain_json.parse_chain_data(statement.public_data()), proof=proof)
+
+
+def _proof_bytes(proof: Proof | bytes, size: int | None) -> bytes:
     if isinstance(proof, Proof):
         return proof.data
     if not isinstance(proof, bytes | bytearray | memoryview):
         raise InputError(f"a proof must be a Proof or bytes, not {type(proof).__name__}")
     with suppress(InputError):  # Any bytes may be offered as a proof.
-        return parse_proof(bytes(proof), "the proof")
+        return parse_proof(bytes(proof), "the proof", size)
     return bytes(proof)
 
 

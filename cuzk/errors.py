@@ -11,7 +11,7 @@ class InputError(CuzkError):
     """The request or a setting is wrong. Trying again cannot help."""
 
     bad_sectors: tuple[dict[str, Any], ...] = ()
-    """Of a PoSt: each one's `sector_number` (None if its file has none), `source` and `error`."""
+    """Of a PoSt or an aggregate: each one's `sector_number` (or None), `source` and `error`."""
 
 
 class KeyFileError(InputError):

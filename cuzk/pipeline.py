@@ -1,9 +1,10 @@
 """What happens to a job: its stages, their order, and what a failure leads to.
 
-    load ─┬─ p00 synthesis ─┬─ p00 NTT+MSM ─┬─ assemble
+    load ─┬─ p00 synthesis ─┬─ p00 NTT+MSM ─┬─ assemble ── aggregate
           │                 └─ p00 B_G2 ────┤
           └─ p01 … likewise ────────────────┘
 
+Only a non-interactive PoRep has the last stage, and an aggregate of sectors has no other.
 The direct path and the flow both run `prove`, on a job that they have loaded. They differ only in
 what they put around a task, which is what `ProvingPath` leaves open.
 """
@@ -41,6 +42,7 @@ class Stage(StrEnum):
     NTT_MSM = "ntt_msm"
     B_G2 = "b_g2"
     ASSEMBLE = "assemble"
+    AGGREGATE = "aggregate"
 
 
 SUMS = (Stage.NTT_MSM, Stage.B_G2)
@@ -71,6 +73,12 @@ def remedy(error: BaseException, rejections: int = 1) -> Remedy:
     return Remedy.RETRY
 
 
+class Aggregator(Protocol):
+    label: str
+
+    def aggregate(self, proofs: bytes, trace: Trace) -> bytes: ...
+
+
 class Stages(Protocol):
     """What computes the stages of one job. `cuzk.engine.Job` does."""
 
@@ -87,6 +95,9 @@ class Stages(Protocol):
     def sum_b_g2(self, k: int, assignment: "Assignment", trace: Trace) -> bytes: ...
 
     def assemble(self, k: int, g1_sums: bytes, g2_sum: bytes, trace: Trace) -> bytes: ...
+
+    def aggregator(self, partitions: Sequence[int]) -> Aggregator | None:
+        """If the proofs of these partitions are to be aggregated."""
 
     def reload_key(self) -> None: ...
 
@@ -109,6 +120,9 @@ class ProvingPath(Protocol):
     def reject(self, partitions: Sequence[int]) -> None:
         """Count their proofs as wrong, and forget their results."""
 
+    def keep(self, partition_proofs: bytes) -> None:
+        """They go with their aggregate, because aggregates cannot be combined."""
+
 
 class DirectPath:
     """Puts nothing around a task. Its caller is waiting, so it retries none either."""
@@ -117,6 +131,7 @@ class DirectPath:
 
     def __init__(self, trace: Trace) -> None:
         self.redone = 0
+        self.partition_proofs: bytes | None = None
         self._trace = trace
 
     def result(self, task: Task) -> None:
@@ -131,16 +146,43 @@ class DirectPath:
     def reject(self, partitions: Sequence[int]) -> None:
         self.redone += len(partitions)
 
+    def keep(self, partition_proofs: bytes) -> None:
+        self.partition_proofs = partition_proofs
+
 
 def prove(job: Stages, path: ProvingPath, partitions: Sequence[int]) -> bytes:
-    """The partitions' verified proofs, concatenated."""
+    """The partitions' verified proofs, concatenated or aggregated."""
+    aggregator = job.aggregator(partitions)
+    proofs = _prove_and_assemble(job, path, partitions, last=aggregator is None)
+    if aggregator is None:
+        return proofs
+    path.keep(proofs)
+    return aggregate(aggregator, path, proofs)
+
+
+def aggregate(job: Aggregator, path: ProvingPath, proofs: bytes) -> bytes:
+    """The verified aggregate of true proofs. Each try reads the SRS anew."""
+    rejections = 0
+    while True:
+        try:
+            return path.perform(Task(Stage.AGGREGATE), partial(job.aggregate, proofs), last=True)
+        except InvalidProofError as error:
+            rejections += 1
+            if remedy(error, rejections) is Remedy.GIVE_UP:
+                raise
+            log.warning("%s: %s. Making it again.", job.label, str(error))
+
+
+def _prove_and_assemble(
+    job: Stages, path: ProvingPath, partitions: Sequence[int], last: bool
+) -> bytes:
     proofs: dict[int, bytes | None] = dict.fromkeys(partitions)
     rejections = 0
     while True:
         checks = Trace()
         proofs |= _prove_partitions(job, path, _unproved(proofs), checks)
         try:
-            return path.perform(Task(Stage.ASSEMBLE), partial(_assemble, proofs, checks), last=True)
+            return path.perform(Task(Stage.ASSEMBLE), partial(_assemble, proofs, checks), last)
         except InvalidProofError as error:
             rejections += 1
             path.reject(_unproved(proofs))

@@ -6,7 +6,15 @@ from cuzk.trace import Phase
 
 HEADLINES = ("total", "queue", "srs", "synth", "gpu")
 _KEY_PHASES = ("key_load", "pin_abc")
-_HOST_PHASES = ("load", "synthesis", "assembly", "verify", "restore", *_KEY_PHASES)
+_HOST_PHASES = (
+    "load",
+    "synthesis",
+    "assembly",
+    "verify",
+    "verify_aggregate",
+    "restore",
+    *_KEY_PHASES,
+)
 
 
 def covered(phases: Iterable[Phase]) -> float:

@@ -1,18 +1,40 @@
-"""Checking a whole proof against a statement or chain data, as the chain would."""
+"""Checking a whole proof against a statement, chain data or a batch, as the chain would."""
 
 from cuzk.curve import PROOF_BYTES
-from cuzk.errors import InputError
+from cuzk.filecoin.batch import Batch
 from cuzk.filecoin.chain import ChainData
 from cuzk.filecoin.checked import Statement
-from cuzk.groth16.verify import verify_proof
+from cuzk.groth16.verify import decode_key, verify_proof
 from cuzk.keys.store import KeyStore
+from cuzk.snarkpack import verify as snarkpack
+from cuzk.snarkpack.aggregate import aggregate_bytes
+
+Claim = Statement | ChainData | Batch
 
 
-def find_fault(keys: KeyStore, statement: Statement | ChainData, proof: bytes) -> str | None:
+def is_aggregate(claim: Claim) -> bool:
+    return isinstance(claim, Batch) or claim.proof_type.is_aggregated
+
+
+def proof_bytes(claim: Claim) -> int:
+    if isinstance(claim, Batch):
+        return aggregate_bytes(len(claim.inputs))
+    count = claim.partitions
+    return aggregate_bytes(count) if is_aggregate(claim) else PROOF_BYTES * count
+
+
+def uses_test_key(keys: KeyStore, claim: Claim) -> bool:
+    official = keys.find_verifying_key(claim.spec).official
+    return not official or (is_aggregate(claim) and not keys.find_srs().official)
+
+
+def find_fault(keys: KeyStore, statement: Claim, proof: bytes) -> str | None:
     """What is wrong with the proof, or None if it is valid."""
-    if refusal := statement.proof_type.refusal:
-        raise InputError(refusal)
     vk = keys.verifying_key(statement.spec)
+    if isinstance(statement, Batch) or is_aggregate(statement):
+        batch = statement if isinstance(statement, Batch) else Batch.alone(statement)
+        head = keys.find_srs().srs.head
+        return snarkpack.find_fault(head, decode_key(vk), proof, batch.inputs, batch.binding)
     if len(proof) != (size := PROOF_BYTES * statement.partitions):
         return f"it has {len(proof)} bytes, and a proof of this input has {size}"
     bad = [

@@ -55,6 +55,7 @@ class Jobs:
         """Joins a job that is under way, and returns a stored proof unless `fresh`."""
         known = self.ledger.find(facts.job_id)
         if known and (not known.finished or (known.status == Status.COMPLETED and not fresh)):
+            self.ledger.note_seal(facts)
             return known
         with self._storing(request, facts.job_id) as stored:
             return self.ledger.enqueue(

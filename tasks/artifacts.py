@@ -17,6 +17,7 @@ _COLOURS = {
     Stage.NTT_MSM: "#0072b2",
     Stage.B_G2: "#009e73",
     Stage.ASSEMBLE: "#cc79a7",
+    Stage.AGGREGATE: "#56b4e9",
 }
 _LEFT, _WIDTH, _ROW = 110, 760, 14
 _MOST_ROWS = 200

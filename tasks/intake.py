@@ -1,6 +1,8 @@
 """From a request to a statement that can be proved, and to what the ledger knows of it."""
 
-from cuzk.errors import InputError
+from typing import Any
+
+from cuzk.filecoin.batch import NON_INTERACTIVE
 from cuzk.filecoin.request import Request
 from cuzk.filecoin.statement import Statement, load_statement
 from cuzk.keys.store import FoundKey
@@ -9,25 +11,32 @@ from cuzk.trace import Trace
 
 
 def load_provable(request: Request, threads: int | None, trace: Trace) -> Statement:
-    """Refuses what no key could prove, before a key is looked for."""
     with trace.phase("load"):
-        statement = load_statement(request, threads)
-    if statement.refusal:
-        raise InputError(statement.refusal)
-    return statement
+        return load_statement(request, threads)
 
 
 def job_facts(statement: Statement, key: FoundKey) -> JobFacts:
     return JobFacts(
         content_digest=statement.digest,
         kind=statement.spec.kind.value,
-        circuit=statement.spec.name,
+        # Its times are not to be compared with an interactive sector's.
+        circuit=statement.spec.name + NON_INTERACTIVE * statement.proof_type.is_aggregated,
         miner_id=statement.miner_id,
         sector_number=statement.sector_number,
         partitions=statement.partitions,
         key_digest=key.digest,
         test_key=not key.official,
+        seal=_seal(statement),
     )
+
+
+def _seal(statement: Statement) -> dict[str, Any] | None:
+    if not statement.names_its_sector:
+        return None
+    public = statement.public_data()
+    return {
+        name: public[name] for name in ("registered_proof", "comm_r", "comm_d", "ticket", "seed")
+    }
 
 
 def refused_facts(request: Request) -> JobFacts:

@@ -41,6 +41,7 @@ class LedgerPath:
         """The syntheses whose attempts end with their checkpoints."""
         self._writing = threading.Semaphore(_CHECKPOINTS_AT_ONCE)
         self._job: Job | None = None
+        self._partition_proofs: bytes | None = None
         self._cancelled = False
 
     def prove(self, load: Callable[[Trace], Job]) -> None:
@@ -83,6 +84,9 @@ class LedgerPath:
         self.run.redo(partitions)
         self._results = self.run.results()
 
+    def keep(self, partition_proofs: bytes) -> None:
+        self._partition_proofs = partition_proofs
+
     def _with_retries(self, task: Task, attempt: Callable[[], T]) -> T:
         return tenacity.Retrying(
             retry=tenacity.retry_if_exception(lambda error: remedy(error) is Remedy.RETRY),
@@ -105,11 +109,14 @@ class LedgerPath:
             seconds = time.perf_counter() - clock
             if last:
                 derived = self._job is not None and self._job.derived_key
-                self.run.complete(attempt_id, seconds, trace.phases, result, derived)
+                self.run.complete(
+                    attempt_id, seconds, trace.phases, result, derived, self._partition_proofs
+                )
             elif task.stage is Stage.SYNTHESIS:
                 self._unsaved[task.partition] = attempt_id, seconds, trace
             else:
-                kept = b"" if task.stage is Stage.LOAD else result
+                # Assembling is done again by every run, since any partition may have been redone.
+                kept = {Stage.LOAD: b"", Stage.ASSEMBLE: None}.get(task.stage, result)
                 self._save(task, attempt_id, seconds, trace, kept)
         except Exception as error:
             self.run.fail(attempt_id, time.perf_counter() - clock, trace.phases, error)

@@ -31,6 +31,7 @@ _PARENTS = {
     Stage.NTT_MSM: (Stage.SYNTHESIS,),
     Stage.B_G2: (Stage.SYNTHESIS,),
     Stage.ASSEMBLE: SUMS,
+    Stage.AGGREGATE: (Stage.ASSEMBLE,),
 }
 """For the arrows of its graph."""
 
@@ -85,6 +86,12 @@ def show_attempts(attempts: Sequence[dict[str, Any]]) -> None:
         task = Task(Stage(attempt["stage"]), attempt["partition"])
         with suppress(CuzkError):
             _run_task(task.stage.value, task, partial(report, attempt), completed)
+
+
+def run_alone(stage: Stage, work: Callable[[], T]) -> T:
+    """As the one task of a flow run that holds no job, with the usual retries."""
+    result: T = _run_task(stage.value, Task(stage), partial(_timed, work), {}, FlowPath.back_off)
+    return result
 
 
 def _timed(attempt: Callable[[], T]) -> T:

@@ -15,6 +15,7 @@ from cuzk.backends.ntt import MOST_BITS
 from cuzk.backends.points import G1
 from cuzk.backends.workspace import Workspace
 from cuzk.engine import microbench, tuning
+from cuzk.engine.aggregation import Aggregation
 from cuzk.engine.assignments import AssignmentMemory
 from cuzk.engine.derived import Derivation, DerivedChoice
 from cuzk.engine.devices import open_devices
@@ -30,6 +31,7 @@ from cuzk.engine.runner import Runner
 from cuzk.engine.shares import assignment_budget, check_reservations, divide
 from cuzk.engine.status import DeviceStatus, EngineStatus, KeyStatus
 from cuzk.errors import CancelledError, InputError, KeyFileError, ResourceError
+from cuzk.filecoin.batch import Batch
 from cuzk.filecoin.checked import Statement
 from cuzk.filecoin.circuits import build_circuit
 from cuzk.filecoin.registry import CircuitSpec, Kind
@@ -41,8 +43,11 @@ from cuzk.groth16.qap import qap_of
 from cuzk.groth16.setup import Progress, Trapdoor, setup_bytes, write_derived_key, write_key
 from cuzk.keys.derived import SHIFTS, origin_of
 from cuzk.keys.manifest import vk_digest
+from cuzk.keys.srs import TEST_POINTS
 from cuzk.keys.store import FoundKey, KeyStore
 from cuzk.settings.schema import FIXED_SETTINGS, PLACEMENT_SETTINGS, EngineSettings
+from cuzk.snarkpack.prove import working_bytes
+from cuzk.snarkpack.srs import write_srs
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -51,6 +56,7 @@ _MULTIPLES_ON_A_CARD, _MULTIPLES_ON_A_CPU = 6 << 30, 256 << 20
 """Working memory for making a key's points, beyond which more gains nothing."""
 _TILES_ON_A_CARD, _TILES_ON_A_CPU = 3 << 30, 128 << 20
 """The same for deriving a key."""
+_AGGREGATING_ON_A_CPU = 64 << 20
 _SECTORS_IN_SYNTHESIS = 2
 
 
@@ -127,8 +133,6 @@ class Engine:
         self, statement: Statement, priority: Priority | None = None, label: str | None = None
     ) -> Job:
         """Finds the key, and refuses at once what this engine can never prove."""
-        if statement.refusal:
-            raise InputError(statement.refusal)
         spec = statement.spec
         self._queue.require_open()
         key = self._usable_key(spec)
@@ -136,7 +140,12 @@ class Engine:
         ticket = Ticket(key, priority or Priority.of(spec.kind), label, statement.partitions)
         shared = self._queue, self._memory, self._sealing_turn
         distrust = partial(self._distrust, spec)
-        return Job(statement, ticket, *shared, distrust, self._fallback, self._derived)
+        aggregation = self._last_stage(statement, key.found)
+        return Job(statement, ticket, *shared, distrust, self._fallback, self._derived, aggregation)
+
+    def aggregation(self, batch: Batch) -> Aggregation:
+        """Finds the SRS and the verifying key."""
+        return Aggregation(batch, self.keys, partial(self._aggregating, len(batch.inputs)))
 
     def find_key(self, spec: CircuitSpec) -> FoundKey:
         """A key that is loaded outlives its file, which Lotus deletes if it doubts it."""
@@ -242,6 +251,14 @@ class Engine:
         self.keys.derived.trust(path)
         return Derivation(path, seconds)
 
+    def generate_srs(self, points: int = TEST_POINTS) -> Path:
+        """Writes a test SRS, whose secrets are forgotten."""
+        path = self.keys.srs_target()
+        self._with_scratch(
+            16 << 20, _MULTIPLES_ON_A_CPU, lambda _, space: write_srs(space, path, points)
+        )
+        return path
+
     def bench_msm(self, bits: int, count: int) -> list[float]:
         """Seconds for each of `count` checked MSMs of 2^bits points."""
         least = (128 << self._bench_bits(bits)) + (256 << 20)
@@ -308,6 +325,24 @@ class Engine:
         if not 0 <= bits <= MOST_BITS:
             raise InputError(f"sizes go from 2^0 to 2^{MOST_BITS}, not 2^{bits}")
         return bits
+
+    def _last_stage(self, statement: Statement, key: FoundKey) -> Aggregation | None:
+        if not statement.proof_type.is_aggregated:
+            return None
+        aggregation = self.aggregation(Batch.alone(statement))
+        if key.official and not aggregation.srs.official:  # The job would pass for a real one.
+            raise KeyFileError(
+                f"{key.path} is an official key, and {aggregation.srs.srs.path} is a test SRS. "
+                "Leave out --test-params, or run `cuzk params fetch srs`."
+            )
+        return aggregation
+
+    def _aggregating(self, proofs: int, action: Callable[[Workspace], T]) -> T:
+        self.start()
+        least, most = working_bytes(proofs)
+        if not self._has_cards:
+            most = min(most, least + _AGGREGATING_ON_A_CPU)
+        return self._with_scratch(least, most, lambda _, space: action(space))
 
     def _with_scratch(
         self,

@@ -10,6 +10,7 @@ from functools import partial
 
 from cuzk import pipeline
 from cuzk.circuit.system import Assignment
+from cuzk.engine.aggregation import Aggregation
 from cuzk.engine.assignments import AssignmentMemory
 from cuzk.engine.derived import DerivedChoice
 from cuzk.engine.fallback import Fallback
@@ -44,6 +45,7 @@ class Job:
         distrust_key: Callable[[], object],
         fallback: Fallback,
         derived: DerivedChoice,
+        aggregation: Aggregation | None,
     ) -> None:
         self.statement, self._ticket, self._queue = statement, ticket, queue
         self._memory, self._distrust_key, self._fallback = memory, distrust_key, fallback
@@ -51,6 +53,9 @@ class Job:
         sealing = not ticket.priority.has_deadline
         self._memory_share = _SEALING_SHARE if sealing else 1
         self._turn: AbstractContextManager[object] = sealing_turn if sealing else nullcontext()
+        self._aggregation = aggregation
+        self.partition_proofs: bytes | None = None
+        """What `prove` made its result of, if that is an aggregate."""
         self.label = ticket.label
         self.redone = 0
         """How many of the proofs that `prove` made of partitions did not verify."""
@@ -79,7 +84,7 @@ class Job:
         self._distrust_key()
 
     def prove(self, trace: Trace, partitions: Sequence[int] | None = None) -> bytes:
-        """The direct path: the partitions' verified proofs, by default all, concatenated."""
+        """The direct path: the partitions' verified proofs, by default all, as one proof."""
         chosen = range(self.statement.partitions) if partitions is None else partitions
         self._ticket.partitions = len(chosen)
         path = pipeline.DirectPath(trace)
@@ -87,6 +92,7 @@ class Job:
             return pipeline.prove(self, path, chosen)
         finally:
             self.redone += path.redone
+            self.partition_proofs = path.partition_proofs
 
     def room(self, k: int) -> AbstractContextManager[Scalars | None]:
         """Memory for an assignment, once it is the partition's turn. Urgent work needs no turn."""
@@ -123,6 +129,9 @@ class Job:
             if not verify_proof(vk, proof, self.statement.public_inputs(k)):
                 raise InvalidProofError(f"the proof of partition {k} did not verify")
         return proof
+
+    def aggregator(self, partitions: Sequence[int]) -> Aggregation | None:
+        return self._aggregation if len(partitions) == self.statement.partitions else None
 
     def _sum(self, k: int, assignment: Assignment, trace: Trace, *steps: Step) -> groth16.Sums:
         self._ticket.key.qap.check(assignment)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -22,10 +22,15 @@ from cuzk.filecoin.porep.challenges import (
 from cuzk.filecoin.porep.graph import parents_of
 from cuzk.filecoin.registry import CircuitSpec, Kind, ProofType
 
+AGGREGATE = "aggregate"
+"""The kind of a job that aggregates sectors."""
+NON_INTERACTIVE = "-ni"
+"""Ends the name of a non-interactive PoRep's circuit, in the history."""
+
 
 def sector_limits(proof_type: ProofType) -> tuple[int, int]:
     """The fewest and the most sectors that the chain takes in one aggregate."""
-    return (4, 819) if proof_type.needs_seed else (1, 65)
+    return (1, 65) if proof_type.is_aggregated else (4, 819)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,9 +69,10 @@ class Batch:
     @classmethod
     def alone(cls, sector: Statement | ChainData) -> Self:
         """A non-interactive PoRep. Its C1 need not say whose sector it is."""
+        if isinstance(sector, ChainData):
+            return cls.of([sector])
         inputs = np.array([to_scalars(sector.public_inputs(k)) for k in range(sector.partitions)])
-        replica_id, _, comm_r = map(bytes, inputs[0, :3].view(np.uint8))
-        binding = _binding(sector.proof_type, [Origin(replica_id, b"", comm_r)])
+        binding = hashlib.sha256(bytes.fromhex(sector.public_data()["comm_r"])).digest()
         return cls(sector.proof_type, [sector.sector_number], binding, inputs)
 
     @property
@@ -74,11 +80,27 @@ class Batch:
         return self.proof_type.spec
 
     @property
-    def warning(self) -> str | None:
-        fewest, count = sector_limits(self.proof_type)[0], len(self.sector_numbers)
-        if count >= fewest:
-            return None
-        return f"the chain takes no aggregate of fewer than {fewest} sectors, and this has {count}"
+    def name(self) -> str:
+        """In place of a circuit's, in the history."""
+        return self.spec.name.replace(Kind.POREP, AGGREGATE)
+
+    def digest(self, proofs: Iterable[bytes | None]) -> str:
+        """A hash of all that an aggregate of these proofs depends on, but for the keys."""
+        content = hashlib.sha256(self.spec.cache_name.encode() + self.binding)
+        content.update(self.inputs[:, :3].tobytes())  # The other inputs follow from these.
+        for proof in proofs:
+            content.update(proof or b"")
+        return content.hexdigest()
+
+
+def too_few(sectors: Sequence[ChainData]) -> str | None:
+    """A warning. Such an aggregate is sound, and the reference makes and accepts it."""
+    fewest = sector_limits(sectors[0].proof_type)[0]
+    if len(sectors) >= fewest:
+        return None
+    return (
+        f"the chain takes no aggregate of fewer than {fewest} sectors, and this has {len(sectors)}"
+    )
 
 
 def require_acceptable(sectors: Sequence[ChainData]) -> ProofType:

@@ -8,7 +8,7 @@ from typing import Any
 
 from cuzk.field import Scalars, from_scalars
 from cuzk.filecoin.openings import Openings
-from cuzk.filecoin.registry import CircuitSpec, ProofType
+from cuzk.filecoin.registry import CircuitSpec, Kind, ProofType
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,9 +43,9 @@ class Statement:
         return content.hexdigest()
 
     @property
-    def refusal(self) -> str | None:
-        """Why no proof that the network accepts can be made of this, if that is so."""
-        return self.proof_type.refusal
+    def names_its_sector(self) -> bool:
+        """Whether it is a PoRep with all the chain data that an aggregate needs."""
+        return self.spec.kind is Kind.POREP and None not in (self.miner_id, self.sector_number)
 
     def public_inputs(self, partition: int) -> list[int]:
         """Derived from the public data alone, and without the constant one."""

@@ -196,14 +196,9 @@ class ProofType:
         return self.challenges is not Challenges.NON_INTERACTIVE
 
     @property
-    def refusal(self) -> str | None:
-        """Why no proof of this type can be made or checked here, if that is so."""
-        if self.challenges is Challenges.NON_INTERACTIVE:
-            return (
-                f"{self.name} is a non-interactive PoRep, whose proof is a SnarkPack "
-                f"aggregate of {self.partitions} partitions; aggregation is not implemented"
-            )
-        return None
+    def is_aggregated(self) -> bool:
+        """Whether its proof is a SnarkPack aggregate of its partitions' proofs."""
+        return self.challenges is Challenges.NON_INTERACTIVE
 
     @property
     def partitions(self) -> int:
@@ -259,6 +254,13 @@ def proof_type(kind: Kind, number_or_name: int | str) -> ProofType:
         f"{number_or_name!r:.80} is not a registered proof type for {kind}: "
         f"those are {min(numbers)} to {max(numbers)}, or names like {proof_types(kind)[3].name}"
     )
+
+
+def non_interactive_type(spec: CircuitSpec) -> ProofType:
+    for known in proof_types(spec.kind):
+        if known.spec == spec and known.is_aggregated:
+            return known
+    raise InputError(f"only PoRep can be non-interactive, and {spec.name} is none of its circuits")
 
 
 def possible_types(

@@ -13,7 +13,14 @@ from cuzk.filecoin.porep.check import check_porep
 from cuzk.filecoin.porep.sample import sample_porep
 from cuzk.filecoin.post.check import check_post
 from cuzk.filecoin.post.sample import sample_post
-from cuzk.filecoin.registry import CircuitSpec, Kind, ProofType, possible_types, proof_types
+from cuzk.filecoin.registry import (
+    CircuitSpec,
+    Kind,
+    ProofType,
+    non_interactive_type,
+    possible_types,
+    proof_types,
+)
 from cuzk.filecoin.request import Request
 from cuzk.filecoin.snap.check import check_snap
 from cuzk.filecoin.snap.sample import sample_snap
@@ -56,10 +63,14 @@ def load_statement(
         raise
 
 
-def make_sample(spec: CircuitSpec, seed: int = 0, threads: int | None = None) -> Request:
+def make_sample(
+    spec: CircuitSpec, seed: int = 0, threads: int | None = None, non_interactive: bool = False
+) -> Request:
     """A valid request of miner 1000, of the usual proof type. One seed always gives the same."""
     registered = [known.number for known in proof_types(spec.kind) if known.spec == spec]
     proof_type = possible_types(spec.kind, registered[0] if registered else None, spec)[0]
+    if non_interactive:
+        proof_type = non_interactive_type(spec)
     entropy = hashlib.sha256(f"{spec.name} {seed}".encode()).digest()
     rng = np.random.default_rng(int.from_bytes(entropy))
     return _FAMILIES[spec.kind].sample(proof_type, _SAMPLE_MINER, rng, threads)

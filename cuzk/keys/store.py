@@ -18,6 +18,8 @@ from cuzk.groth16.verify import decode_key
 from cuzk.keys.derived import DerivedKeys, require_origin
 from cuzk.keys.digests import DigestMemory
 from cuzk.keys.manifest import official_files, official_stem, vk_digest
+from cuzk.keys.srs import SRS, FoundSrs, identify_srs, is_long
+from cuzk.snarkpack.srs import SRS_NAME, open_srs
 
 if TYPE_CHECKING:
     from cuzk.settings import EngineSettings
@@ -95,6 +97,26 @@ class KeyStore:
         require_sound_points(path, vk)
         return vk
 
+    def find_srs(self) -> FoundSrs:
+        """It is hashed in full the first time that it is seen."""
+        found = identify_srs(self.locate_srs(), self.digests)
+        if not found.official and not self._test_params:
+            raise KeyFileError(
+                f"{found.srs.path} is not Filecoin's official SRS, or is damaged: its digest is "
+                f"{found.digest}, and the network would reject its aggregates. Pass --test-params "
+                "to use a test SRS, or run `cuzk params fetch srs`."
+            )
+        return found
+
+    def locate_srs(self) -> Path:
+        return self._locate(SRS, [SRS_NAME])
+
+    def srs_target(self) -> Path:
+        """Where a test SRS goes. The folder exists on return."""
+        folder = self._params or self.test_folder
+        _require_no_official_keys(folder, "a test SRS", "--params")
+        return _created(folder) / SRS_NAME
+
     def generation_target(self, spec: CircuitSpec) -> Path:
         """Where a test key's .params file goes. The folder exists on return."""
         folder = self._params or self.test_folder
@@ -120,14 +142,15 @@ class KeyStore:
         return _created(folder)
 
     def list(self) -> Sequence[ListedKey]:
-        """Every key file of a known circuit. Only their headers are read."""
+        """Every key file of a known circuit, going by its header, and then every SRS."""
+        srs_files = filter(_present, (folder / SRS_NAME for folder in self.folders()))
         return [
             _describe(spec, path)
             for folder in self.folders()
             for spec in all_specs()
             for suffix in (".params", ".vk")
             if _present(path := folder / f"{spec.cache_name}{suffix}")
-        ]
+        ] + [self._describe_srs(path) for path in srs_files]
 
     def list_derived(self) -> Sequence[ListedKey]:
         """Derived keys, and derivations that are unfinished. Only their heads are read."""
@@ -160,15 +183,18 @@ class KeyStore:
         return file
 
     def locate(self, spec: CircuitSpec, *suffixes: str) -> Path:
+        return self._locate(spec.name, [spec.cache_name + suffix for suffix in suffixes])
+
+    def _locate(self, name: str, files: Sequence[str]) -> Path:
         for folder in self.folders():
-            for suffix in suffixes:
-                if _present(path := folder / f"{spec.cache_name}{suffix}"):
+            for file in files:
+                if _present(path := folder / file):
                     return path
         raise KeyFileError(
-            f"no key for {spec.name}: {spec.cache_name}{suffixes[0]} is not in "
+            f"no key for {name}: {files[0]} is not in "
             f"{' or '.join(map(str, self.folders()))}{self.older_keys()}. "
-            f"Name its folder with --params, download it with `cuzk params fetch {spec.name}`, "
-            f"or make a test key with `cuzk params generate {spec.name}` and pass --test-params."
+            f"Name its folder with --params, download it with `cuzk params fetch {name}`, "
+            f"or make a test key with `cuzk params generate {name}` and pass --test-params."
         )
 
     def older_keys(self) -> str:
@@ -185,6 +211,13 @@ class KeyStore:
                     f"the network takes only v{_VERSION}"
                 )
         return ""
+
+    def _describe_srs(self, path: Path) -> ListedKey:
+        size = path.stat().st_size if os.access(path, os.F_OK) else 0
+        try:
+            return ListedKey(SRS, path, size, identify_srs(path, self.digests).official, None)
+        except KeyFileError as error:
+            return ListedKey(SRS, path, size, False, str(error))
 
     def _admit(self, spec: CircuitSpec, path: Path, vk: VerifyingKey) -> FoundKey:
         found = identify(spec, path, vk)
@@ -259,8 +292,10 @@ def _key_files(folder: Path) -> list[Path]:
 
 
 def _is_official(path: Path) -> bool:
+    if path.name == SRS_NAME:
+        return is_long(path)
     try:
-        return path.suffix == ".srs" or bool(official_stem(vk_digest(read_verifying_key(path))))
+        return bool(official_stem(vk_digest(read_verifying_key(path))))
     except KeyFileError:
         return False
 
@@ -270,7 +305,10 @@ def _is_test_key(path: Path) -> bool:
     if _is_official(path):
         return False
     try:
-        decode_key(read_verifying_key(path))
+        if path.name == SRS_NAME:
+            open_srs(path)
+        else:
+            decode_key(read_verifying_key(path))
     except KeyFileError:
         return False
     return True

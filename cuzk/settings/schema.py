@@ -206,6 +206,11 @@ class Settings:
     outbox: v.Auto[v.Location] = setting(
         None, "Where their proofs go, if not to outbox in the home."
     )
+    aggregate_schedule: v.Auto[v.Schedule] = setting(
+        None, "When to gather finished sectors into aggregates, if at all."
+    )
+    aggregate_sectors: v.Count = setting(819, "How many of a miner's sectors are enough for one.")
+    aggregate_wait: v.Duration = setting("24h", "How long the oldest may wait for enough.")
     inbox_schedule: v.Schedule = setting("15s", "An interval or a cron line.")
     inbox_patience: v.Duration = setting(
         30.0, "How long an unreadable file must lie unchanged to be set aside."

@@ -13,6 +13,7 @@ from cuzk.flows.cli.logs import log_as_command
 # Importing a module registers its commands, in this order.
 _MODULES: tuple[str, ...] = (
     "proving",
+    "aggregate",
     "verify",
     "circuits",
     "replay",

@@ -42,6 +42,9 @@ def sample(
     name: options.CircuitName,
     output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")],
     seed: Annotated[int, typer.Option(min=0, help="Each seed gives another input.")] = 0,
+    non_interactive: Annotated[
+        bool, typer.Option("--non-interactive", help="An NI-PoRep, of at most 8 MiB.")
+    ] = False,
 ) -> None:
     """Write a valid input for a circuit, without sealing a sector."""
     from cuzk.filecoin.registry import spec_named
@@ -50,7 +53,7 @@ def sample(
 
     spec = spec_named(name)
     with cli.progress(f"Making a {spec.name} sample"):
-        write_request(make_sample(spec, seed, cli.settings.engine.threads), output)
+        write_request(make_sample(spec, seed, cli.settings.engine.threads, non_interactive), output)
     cli.emit({"circuit": spec.name, "seed": seed, "path": str(output)}, f"Wrote {output}")
 
 

@@ -16,8 +16,7 @@ T = TypeVar("T")
 
 
 def chosen_runs(cli: Invocation) -> "Selection":
-    from cuzk.filecoin.registry import spec_named
-    from cuzk.filecoin.spelling import parse_kind, parse_miner, parse_number
+    from cuzk.filecoin.spelling import parse_miner, parse_number
     from cuzk.storage.history.selection import Selection
 
     given = cli.filters
@@ -28,14 +27,33 @@ def chosen_runs(cli: Invocation) -> "Selection":
     return Selection(
         since=parsed("since", _moment),
         until=parsed("until", _moment),
-        kind=parsed("kind", lambda text: parse_kind(text).value),
-        circuit=parsed("circuit", lambda text: spec_named(text).name),
+        kind=parsed("kind", _kind),
+        circuit=parsed("circuit", _circuit),
         miner_id=parsed("miner", lambda text: _storable(parse_miner(text))),
         sector_number=parsed("sector", lambda text: _storable(parse_number(text, "the sector"))),
         label=given.get("label"),
         status=parsed("status", _status),
         host=given.get("host"),
     )
+
+
+def _kind(text: str) -> str:
+    from cuzk.filecoin.batch import AGGREGATE
+    from cuzk.filecoin.spelling import parse_kind
+
+    return AGGREGATE if text.lower() == AGGREGATE else parse_kind(text).value
+
+
+def _circuit(text: str) -> str:
+    """The history also has names such as porep-32g-ni and aggregate-32g."""
+    from cuzk.filecoin.batch import AGGREGATE, NON_INTERACTIVE
+    from cuzk.filecoin.registry import Kind, spec_named
+
+    if (name := text.lower()).startswith(AGGREGATE):
+        return spec_named(name.replace(AGGREGATE, Kind.POREP)).name.replace(Kind.POREP, AGGREGATE)
+    if name.endswith(NON_INTERACTIVE):
+        return spec_named(name.removesuffix(NON_INTERACTIVE)).name + NON_INTERACTIVE
+    return spec_named(text).name
 
 
 def _moment(text: str) -> float:

@@ -8,7 +8,7 @@ import typer
 from cuzk.errors import InputError
 from cuzk.flows.cli import options
 from cuzk.flows.cli.app import Invocation, command
-from cuzk.flows.cli.outcome import show_outcome
+from cuzk.flows.cli.outcome import show_outcome, write_partition_proofs
 from cuzk.flows.cli.output import OutputFile
 from cuzk.flows.cli.tables import table
 
@@ -49,14 +49,15 @@ def status(
     check: Annotated[
         bool, typer.Option("--check", help="Exit 1 unless this home's service is ready.")
     ] = False,
+    partition_proofs: options.PartitionProofs = None,
 ) -> None:
     """Show the services and the unfinished jobs, or one job."""
-    if (job is None and output) or (job is not None and check):
-        raise InputError("-o needs a job's id, and --check takes none")
-    file = cli.output(output)
+    if (job is None and (output or partition_proofs)) or (job is not None and check):
+        raise InputError("-o needs a job's id, as does --partition-proofs, and --check takes none")
+    file, parts = cli.output(output), cli.output(partition_proofs, filter(None, [output]))
     with open_jobs(cli) as jobs:
         if job is not None:
-            _status_of_job(cli, jobs, jobs.ledger.state(job), wait, file)
+            _status_of_job(cli, jobs, jobs.ledger.state(job), wait, file, parts)
             return
         while (unfinished := jobs.ledger.unfinished()) and wait:
             _note_if_unattended(cli, jobs, unfinished[0])
@@ -78,17 +79,23 @@ def status(
 
 
 def _status_of_job(
-    cli: Invocation, jobs: "Jobs", state: "JobState", wait: bool, file: OutputFile | None
+    cli: Invocation,
+    jobs: "Jobs",
+    state: "JobState",
+    wait: bool,
+    file: OutputFile | None,
+    parts: OutputFile | None,
 ) -> None:
     if wait:
         _note_if_unattended(cli, jobs, state)
         state = jobs.follow(state.job_id)
     if state.proof is not None or wait:
         show_outcome(cli, state, file)
+        write_partition_proofs(state, parts)
         return
     _show(cli, jobs, state)
-    if file:
-        cli.note(f"It has no proof, so nothing was written to {file}.")
+    if file or parts:
+        cli.note(f"It has no proof, so nothing was written to {file or parts}.")
 
 
 @command()

@@ -65,7 +65,7 @@ REQUEST: Flags = (
 FILTERS: Flags = (
     flag("since", str, "Filters", "A date, a time, or an age such as 12h.", metavar="WHEN"),
     flag("until", str, "Filters", "Likewise. That moment itself is left out.", metavar="WHEN"),
-    flag("kind", str, "Filters", "porep, snap, wpost or winning.", "--type"),
+    flag("kind", str, "Filters", "porep, snap, wpost, winning or aggregate.", "--type"),
     flag("circuit", str, "Filters", "A circuit, such as porep-32g."),
     flag("miner", str, "Filters", "Such as 1000 or f01000.", "--miner-id"),
     flag("sector", str, "Filters", "A sector's number.", "--sector-num"),
@@ -81,6 +81,10 @@ Inputs = Annotated[
 CircuitName = Annotated[str, typer.Argument(metavar="NAME", help="A circuit, such as porep-32g.")]
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="A job's id, or the start of one.")]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="A file for the raw proof.")]
+PartitionProofs = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A file for the 192-byte proofs in a non-interactive PoRep."),
+]
 Label = Annotated[str | None, typer.Option(help="A name under which to record the timings.")]
 Direct = Annotated[bool, typer.Option("--direct", help="Prove afresh, without Prefect or Zarr.")]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Prove again, even if a proof is stored.")]

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from cuzk.errors import CuzkError
+from cuzk.errors import CuzkError, InputError
 from cuzk.flows.cli.app import Invocation
 from cuzk.flows.cli.output import OutputFile
 
@@ -36,6 +36,15 @@ def show_outcome(cli: Invocation, job: "JobState", output: OutputFile | None = N
             *[f"note:    {TEST_KEY}"] * job.test_key,
             f"timings: {timings(job)}",
         )
+
+
+def write_partition_proofs(job: "JobState", output: OutputFile | None) -> None:
+    """The 192-byte proofs, which are the proof itself unless that is an aggregate."""
+    if output is None or job.proof is None:
+        return
+    if job.kind == "aggregate":
+        raise InputError(f"job {job.job_id} is an aggregate of sectors, whose jobs have the proofs")
+    output.write(job.partition_proofs or job.proof)
 
 
 def timings(job: "JobState") -> str:

@@ -20,7 +20,8 @@ params = typer.Typer(help="Make, derive, list, check and download keys.")
 app.add_typer(params, name="params")
 
 Names = Annotated[
-    list[str] | None, typer.Argument(metavar="[NAME]...", help="Circuits, such as porep-32g.")
+    list[str] | None,
+    typer.Argument(metavar="[NAME]...", help="Circuits, such as porep-32g, or srs."),
 ]
 GATEWAY = (
     options.flag(
@@ -42,7 +43,16 @@ def _store(cli: Invocation) -> "KeyStore":
 def _specs(names: list[str] | None) -> "list[CircuitSpec]":
     from cuzk.filecoin.registry import all_specs, spec_named
 
-    return list(dict.fromkeys(map(spec_named, names)) if names else all_specs())
+    circuits = (name for name in names or () if not _is_srs(name))
+    return list(dict.fromkeys(map(spec_named, circuits)) if names else all_specs())
+
+
+def _is_srs(name: str) -> bool:
+    return name.strip().lower() == "srs"
+
+
+def _has_srs(names: list[str] | None) -> bool:
+    return not names or any(map(_is_srs, names))
 
 
 def _nothing_in(store: "KeyStore") -> str:
@@ -58,6 +68,8 @@ def generate(
     """Make a test key. The network does not accept its proofs."""
     from cuzk.engine import Engine
 
+    if _is_srs(name):
+        return _generate_srs(cli)
     [spec] = _specs([name])
     _store(cli).generation_target(spec)  # A wrong folder is refused before a device is opened.
     with Engine(cli.settings.engine) as engine, cli.progress(f"Making a {spec.name} key") as bar:
@@ -77,13 +89,27 @@ def generate(
     )
 
 
+def _generate_srs(cli: Invocation) -> None:
+    from cuzk.engine import Engine
+
+    _store(cli).srs_target()
+    with Engine(cli.settings.engine) as engine, cli.progress("Making an SRS"):
+        path = engine.generate_srs()
+    cli.emit(
+        {"circuit": "srs", "path": str(path), "size": path.stat().st_size, "official": False},
+        f"Wrote the test SRS {path}",
+        "Pass --test-params to use it. The network will not accept its aggregates.",
+    )
+
+
 @command(options.KEYS, options.ENGINE, group=params)
 def derive(cli: Invocation, name: options.CircuitName) -> None:
     """Derive a key under which the same proofs take less time. Run it again to resume."""
     from cuzk.engine import Engine
+    from cuzk.filecoin.registry import spec_named
     from cuzk.settings.values import show_size
 
-    [spec], store = _specs([name]), _store(cli)
+    spec, store = spec_named(name), _store(cli)
     store.locate(spec, ".params")  # A missing key or a wrong folder is refused at once.
     target = store.derivation_target(spec, store.find_verifying_key(spec).official)
     stated: dict[str, Any] = dict.fromkeys(("estimated_seconds", "peak_disk_bytes", "resumed_at"))
@@ -124,6 +150,7 @@ def list_keys(cli: Invocation, names: Names = None) -> None:
     from cuzk.settings.values import show_size
 
     store, wanted = _store(cli), {spec.name for spec in _specs(names)}
+    wanted |= {"srs"} if _has_srs(names) else set()
     keys = [key for key in (*store.list(), *store.list_derived()) if key.circuit in wanted]
     lines = []
     for key in keys:
@@ -160,6 +187,9 @@ def check(
     results: list[dict[str, Any]] = []
     lines = []
     files = _files_to_check(store, names)
+    srs_files = [key.path for key in store.list() if key.circuit == "srs" and _has_srs(names)]
+    if not files and not srs_files:
+        raise KeyFileError(_nothing_in(store))
     for spec, path in files:
         result: dict[str, Any] = {"circuit": spec.name, "path": str(path), "derived": False}
         try:
@@ -177,7 +207,13 @@ def check(
             results.append(result := _check_derived(cli, store, spec, key, rehash))
             state = "derived" if result["ok"] else "FAILED"
             lines.append(f"{spec.name:<13}{state:<10}{result['problem'] or key.path}")
+    for path in srs_files:
+        results.append(result := _check_srs(cli, store, path, rehash))
+        state = "FAILED" if not result["ok"] else "official" if result["official"] else "test"
+        lines.append(f"{'srs':<13}{state:<10}{result['problem'] or path}")
     sound = all(result["ok"] for result in results)
+    if sound and any(names or path.parent != store.test_folder for path in srs_files):
+        store.find_srs()
     for spec, path in files:
         # A sound key may still be one that proving would refuse.
         if sound and (names or path.parent != store.test_folder):
@@ -185,6 +221,18 @@ def check(
     cli.emit(results, *lines)
     if not sound:
         raise typer.Exit(1)
+
+
+def _check_srs(cli: Invocation, store: "KeyStore", path: "Path", rehash: bool) -> dict[str, Any]:
+    from cuzk.keys.srs import check_srs
+
+    result = {"circuit": "srs", "path": str(path), "derived": False}
+    try:
+        with cli.progress("Checking the SRS"):
+            checked = check_srs(path, store.digests, rehash, cli.settings.engine.threads)
+    except KeyFileError as error:
+        return result | {"ok": False, "problem": str(error)}
+    return result | {"ok": True, "problem": None} | asdict(checked)
 
 
 def _check_derived(
@@ -208,10 +256,9 @@ def _files_to_check(store: "KeyStore", names: list[str] | None) -> "list[tuple[C
     specs = {spec.name: spec for spec in _specs(names)}
     for spec in specs.values() if names else ():
         store.locate(spec, ".params")  # Lotus's folder has the .vk of every size.
-    files = [(specs[key.circuit], key.path) for key in store.list() if key.circuit in specs]
-    if not files:
-        raise KeyFileError(_nothing_in(store))
-    return files
+    if names and _has_srs(names):
+        store.locate_srs()
+    return [(specs[key.circuit], key.path) for key in store.list() if key.circuit in specs]
 
 
 @command(options.KEYS, GATEWAY, group=params)
@@ -223,6 +270,7 @@ def fetch(
     """Download official keys. Without a name, every verifying key and no proving key."""
     from cuzk.keys.fetch import fetch, locked, parse_gateways
     from cuzk.keys.manifest import official_files
+    from cuzk.snarkpack.srs import SRS_NAME
 
     if given := cli.flags.pop("gateway", None):
         cli.flags |= {"gateway": given[0], "gateways": given if given[1:] else None}
@@ -230,13 +278,15 @@ def fetch(
     gateways = parse_gateways([cli.settings.gateway, *cli.settings.gateways])
     folder = store.fetch_target()
     suffixes = (".vk", ".params") if names and not vk_only else (".vk",)
+    wanted = [(spec.name, spec.cache_name + suffix) for suffix in suffixes for spec in specs]
+    wanted += [("srs", SRS_NAME)] if names and _has_srs(names) else []
     results, lines = [], []
     with locked(folder):
-        for spec, suffix in ((spec, suffix) for suffix in suffixes for spec in specs):
-            entry = official_files()[spec.cache_name + suffix]
-            with cli.progress(f"Fetching {spec.name}{suffix}") as bar:
+        for name, file in wanted:
+            entry = official_files()[file]
+            with cli.progress(f"Fetching {name}.{file.rpartition('.')[2]}") as bar:
                 fetched = fetch(entry, folder, gateways, store.digests, bar)
             path = folder / entry.name
-            results.append({"circuit": spec.name, "path": str(path), "downloaded": fetched})
-            lines.append(f"{spec.name:<13}{'fetched' if fetched else 'present':<9}{path}")
+            results.append({"circuit": name, "path": str(path), "downloaded": fetched})
+            lines.append(f"{name:<13}{'fetched' if fetched else 'present':<9}{path}")
     cli.emit(results, *lines)

@@ -10,7 +10,7 @@ import typer
 from cuzk.errors import InvalidProofError, KeyFileError
 from cuzk.flows.cli import options
 from cuzk.flows.cli.app import Invocation, command
-from cuzk.flows.cli.outcome import show_outcome
+from cuzk.flows.cli.outcome import show_outcome, write_partition_proofs
 
 
 @command(options.ENGINE)
@@ -54,11 +54,13 @@ def prove(
     direct: options.Direct = False,
     fresh: options.Fresh = False,
     label: options.Label = None,
+    partition_proofs: options.PartitionProofs = None,
 ) -> None:
     """Prove an input and wait, on the running service if there is one."""
     from cuzk.flows.runtime.launcher import Launcher
 
     file = cli.output(output, inputs)
+    parts = cli.output(partition_proofs, [*inputs, *filter(None, [output])])
     started, request = time.time(), cli.request(inputs)
     with Launcher(cli.settings) as launcher:
         if not direct and (service := launcher.service()):
@@ -70,3 +72,4 @@ def prove(
         if job.proof and job.finished_at and job.finished_at < started:
             cli.note("This input is already proved, so this is its stored proof; see --fresh.")
         show_outcome(cli, job, file)
+        write_partition_proofs(job, parts)

@@ -12,8 +12,7 @@ from cuzk.flows.cli.app import Invocation, command
 from cuzk.flows.cli.outcome import TEST_KEY
 
 if TYPE_CHECKING:
-    from cuzk.filecoin.chain import ChainData
-    from cuzk.filecoin.checked import Statement
+    from cuzk.verdict import Claim
 
 _INPUTS = "A C1, vanilla proofs, or Lotus's VerifyInfo as JSON. None, if flags give the chain data."
 _DOUBT = "That is also the verdict on a sound proof if any of its public data is wrong: {}."
@@ -35,24 +34,25 @@ def verify(
     ticket: Annotated[str | None, _chain_option("PoRep's sealing randomness.")] = None,
     seed: Annotated[str | None, _chain_option("PoRep's interactive randomness.")] = None,
     sectors: Annotated[
-        Path | None, _chain_option("PoSt's JSON list of sector_number and comm_r.", "FILE")
+        Path | None, _chain_option("A JSON list: an aggregate's sectors, or a PoSt's.", "FILE")
     ] = None,
 ) -> None:
     """Check a proof against an input's public data, or chain data. Needs only the verifying key."""
     from cuzk.filecoin.chain import NEEDED
     from cuzk.filecoin.proof_files import read_proof
     from cuzk.keys.store import KeyStore
-    from cuzk.verdict import find_fault
+    from cuzk.verdict import find_fault, is_aggregate, proof_bytes, uses_test_key
 
     flags = {"comm_r": comm_r, "comm_d": comm_d, "ticket": ticket, "seed": seed, "sectors": sectors}
     claim = _read_claim(cli, inputs or [], {k: v for k, v in flags.items() if v is not None})
-    data = read_proof(proof) if proof else getattr(claim, "proof", None)
+    size = proof_bytes(claim) if is_aggregate(claim) else None
+    data = read_proof(proof, size) if proof else getattr(claim, "proof", None)
     if data is None:
         raise InputError("name the proof's file with --proof")
     engine, spec = cli.settings.engine, claim.spec
     keys = KeyStore(engine.home, engine.params, engine.test_params)
     problem = find_fault(keys, claim, data)
-    test_key = not keys.find_verifying_key(spec).official
+    test_key = uses_test_key(keys, claim)
     facts = {"valid": not problem, "circuit": spec.name, "test_key": test_key, "error": problem}
     if not problem:
         cli.emit(facts, "The proof is valid.", *[TEST_KEY] * test_key)
@@ -62,9 +62,7 @@ def verify(
     raise typer.Exit(1)
 
 
-def _read_claim(
-    cli: Invocation, inputs: list[Path], chain_flags: dict[str, Any]
-) -> "Statement | ChainData":
+def _read_claim(cli: Invocation, inputs: list[Path], chain_flags: dict[str, Any]) -> "Claim":
     from cuzk.filecoin.chain_json import chain_document, parse_chain_data
     from cuzk.filecoin.files import read_files
     from cuzk.filecoin.request import request_of_files
@@ -75,6 +73,8 @@ def _read_claim(
         raise InputError("give an input, Lotus's VerifyInfo as JSON, or the chain data as flags")
     files = read_files(inputs)
     first = list(islice(files, 2))  # Standard input can be read only once.
+    if not first and "sectors" in flags:
+        return _read_listed(**flags)
     if not first:
         return parse_chain_data({}, **flags)
     if len(first) == 1 and (document := chain_document(*first[0])):
@@ -85,3 +85,19 @@ def _read_claim(
         named = ", ".join("--" + name.replace("_", "-") for name in chain_flags)
         raise InputError(f"the input states its own chain data: leave out the input, or {named}")
     return statement
+
+
+def _read_listed(sectors: Path, **flags: Any) -> "Claim":
+    """A PoSt's sectors have no comm_d."""
+    from cuzk.filecoin.batch import Batch
+    from cuzk.filecoin.batch_json import parse_sectors
+    from cuzk.filecoin.chain_json import parse_chain_data, read_json
+
+    source, listed = read_json(sectors)
+    if isinstance(listed, dict):
+        return parse_chain_data(listed, source, **flags)
+    entries = listed if isinstance(listed, list) else []
+    keys = {key.lower() for each in entries if isinstance(each, dict) for key in each}
+    if keys & {"comm_d", "unsealedcid"} and "randomness" not in flags:
+        return Batch.of(parse_sectors(listed, source, **flags))
+    return parse_chain_data({"sectors": listed}, source, **flags)

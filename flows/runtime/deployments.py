@@ -16,6 +16,7 @@ from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound, PrefectHTTPStatusError
 from prefect.states import Crashed
 
+from cuzk.flows.aggregate import aggregate
 from cuzk.flows.inbox import sweep_inbox
 from cuzk.flows.prove import prove
 from cuzk.flows.prune import prune
@@ -26,7 +27,8 @@ from cuzk.settings import Settings, values
 WORKER_TYPE = "cuzk"
 _QUEUES: Final = "/work_pools/{work_pool_name}/queues"
 FLOWS: dict[str, Flow[..., Any]] = {
-    flow.name: flow for flow in (prove, sweep_inbox, submit_files, prune, check_regressions)
+    flow.name: flow
+    for flow in (prove, sweep_inbox, submit_files, aggregate, prune, check_regressions)
 }
 
 
@@ -58,6 +60,7 @@ def register_chores(client: SyncPrefectClient, settings: Settings) -> None:
     _clear_chores(client, pool)
     _deploy(client, pool, prune, PoolQueue.CHORES, settings.prune_schedule)
     _deploy(client, pool, check_regressions, PoolQueue.CHORES, settings.regression_schedule)
+    _deploy(client, pool, aggregate, PoolQueue.CHORES, settings.aggregate_schedule)
     _deploy(client, pool, submit_files, PoolQueue.CHORES)
     if settings.inbox:
         _deploy(client, pool, sweep_inbox, PoolQueue.CHORES, settings.inbox_schedule)

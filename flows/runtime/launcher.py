@@ -194,6 +194,7 @@ class Launcher:
             finished_at=time.time(),
             phases=trace.phases,
             proof=proof,
+            partition_proofs=job.partition_proofs,
             error=error,
             redone=job.redone,
             label=label,

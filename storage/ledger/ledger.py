@@ -11,7 +11,15 @@ from cuzk.errors import CancelledError, InputError
 from cuzk.pipeline import Stage, Task
 from cuzk.storage.ledger import rows
 from cuzk.storage.ledger.database import Database
-from cuzk.storage.ledger.models import UNFINISHED, Attempt, JobRow, PartialResult, Run, Status
+from cuzk.storage.ledger.models import (
+    UNFINISHED,
+    Attempt,
+    JobRow,
+    PartialResult,
+    Run,
+    SectorRow,
+    Status,
+)
 from cuzk.storage.ledger.records import DirectRun, JobFacts, JobState
 from cuzk.storage.ledger.stages import stage_of
 from cuzk.storage.ledger.totals import record_totals
@@ -89,6 +97,11 @@ class Ledger:
 
         return self.database.write(change)
 
+    def note_seal(self, facts: JobFacts) -> None:
+        """For a job that is in the ledger, perhaps from a request that did not name its miner."""
+        if facts.seal:
+            self.database.write(lambda session: _upsert(session, facts, None))
+
     def retry(self, job_id: str, partition: int | None = None) -> JobState:
         """Queue what is unfinished, and with it the whole of `partition`."""
 
@@ -149,7 +162,7 @@ class Ledger:
             if direct.error is None:
                 assert direct.proof is not None
                 run.status = Status.COMPLETED
-                rows.add_proof(session, job, run, direct.proof)
+                rows.add_proof(session, job, run, direct.proof, direct.partition_proofs)
             else:
                 rows.end_run(session, run, direct.error)
             run.finished_at = direct.finished_at
@@ -178,6 +191,10 @@ def _upsert(
         session.flush()
     else:
         job, run = rows.lock_job(session, facts.job_id)
+    owner = facts.miner_id or 0, facts.sector_number or 0
+    if facts.seal and not max(owner) >> 63 and session.get(SectorRow, job.id) is None:
+        job.miner_id, job.sector_number = owner
+        session.add(SectorRow(job_id=job.id, **facts.seal))
     if request is not None and request[0] != job.request:
         job.request = request[0]
         job.stored_bytes += request[1]

@@ -143,7 +143,7 @@ class Run(Base):
 
 
 class Attempt(Base):
-    """One try at one task. Load and assemble belong to no partition."""
+    """One try at one task. Load, assemble and aggregate belong to no partition."""
 
     __tablename__ = "attempts"
 
@@ -231,8 +231,27 @@ class ProofRow(Base):
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), primary_key=True)
     data: Mapped[bytes]
     crc32: Mapped[int]
-    """Of `data`. A stored proof is returned without being verified again."""
+    """Of both columns of bytes. A stored proof is returned without being verified again."""
     test_key: Mapped[bool]
+    partition_proofs: Mapped[bytes | None]
+    """What a non-interactive PoRep's proof is the aggregate of."""
+
+
+class SectorRow(Base):
+    """The chain data of a PoRep job that names its miner and sector. Byte strings are in hex."""
+
+    __tablename__ = "sectors"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    registered_proof: Mapped[int]
+    comm_r: Mapped[str]
+    comm_d: Mapped[str]
+    ticket: Mapped[str]
+    seed: Mapped[str]
+    aggregate_id: Mapped[str | None]
+    """The job in which the aggregate flow put it."""
+    settled: Mapped[bool] = mapped_column(default=False, index=True)
+    """That flow has delivered it, or has passed it over as bad or sealed again."""
 
 
 class WorkerRow(Base):

@@ -40,13 +40,16 @@ class JobFacts:
     partitions: int = 0
     key_digest: str | None = None
     test_key: bool = False
+    seal: dict[str, Any] | None = None
+    """The rest of a sector's chain data, as the columns of a `SectorRow`."""
 
     @property
     def job_id(self) -> str:
         return hashlib.sha256(f"{self.content_digest}/{self.key_digest}".encode()).hexdigest()[:32]
 
     def columns(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "content_digest"}
+        others = "content_digest", "seal"
+        return {name: value for name, value in vars(self).items() if name not in others}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +60,7 @@ class DirectRun:
     finished_at: float
     phases: Sequence[Phase] = ()
     proof: bytes | None = None
+    partition_proofs: bytes | None = None
     error: BaseException | None = None
     redone: int = 0
     label: str | None = None
@@ -70,6 +74,7 @@ class DirectRun:
             **facts.columns(),
             derived_key=DERIVED_KEY in self.provenance,
             proof=self.proof,
+            partition_proofs=self.partition_proofs,
             run_id=None,
             direct=True,
             label=self.label,
@@ -112,6 +117,8 @@ class JobState:
     redone: int
     cause: str | None
     error: str | None
+    partition_proofs: bytes | None = None
+    """What a non-interactive PoRep's proof is the aggregate of."""
 
     @property
     def finished(self) -> bool:
@@ -129,4 +136,5 @@ class JobState:
         return " ".join(filter(None, (miner, sector, self.circuit or self.kind)))
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"proof": None if self.proof is None else self.proof.hex()}
+        shown = {name: value for name, value in vars(self).items() if name != "partition_proofs"}
+        return shown | {"proof": None if self.proof is None else self.proof.hex()}

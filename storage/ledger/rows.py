@@ -18,6 +18,7 @@ from cuzk.storage.ledger.models import (
     PhaseRow,
     ProofRow,
     Run,
+    SectorRow,
     Status,
 )
 from cuzk.storage.ledger.records import DERIVED_KEY, JobState, explain, status_after
@@ -55,6 +56,7 @@ def job_state(job: JobRow, run: Run, proof: ProofRow | None) -> JobState:
         test_key=job.test_key,
         derived_key=DERIVED_KEY in (run.provenance or {}),
         proof=None if proof is None else proof.data,
+        partition_proofs=None if proof is None else proof.partition_proofs,
         run_id=run.id,
         direct=run.direct,
         label=run.label,
@@ -70,7 +72,8 @@ def job_state(job: JobRow, run: Run, proof: ProofRow | None) -> JobState:
     )
     if run.status == Status.COMPLETED and not _is_sound(proof):
         cause, error = DamagedError.__name__, "its stored proof is damaged; prove it again"
-        return replace(state, status=Status.FAILED, proof=None, cause=cause, error=error)
+        state = replace(state, proof=None, partition_proofs=None)
+        return replace(state, status=Status.FAILED, cause=cause, error=error)
     return state
 
 
@@ -79,12 +82,20 @@ def _is_sound(proof: ProofRow | None) -> bool:
     return (
         proof is not None
         and isinstance(proof.data, bytes)
-        and zlib.crc32(proof.data) == proof.crc32
+        and isinstance(proof.partition_proofs, bytes | None)
+        and zlib.crc32(proof.data + (proof.partition_proofs or b"")) == proof.crc32
     )
 
 
-def add_proof(session: Session, job: JobRow, run: Run, proof: bytes) -> None:
-    session.add(ProofRow(run_id=run.id, data=proof, crc32=zlib.crc32(proof), test_key=job.test_key))
+def add_proof(
+    session: Session, job: JobRow, run: Run, proof: bytes, partition_proofs: bytes | None
+) -> None:
+    stored = {"data": proof, "partition_proofs": partition_proofs}
+    crc32 = zlib.crc32(proof + (partition_proofs or b""))
+    session.add(ProofRow(run_id=run.id, crc32=crc32, test_key=job.test_key, **stored))
+    # A sector that the aggregate flow passed over gets another chance with its new proof.
+    passed_over = update(SectorRow).filter_by(job_id=job.id, aggregate_id=None)
+    session.execute(passed_over.values(settled=False))
 
 
 def read_state(session: Session, job_id: str) -> JobState:

@@ -144,12 +144,13 @@ class HeldRun:
         phases: Sequence[Phase],
         proof: bytes,
         derived_key: bool = False,
+        partition_proofs: bytes | None = None,
     ) -> None:
-        """End the assembly and the run together, so that no crash comes between them."""
+        """End the last task and the run together, so that no crash comes between them."""
 
         def change(session: Session, job: JobRow, run: Run) -> None:
             _close(session, attempt_id, Status.COMPLETED, seconds, phases)
-            rows.add_proof(session, job, run, proof)
+            rows.add_proof(session, job, run, proof, partition_proofs)
             run.provenance = noting_key(run.provenance, derived_key)
             run.status, run.finished_at = Status.COMPLETED, time.time()
 

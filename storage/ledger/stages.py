@@ -3,18 +3,20 @@
 from cuzk.pipeline import Stage
 from cuzk.trace import Phase
 
-_HOST_STAGES = {
+_STAGES = {
     "load": Stage.LOAD,
     "synthesis": Stage.SYNTHESIS,
     "assembly": Stage.ASSEMBLE,
     "verify": Stage.ASSEMBLE,
+    "aggregate": Stage.AGGREGATE,
+    "verify_aggregate": Stage.AGGREGATE,
 }
 
 
 def stage_of(phase: Phase) -> Stage:
     """The task that a direct run's phase would have been part of."""
-    if phase.name in _HOST_STAGES:
-        return _HOST_STAGES[phase.name]
+    if phase.name in _STAGES:
+        return _STAGES[phase.name]
     if phase.partition is None:
         return Stage.LOAD
     return Stage.B_G2 if phase.name == "b_g2_msm" else Stage.NTT_MSM

@@ -30,7 +30,7 @@ def test_public_inputs_are_the_references(name):
     ]
     if "prover_id" in expected:
         assert prover_id(statement.miner_id).hex() == expected["prover_id"]
-    assert (statement.refusal is not None) == ("-ni-" in name)
+    assert statement.proof_type.is_aggregated == ("-ni-" in name)
 
 
 @pytest.mark.parametrize("name", [name for name in CASE_NAMES if "shapes" not in name])

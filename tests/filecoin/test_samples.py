@@ -25,7 +25,7 @@ def test_a_sample_is_valid_and_needs_no_flags(spec, tmp_path):
     assert read_request([tmp_path / "sample"]) == request
     statement = load_statement(request)
     assert (statement.spec, statement.partitions) == (spec, spec.partitions)
-    assert (statement.miner_id, statement.refusal) == (1000, None)
+    assert statement.miner_id == 1000
     if spec.kind is Kind.WPOST:
         sectors = statement.public_data()["sectors"]
         assert len({sector["comm_r"] for sector in sectors}) == spec.sectors

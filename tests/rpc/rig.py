@@ -39,6 +39,7 @@ def stamps(request):
 
 class StandInJob:
     label, checkpoints, redone, partitions_in_flight = "stand-in", False, 0, 1
+    partition_proofs = None
     derived_key = False
 
     def __init__(self, engine, statement, priority):
@@ -72,6 +73,9 @@ class StandInJob:
 
     def assemble(self, k, g1, g2, trace):
         return stamp(self._statement, k)
+
+    def aggregator(self, partitions):
+        return None
 
     def prove(self, trace):
         partitions = range(self._statement.partitions)

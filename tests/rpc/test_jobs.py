@@ -109,10 +109,9 @@ def test_defect_3_the_size_comes_from_the_payload(rig, name):
     assert until(lambda: rig.jobs.ledger.find(result.job_id)).circuit == name
 
 
-def test_defect_4_non_interactive_porep_is_refused_before_proving(rig):
-    result = rig.prove(golden_request("porep-2k-ni-a"))
-    assert (result.status, rig.engine.started) == (FAILED, [])
-    assert "aggregation" in result.error_message
+def test_defect_4_non_interactive_porep_is_a_job_of_all_its_partitions(rig):
+    job = rig.jobs.ledger.state(rig.prove(golden_request("porep-2k-ni-a")).job_id)
+    assert (job.status, job.circuit, job.partitions) == ("completed", "porep-2k-ni", 13)
 
 
 def test_defect_5_a_window_post_request_is_one_partition(rig):

@@ -78,8 +78,7 @@ def test_the_direct_path_needs_no_ledger(home):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["prove", CASES / "porep-2k-ni-a/c1.json"], "aggregat"),
-        (["submit", CASES / "porep-2k-ni-a/c1.json"], "aggregat"),
+        (["prove", CASES / "porep-2k-ni-a/c1.json"], "no key for porep-2k"),
         (["prove", POREP / "c1.json"], "no key for porep-2k"),
         (["prove", POREP / "c1.json", "--miner-id", "1"], "miner"),
         (["prove", POREP / "c1.json", "-o", POREP / "nowhere/proof"], "cannot write"),

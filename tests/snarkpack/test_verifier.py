@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from cuzk.errors import InputError
-from cuzk.filecoin.batch import Batch
+from cuzk.filecoin.batch import Batch, too_few
 from cuzk.filecoin.chain import ChainData
 from cuzk.snarkpack.aggregate import Aggregate
 from tests.golden_aggregates import (
@@ -92,6 +92,6 @@ def test_what_the_chain_would_refuse():
     for cause, sectors in refused.items():
         with pytest.raises(InputError, match=cause):
             Batch.of(sectors)
-    assert "fewer than 4" in Batch.of([a, b, c]).warning
-    assert Batch.of([ni]).warning is None
+    assert "fewer than 4" in too_few([a, b, c])
+    assert too_few([ni]) is None
     assert Batch.alone(ni).binding == Batch.of([ni]).binding

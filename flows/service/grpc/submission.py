@@ -36,6 +36,7 @@ class Submission:
         self._worker, self._priority = worker, priority
         self._trace = Trace()
         self._proof: bytes | None = None
+        self._partition_proofs: bytes | None = None
         self._redone = 0
 
     def load(self) -> None:
@@ -70,7 +71,7 @@ class Submission:
         """The direct path, which needs neither Prefect nor the ledger nor the disk."""
         with self._keeping_error():
             self._proof = self._job.prove(self._trace)
-        self._redone = self._job.redone
+        self._redone, self._partition_proofs = self._job.redone, self._job.partition_proofs
 
     def cancel(self) -> None:
         self._job.cancel()
@@ -81,6 +82,7 @@ class Submission:
             finished_at=time.time(),
             phases=self._trace.phases,
             proof=self._proof,
+            partition_proofs=self._partition_proofs,
             error=self.error,
             redone=self._redone,
             provenance=noting_key(provenance, bool(self._proof) and self._job.derived_key),

@@ -1,0 +1,119 @@
+"""The scheduled flow that gathers finished sectors into aggregates, and delivers those.
+
+A sector waits, is assigned to an aggregate once that is in the ledger, and is settled once that is
+in the outbox. So a run can be cut short anywhere, and no sector is delivered in two aggregates.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from prefect import State, flow, get_run_logger
+from prefect.states import Completed, Failed
+
+from cuzk.errors import CuzkError, DeviceLostError, InputError, KeyFileError
+from cuzk.filecoin.batch import sector_limits
+from cuzk.filecoin.batch_json import sectors_json
+from cuzk.filecoin.spelling import parse_miner
+from cuzk.files import write_atomically
+from cuzk.pipeline import Stage
+from cuzk.storage.inbox import outbox_of
+from cuzk.storage.ledger import sectors
+from cuzk.storage.ledger.sectors import Finished
+from cuzk.tasks.aggregates import make_aggregate
+from cuzk.tasks.artifacts import publish
+from cuzk.tasks.stages import run_alone
+from cuzk.tasks.worker import Worker, current_worker
+
+
+@flow(name="aggregate", persist_result=False)
+def aggregate(miner_id: str | None = None, now: bool = False) -> State[Any]:
+    """Aggregate each miner's finished sectors once there are enough, or the oldest has waited long
+    enough, or `now`. Write each aggregate to the outbox, with its list of sectors."""
+    worker, failures = current_worker.get(), []
+    miner = parse_miner(miner_id) if miner_id else None
+    for group in sectors.waiting(worker.jobs.database):
+        if miner in (None, group[0].job.miner_id):
+            try:
+                for batch in _due(worker, group, now):
+                    failures += _aggregate(worker, batch)
+            except CuzkError as error:
+                failures.append(f"f0{group[0].job.miner_id}: {error}")
+    try:
+        delivered = _deliver(worker)
+    except OSError as error:
+        failures.append(f"cannot write to {outbox_of(worker.settings)}: {error.strerror}")
+    if failures:
+        return Failed(message="; ".join(failures))
+    return Completed(message=f"Aggregates delivered: {delivered}.")
+
+
+def _due(worker: Worker, group: Sequence[Finished], now: bool) -> Iterator[list[Finished]]:
+    # A sector that was sealed again is on the chain as its latest self.
+    latest = {each.job.sector_number: each for each in group}
+    current = [each for each in group if latest[each.job.sector_number] is each]
+    sectors.settle(worker.jobs.database, [e for e in group if latest[e.job.sector_number] is not e])
+
+    settings, (fewest, most) = worker.settings, sector_limits(group[0].sector.proof_type)
+    enough = max(fewest, min(settings.aggregate_sectors, most))
+    for first in range(0, len(current), most):
+        batch = current[first : first + most]
+        overdue = now or time.time() - (batch[0].job.finished_at or 0) >= settings.aggregate_wait
+        if len(batch) >= enough or (overdue and len(batch) >= fewest):
+            yield batch
+        elif overdue:
+            get_run_logger().warning(
+                "%s has waited long enough, but the chain takes no aggregate of fewer than %d "
+                "sectors, and there are %d",
+                *(batch[0].job.title, fewest, len(batch)),
+            )
+
+
+def _aggregate(worker: Worker, batch: Sequence[Finished]) -> list[str]:
+    """What went wrong. A sector whose proof is bad is left out, until it is proved again."""
+    batch, jobs = _in_order(batch), worker.jobs
+    key = worker.engine.keys.find_verifying_key(batch[0].sector.spec)
+    if key.digest != batch[0].job.key_digest:
+        raise KeyFileError(f"{len(batch)} sectors were proved under another key than {key.path}")
+    chosen, as_task = [each.sector for each in batch], partial(run_alone, Stage.AGGREGATE)
+    try:
+        facts, run = make_aggregate(worker.engine, worker.settings, chosen, time.time(), as_task)
+    except InputError as error:
+        if not (bad := {each["sector_number"] for each in error.bad_sectors}):
+            raise
+        sectors.settle(jobs.database, [each for each in batch if each.job.sector_number in bad])
+        rest = [each for each in batch if each.job.sector_number not in bad]
+        enough = len(rest) >= sector_limits(batch[0].sector.proof_type)[0]
+        named = "; ".join(f"sector {e['sector_number']}: {e['error']}" for e in error.bad_sectors)
+        return [f"left out {named}", *(_aggregate(worker, rest) if enough else ())]
+    jobs.ledger.record_direct(facts, run)
+    if isinstance(run.error, DeviceLostError):
+        worker.fatal = run.error
+    if run.error:
+        return [f"job {facts.job_id}: {run.error}"]
+    sectors.assign(jobs.database, batch, facts.job_id)
+    publish(jobs.database, jobs.ledger.state(facts.job_id))
+    return []
+
+
+def _deliver(worker: Worker) -> int:
+    outbox, database, delivered = outbox_of(worker.settings), worker.jobs.database, 0
+    for job_id, batch in sectors.undelivered(database).items():
+        job = worker.jobs.ledger.state(job_id)
+        if job.proof is None:  # It was damaged in the ledger.
+            sectors.assign(database, batch, None)
+            continue
+        outbox.mkdir(parents=True, exist_ok=True)
+        path = outbox / f"aggregate-f0{job.miner_id}-{job_id[:8]}.proof"
+        listed = sectors_json([each.sector for each in _in_order(batch)])
+        write_atomically(path.with_suffix(".sectors.json"), listed)
+        write_atomically(path, job.proof)  # Last, so that whoever sees it finds the list too.
+        sectors.settle(database, batch)
+        get_run_logger().info("Wrote %s, of %d sectors", path, len(batch))
+        delivered += 1
+    return delivered
+
+
+def _in_order(batch: Sequence[Finished]) -> list[Finished]:
+    return sorted(batch, key=lambda each: each.job.sector_number or 0)
