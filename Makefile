@@ -58,6 +58,7 @@ ifdef PROOF
 	$(RUN) conformance verify "$(VK)" "$(PROOF)" "$(PUBLIC)"
 else
 	$(RUN) conformance prove
+	$(RUN) conformance aggregate
 	$(RUN) conformance inputs
 endif
 

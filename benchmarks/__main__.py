@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from benchmarks.aggregation import aggregate_on_the_cpu, largest_aggregate, non_interactive
 from benchmarks.latency import post_during
 from benchmarks.proofs import cold, derivation, on_the_cpu, primitive, synthesis, warm
 from benchmarks.rack import RACK_ROWS, Rack
@@ -21,6 +22,8 @@ ROWS: dict[str, Callable[[Rig], Figures]] = {
     "msm": partial(primitive, name="msm"),
     "ntt": partial(primitive, name="ntt"),
     "synthesis": synthesis,
+    "aggregate": largest_aggregate,
+    "aggregate-cpu": aggregate_on_the_cpu,
     "cpu": on_the_cpu,
     "winning": partial(warm, kind="winning"),
     "winning-16g": partial(warm, kind="winning", cap=16),
@@ -30,6 +33,7 @@ ROWS: dict[str, Callable[[Rig], Figures]] = {
     "porep-cold": partial(cold, kind="porep"),
     "porep": partial(warm, kind="porep", in_flight=3),
     "porep-plain": partial(warm, kind="porep", in_flight=3, plain=True),
+    "porep-ni": non_interactive,
     "porep-service": service,
     "porep-16g": partial(warm, kind="porep", in_flight=2, cap=16),
     "porep-10g": partial(warm, kind="porep", cap=10),

@@ -10,10 +10,11 @@ from itertools import chain
 from pathlib import Path
 
 from conformance.reference import PublicData, accepts, changes
-from conformance.simulator import random_claim, simulate
+from conformance.simulator import aggregate_claim, random_claim, simulate, simulate_sectors
 from cuzk.engine import Engine
 from cuzk.errors import CuzkError
-from cuzk.filecoin.registry import Challenges, Kind, ProofType, all_specs, proof_types, spec_named
+from cuzk.filecoin.batch import NON_INTERACTIVE, Batch
+from cuzk.filecoin.registry import Kind, ProofType, all_specs, proof_type, proof_types, spec_named
 from cuzk.filecoin.request import Request, read_request
 from cuzk.filecoin.statement import load_statement, make_sample
 from cuzk.settings import EngineSettings
@@ -22,6 +23,11 @@ from cuzk.trace import Trace
 _ROOT = Path(__file__).parents[1]
 _GOLDEN = _ROOT / "tests/golden"
 _FLAGS = [option.name for option in fields(Request) if option.name not in ("payloads", "sources")]
+_PROVED = [*(f"{kind}-2k" for kind in reversed(Kind)), f"porep-2k{NON_INTERACTIVE}"]
+_AGGREGATES = (5, 5), (8, 4), (13, 5), (9, 4), (15, 3), (16, 1), (17, 1), (18, 1), (19, 2)
+"""Seal types, and how many sectors of each."""
+_SRS_POINTS = 512
+"""Enough for those. The reference decompresses all of an SRS for each verdict."""
 
 Case = tuple[str, Path, bytes, PublicData]
 """A name, a verifying key, a proof and its public data."""
@@ -41,13 +47,33 @@ def golden_cases() -> Iterator[Case]:
 def our_cases(names: list[str], home: Path, seed: int) -> Iterator[Case]:
     """Our proofs of our samples, under our test keys. The keys are kept for the next run."""
     with Engine(EngineSettings(home=home, params=home / "params", test_params=True)) as engine:
-        for spec in map(spec_named, names):
+        for name in names:
+            spec = spec_named(name.removesuffix(NON_INTERACTIVE))
+            non_interactive = name.endswith(NON_INTERACTIVE)
             key = engine.keys.generation_target(spec).with_suffix(".vk")
             if not (key.exists() and key.with_suffix(".params").exists()):
                 print(f"{spec.name}: making a test key", flush=True)
                 engine.generate_key(spec)
-            statement = load_statement(make_sample(spec, seed))
-            yield spec.name, key, engine.job(statement).prove(Trace()), statement.public_data()
+            if non_interactive and not engine.keys.srs_target().exists():
+                engine.generate_srs(_SRS_POINTS)
+            statement = load_statement(make_sample(spec, seed, None, non_interactive))
+            yield name, key, engine.job(statement).prove(Trace()), statement.public_data()
+
+
+def our_aggregates(home: Path, seed: int) -> Iterator[Case]:
+    """Of simulated proofs, so that every family of seal types is tried at its real size."""
+    keys = home / "aggregation"
+    with Engine(EngineSettings(home=home, params=keys, test_params=True)) as engine:
+        if not engine.keys.srs_target().exists():
+            engine.generate_srs(_SRS_POINTS)
+        for number, count in _AGGREGATES:
+            known = proof_type(Kind.POREP, number)
+            vk, sectors = simulate_sectors(known, count, seed)
+            key = keys / f"{known.spec.cache_name}.vk"
+            key.write_bytes(vk.to_bytes())
+            job = engine.aggregation(Batch.of(sectors))
+            proof = job.prove([each.proof for each in sectors], Trace())
+            yield f"{count} of {known.name}", key, proof, aggregate_claim(sectors)
 
 
 def derives_our_inputs(proof_type: ProofType, seed: int) -> bool:
@@ -78,11 +104,13 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m conformance")
     commands = parser.add_subparsers(dest="command", required=True)
     prove = commands.add_parser("prove", help="check the golden proofs, then fresh ones of ours")
-    prove.add_argument("names", nargs="*", default=[f"{kind}-2k" for kind in reversed(Kind)])
-    prove.add_argument("--home", type=Path, default=_ROOT / "build/conformance")
+    prove.add_argument("names", nargs="*", default=_PROVED)
+    aggregate = commands.add_parser("aggregate", help="check our aggregates of simulated proofs")
+    for command in (prove, aggregate):
+        command.add_argument("--home", type=Path, default=_ROOT / "build/conformance")
     inputs = commands.add_parser("inputs", help="compare the public inputs of each proof type")
     inputs.add_argument("names", nargs="*", default=[spec.name for spec in all_specs()])
-    for command in (prove, inputs):
+    for command in (prove, aggregate, inputs):
         command.add_argument("--seed", type=int, default=0)
     verify = commands.add_parser("verify", help="check a proof made elsewhere")
     for name in ("key", "proof", "public"):
@@ -109,8 +137,10 @@ def main() -> int:
             derives_our_inputs(known, given.seed)
             for spec in map(spec_named, given.names)
             for known in proof_types(spec.kind)
-            if known.spec == spec and known.challenges is not Challenges.NON_INTERACTIVE
+            if known.spec == spec and not known.is_aggregated
         ]
+    elif given.command == "aggregate":
+        results = [conforms(case) for case in our_aggregates(given.home, given.seed)]
     else:
         cases = chain(golden_cases(), our_cases(given.names, given.home, given.seed))
         results = [conforms(case) for case in cases]

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from cuzk.errors import CuzkError
+from cuzk.filecoin.registry import Kind, proof_type
 
 PublicData = dict[str, Any]
 
-# What a proof of each kind is bound to, besides PoSt's sectors.
+# What a proof of each kind is bound to, besides its list of sectors.
 _BOUND = {
     "porep": ("comm_r", "comm_d", "ticket", "seed", "miner_id", "sector_number"),
+    "aggregate": ("miner_id",),
     "snap": ("comm_r_old", "comm_r_new", "comm_d_new"),
     "wpost": ("randomness",),
     "winning": ("randomness",),
@@ -56,7 +58,8 @@ def changes(public: PublicData) -> Iterator[tuple[str, PublicData]]:
         return values | {name: flipped}
 
     for name in _BOUND[public["kind"]]:
-        yield name, changed(public, name)
+        if name != "seed" or proof_type(Kind.POREP, public["registered_proof"]).needs_seed:
+            yield name, changed(public, name)
     if sectors := public.get("sectors"):
         for name in ("comm_r", "sector_number"):
             yield name, public | {"sectors": [*sectors[:-1], changed(sectors[-1], name)]}

@@ -4,8 +4,11 @@ Whoever knows a key's trapdoor can make up a proof for any public inputs. The pr
 for those inputs alone, so a verifier that accepts it has derived the same ones.
 """
 
+import json
 import random
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from py_arkworks_bls12381 import G1Point, G2Point, Scalar
@@ -13,6 +16,9 @@ from py_arkworks_bls12381 import G1Point, G2Point, Scalar
 from conformance.reference import PublicData
 from cuzk.curve import encode_proof, g1_to_file, g2_to_file
 from cuzk.field import R, from_scalars
+from cuzk.filecoin.batch import AGGREGATE, Batch
+from cuzk.filecoin.batch_json import sectors_json
+from cuzk.filecoin.chain import ChainData
 from cuzk.filecoin.elements import random_elements, to_hex
 from cuzk.filecoin.porep.challenges import derive_challenges, derive_replica_id, public_inputs
 from cuzk.filecoin.porep.graph import parents_of
@@ -75,3 +81,50 @@ def _random_seal(
         "sector_number": _SECTOR,
         **dict(zip(("comm_r", "comm_d", "ticket", "seed"), map(to_hex, values), strict=True)),
     }
+
+
+def simulate_sectors(
+    proof_type: ProofType, count: int, seed: int
+) -> tuple[VerifyingKey, list[ChainData]]:
+    """A key, and random sectors of one miner with partition proofs that it accepts."""
+    values = random_elements(np.random.default_rng(seed), count, 4)
+    sectors = [
+        ChainData(
+            kind=Kind.POREP,
+            registered_proof=proof_type.number,
+            miner_id=_MINER,
+            sector_number=number,
+            comm_r=comm_r.tobytes(),
+            comm_d=comm_d.tobytes(),
+            ticket=ticket.tobytes(),
+            seed=drawn.tobytes(),
+        )
+        for number, (comm_r, comm_d, ticket, drawn) in enumerate(values, _SECTOR)
+    ]
+    key, proofs = simulate([from_scalars(row) for row in Batch.of(sectors).inputs])
+    size = len(proofs) // count
+    return key, [
+        replace(each, proof=proofs[i * size : (i + 1) * size]) for i, each in enumerate(sectors)
+    ]
+
+
+def aggregate_claim(sectors: Sequence[ChainData]) -> PublicData:
+    """One non-interactive sector is put as a seal, as the chain would put it."""
+    entries, size = json.loads(sectors_json(sectors)), sectors[0].spec.sector_size
+    first: PublicData = entries[0] | {"sector_size": size}
+    if len(sectors) == 1 and sectors[0].proof_type.is_aggregated:
+        return first
+    shared = {name: first[name] for name in ("registered_proof", "miner_id", "sector_size")}
+    return shared | {"kind": AGGREGATE, "sectors": entries}
+
+
+def write_case(folder: Path, sectors: Sequence[ChainData]) -> Path:
+    """The list that `cuzk aggregate` takes, with its proofs and the reference's public.json."""
+    folder.mkdir(parents=True, exist_ok=True)
+    entries = json.loads(sectors_json(sectors))
+    for entry, sector in zip(entries, sectors, strict=True):
+        entry["proof"] = f"sector-{sector.sector_number}.proof"
+        (folder / entry["proof"]).write_bytes(sector.proof or b"")
+    (folder / "public.json").write_text(json.dumps(aggregate_claim(sectors)))
+    (folder / "sectors.json").write_text(json.dumps(entries))
+    return folder / "sectors.json"

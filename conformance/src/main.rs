@@ -5,15 +5,18 @@
 use std::{collections::BTreeMap, env, fs, path::Path, process::ExitCode};
 
 use anyhow::{bail, ensure, Context, Result};
+use bellperson::groth16::aggregate::AggregateVersion;
 use filecoin_proofs::{
-    constants::*, verify_empty_sector_update_proof, verify_seal, verify_window_post,
-    verify_winning_post, with_shape, MerkleTreeTrait, PoRepConfig, PoStConfig, PoStType,
-    PublicReplicaInfo,
+    constants::*, get_seal_inputs, verify_aggregate_seal_commit_proofs,
+    verify_empty_sector_update_proof, verify_seal, verify_window_post, verify_winning_post,
+    with_shape, MerkleTreeTrait, PoRepConfig, PoStConfig, PoStType, PublicReplicaInfo,
 };
 use serde::Deserialize;
 use storage_proofs_core::{
     api_version::{ApiFeature, ApiVersion},
-    parameter_cache::{parameter_cache_verifying_key_path, CacheableParameters},
+    parameter_cache::{
+        parameter_cache_srs_key_path, parameter_cache_verifying_key_path, CacheableParameters,
+    },
 };
 use storage_proofs_update::{EmptySectorUpdateCompound, PublicParams};
 
@@ -34,6 +37,7 @@ struct PublicData {
 #[serde(tag = "kind", rename_all = "lowercase")]
 enum Claim {
     Porep { comm_r: Bytes32, comm_d: Bytes32, ticket: Bytes32, seed: Bytes32 },
+    Aggregate { sectors: Vec<Seal> },
     Snap { comm_r_old: Bytes32, comm_r_new: Bytes32, comm_d_new: Bytes32 },
     Wpost { randomness: Bytes32, sectors: Vec<Sector> },
     Winning { randomness: Bytes32, sectors: Vec<Sector> },
@@ -43,6 +47,15 @@ enum Claim {
 struct Sector {
     sector_number: u64,
     comm_r: Bytes32,
+}
+
+#[derive(Deserialize)]
+struct Seal {
+    sector_number: u64,
+    comm_r: Bytes32,
+    comm_d: Bytes32,
+    ticket: Bytes32,
+    seed: Bytes32,
 }
 
 impl PublicData {
@@ -65,7 +78,8 @@ impl PublicData {
             0 => (ApiVersion::V1_0_0, vec![]),
             1 => (ApiVersion::V1_1_0, vec![]),
             2 => (ApiVersion::V1_2_0, vec![ApiFeature::SyntheticPoRep]),
-            _ => bail!("seal proof type {} is not plain Groth16", self.registered_proof),
+            3 => (ApiVersion::V1_2_0, vec![ApiFeature::NonInteractivePoRep]),
+            _ => bail!("seal proof type {} is unknown", self.registered_proof),
         };
         let mut porep_id = [0; 32];
         porep_id[..8].copy_from_slice(&self.registered_proof.to_le_bytes());
@@ -88,10 +102,16 @@ impl PublicData {
     }
 }
 
-/// Puts the key where the reference looks for this circuit's, which it names itself.
+/// Puts the key where the reference looks for this circuit's, which it names itself. An SRS
+/// that lies beside the key goes with it.
 fn install_key(key: &Path, cache_identifier: &str) -> Result<()> {
     fs::copy(key, parameter_cache_verifying_key_path(cache_identifier))
         .with_context(|| format!("cannot read {}", key.display()))?;
+    let target = parameter_cache_srs_key_path(cache_identifier, 0);
+    let srs = key.with_file_name(target.file_name().context("the SRS has no name")?);
+    if srs.exists() {
+        fs::copy(srs, target)?;
+    }
     Ok(())
 }
 
@@ -109,6 +129,23 @@ where
             install_key(key, &config.get_cache_identifier::<Tree>()?)?;
             verify_seal::<Tree>(
                 &config, comm_r.0, comm_d.0, prover, sector, ticket.0, seed.0, proof,
+            )
+        }
+        Claim::Aggregate { sectors } => {
+            let config = data.porep_config()?;
+            install_key(key, &config.get_cache_identifier::<Tree>()?)?;
+            let mut inputs = vec![];
+            for s in sectors {
+                let number = s.sector_number.into();
+                inputs.extend(get_seal_inputs::<Tree>(
+                    &config, s.comm_r.0, s.comm_d.0, prover, number, s.ticket.0, s.seed.0,
+                )?);
+            }
+            let (comm_rs, seeds): (Vec<_>, Vec<_>) =
+                sectors.iter().map(|s| (s.comm_r.0, s.seed.0)).unzip();
+            let (proof, version) = (proof.to_vec(), AggregateVersion::V2);
+            verify_aggregate_seal_commit_proofs::<Tree>(
+                &config, proof, &comm_rs, &seeds, inputs, version,
             )
         }
         Claim::Snap { comm_r_old: old, comm_r_new: new, comm_d_new: comm_d } => {
