@@ -2,6 +2,7 @@
 
 They share one engine, which holds both keys after the disk has had room for only one at a time.
 A time runs from a request's bytes to the verified proof, and WinningPoSts arrive throughout.
+The keys are plain ones.
 """
 
 import json
@@ -57,7 +58,8 @@ class Rack:
 
     def configure(self, **flags: Any) -> None:
         """With these settings, and the defaults for the rest."""
-        settings = load_settings({"home": self.rig.home, "test_params": True, **flags}).engine
+        flags |= {"home": self.rig.home, "test_params": True, "plain_key": True}
+        settings = load_settings(flags).engine
         if self._engine:
             self._engine.reconfigure(settings)
         else:
@@ -78,7 +80,7 @@ class Rack:
         with ThreadPoolExecutor(1) as pool:
             pool.submit(_sample, spec)
             if not self.holds(kind):
-                self.rig.with_key(kind)
+                self.rig.with_key(kind, plain=True)
         with self.winning_posts(_WINNING_GAP_IN_A_LOAD) as winning:
             started = time.perf_counter()
             self.engine.preload(spec)
@@ -194,8 +196,11 @@ def mixed(rack: Rack, **flags: Any) -> Figures:
     """WindowPoSts during sustained sealing. A sector's time runs from the end of the one before."""
     kinds, chance = (Kind.POREP, Kind.WPOST), random.Random(0)
     loads = {}
-    if not all(map(rack.holds, kinds)):  # Another process makes the keys, on the rest of the card.
-        rack.configure(vram="23GiB")
+    if not all(map(rack.holds, kinds)):
+        rack.close()  # The host's memory is divided at the start, and both keys need all of it.
+        if (derived := rack.rig.derived_path(rack.spec(Kind.POREP).name)).parent.is_symlink():
+            derived.unlink(missing_ok=True)
+        rack.configure(vram="23GiB")  # Another process makes the keys, on the rest of the card.
         loads = {kind: rack.load(kind) for kind in kinds}
     rack.configure(**flags)
     loads = {kind: rack.load(kind) for kind in kinds} | loads

@@ -149,12 +149,15 @@ class Engine:
 
     def find_key(self, spec: CircuitSpec) -> FoundKey:
         """A key that is loaded outlives its file, which Lotus deletes if it doubts it."""
+        held = (each.key for each in reversed(self._host_keys.all()))
+        loaded = next((key.found for key in held if key.spec == spec), None)
+        if loaded and loaded.official:  # There is no other, and a new copy would be hashed first.
+            return loaded
         try:
             return self.keys.find(spec)
         except KeyFileError:
-            loaded = (held.key for held in reversed(self._host_keys.all()) if held.key.spec == spec)
-            if key := next(loaded, None):
-                return key.found
+            if loaded:
+                return loaded
             raise
 
     def preload(self, spec: CircuitSpec) -> bool:

@@ -6,9 +6,9 @@ from collections import Counter
 
 from cuzk.backends.cpu import CpuDevice
 from cuzk.engine.devices import LogicalDevice
-from cuzk.engine.queue import Step, Ticket, WorkQueue
+from cuzk.engine.queue import Ticket, WorkQueue
 from cuzk.engine.runner import Runner
-from cuzk.engine.shares import Share, host_memory_for_keys
+from cuzk.engine.shares import standby_share
 from cuzk.errors import OutOfMemoryError
 from cuzk.filecoin.registry import Kind
 
@@ -46,8 +46,7 @@ class Fallback:
     def _ready_runner(self) -> Runner:
         def measure(runner: Runner) -> None:
             if not runner.loaded_keys() and not self._queue.has_work(runner):
-                spare = host_memory_for_keys(self._queue.settings)
-                runner.assign(Share(tuple(Step), tuple(Kind), spare, stands_by=True), None)
+                runner.assign(standby_share(self._queue.settings), None)
 
         if self._runner is None:
             device = CpuDevice(self._queue.settings.threads)

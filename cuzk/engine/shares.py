@@ -47,7 +47,13 @@ def assignment_budget(settings: EngineSettings) -> int:
     return min(settings.working_memory_budget or _MOST_FOR_ASSIGNMENTS, total_memory() // 8)
 
 
-def host_memory_for_keys(settings: EngineSettings) -> int:
+def standby_share(settings: EngineSettings) -> Share:
+    """For the CPU, when it takes over a card's job."""
+    budget, spare = _host_memory_for_keys(settings), _spare_host_memory(settings)
+    return Share(tuple(Step), tuple(Kind), budget, stands_by=True, stretch=spare)
+
+
+def _host_memory_for_keys(settings: EngineSettings) -> int:
     """Going by what is free now."""
     spare = _spare_host_memory(settings)
     return spare if settings.pinned_budget is None else min(settings.pinned_budget, spare)
@@ -66,7 +72,7 @@ def check_reservations(settings: EngineSettings, devices: Sequence[LogicalDevice
 
 def divide(settings: EngineSettings, devices: Sequence[LogicalDevice]) -> tuple[int, list[Share]]:
     """The host memory for streamed keys, and each device's share, going by what is free now."""
-    spare, for_keys = _spare_host_memory(settings), host_memory_for_keys(settings)
+    spare, for_keys = _spare_host_memory(settings), _host_memory_for_keys(settings)
     helped = (Step.G2_WIRES,) if settings.b_g2 == "cpu" else ()
     on_each_card = Counter(each.card for each in devices)
 

@@ -14,8 +14,7 @@ from cuzk.backends.matrices import SIDES, Rows
 from cuzk.backends.points import Bases
 from cuzk.backends.wires import DeviceWires
 from cuzk.backends.workspace import Workspace
-from cuzk.groth16.parts import Part as Part
-from cuzk.groth16.parts import Piece, Source, size_of
+from cuzk.groth16.parts import Part, Piece, Source, size_of
 from cuzk.groth16.qap import Qap, group_of
 from cuzk.groth16.reading import OpenList, Ring
 

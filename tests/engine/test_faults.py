@@ -89,8 +89,9 @@ def test_falling_back_to_the_cpu_is_opt_in_and_counted(tiny_engine, prove, two_d
 def test_a_fallback_that_does_not_fit_the_host_is_refused(
     tiny_engine, prove, two_devices, monkeypatch
 ):
-    engine = tiny_engine(**two_devices, cpu_fallback=True, pinned_budget=4 * MiB)
+    engine = tiny_engine(**two_devices, cpu_fallback=True)
     engine.start()
+    monkeypatch.setattr("cuzk.engine.shares.available_memory", lambda: 4 * MiB)
     for card in engine._runners[:2]:
         take_memory(monkeypatch, card.device, leaving=MiB)
     assert "nor can the CPU take over: it needs at least" in str(prove(engine).error())

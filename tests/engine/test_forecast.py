@@ -63,6 +63,7 @@ def test_the_forecast_places_keys_as_a_load_does_and_refuses_as_a_job_does(tiny_
         tiny_engine(**only, vram=4 * MiB).forecast(TINY, RATES)
 
 
+@pytest.mark.long
 def test_measuring_gives_rates_and_leaves_the_engine_fit(tiny_engine, tiny_keys):
     engine = tiny_engine()
     rates = engine.measure()

@@ -3,6 +3,7 @@
 import shutil
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -124,6 +125,15 @@ def test_a_loaded_key_outlives_its_file_and_only_a_reload_fails(card, folder, ti
     rig.wait_for(lambda: not held_open(path))
     with pytest.raises(KeyFileError, match=path.name):
         engine.job(rig.sample(OTHER))
+
+
+def test_a_loaded_official_key_s_new_file_is_not_hashed_before_a_proof(card, monkeypatch):
+    engine = card(key_bytes(TINY), TINY)
+    found = replace(engine.keys.find(TINY), official=True)
+    monkeypatch.setattr(engine.keys, "find", lambda _: found)
+    engine.preload(TINY)
+    monkeypatch.setattr(engine.keys, "find", lambda _: pytest.fail("it would hash the file"))
+    assert proves(engine)
 
 
 @pytest.mark.parametrize("fault", ["point 7 of its list l is not on the curve", "cut short"])
