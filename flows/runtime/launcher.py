@@ -20,7 +20,7 @@ from cuzk.pipeline import Task
 from cuzk.settings import Settings
 from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger.models import Status
-from cuzk.storage.ledger.records import DirectRun, JobState, noting_key
+from cuzk.storage.ledger.records import DirectRun, JobState, explain, noting_key
 from cuzk.storage.ledger.stages import stage_of
 from cuzk.tasks.intake import job_facts, load_provable
 from cuzk.trace import Phase, Trace
@@ -230,7 +230,8 @@ class Launcher:
         worker = self._worker()
         job_id = job_facts(statement, self.engine.find_key(statement.spec)).job_id
         known = self.jobs.ledger.find(job_id)
-        if options["fresh"] or not (known and known.proof):
+        elsewhere = known and known.status == Status.RUNNING
+        if not elsewhere and (options["fresh"] or not (known and known.proof)):
             self.start_server()  # It takes longer than the engine and the key together.
         state = worker.submit(request, statement, trace.phases, **options)
         while not state.finished:
@@ -261,8 +262,8 @@ class Launcher:
         if running.result() and ahead:
             try:
                 foreground.result().show(job.job_id)
-            except CuzkError as error:
-                log.warning("this run is not in Prefect: %s", error)
+            except Exception as error:  # The proof is worth more than its record.
+                log.warning("this run is not in Prefect: %s", explain(error))
 
     @contextmanager
     def _cancelling_on_ctrl_c(self, job: JobState) -> Iterator[None]:
