@@ -264,9 +264,12 @@ def _raise_worst(finished: Iterable[Future[Any]]) -> None:
     """Of several errors, the one that settles what becomes of the job."""
 
     def gravity(error: BaseException) -> tuple[bool, ...]:
-        lost, cancelled = isinstance(error, DeviceLostError), isinstance(error, CancelledError)
-        signal = not isinstance(error, Exception)
-        return lost, cancelled, signal, not isinstance(error, InvalidProofError)
+        return (
+            isinstance(error, DeviceLostError),
+            isinstance(error, CancelledError),
+            not isinstance(error, Exception),  # A signal from Prefect.
+            not isinstance(error, InvalidProofError),
+        )
 
     if errors := [error for each in finished if (error := each.exception())]:
         raise max(errors, key=gravity)

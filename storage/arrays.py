@@ -70,12 +70,12 @@ class ArrayStore:
         async def listed() -> list[str]:
             return [name async for name in self._store.list_dir(folder) if _OURS.fullmatch(name)]
 
-        with self._reaching():
+        with self._naming_errors():
             return sync(listed())
 
     def delete(self, job_id: str, names: set[str]) -> None:
         """Never the job's whole folder, where someone may just be writing its input again."""
-        with self._reaching(), suppress(FileNotFoundError):  # Another process is at it too.
+        with self._naming_errors(), suppress(FileNotFoundError):  # Another process is at it too.
             for name in names:
                 sync(self._store.delete_dir(f"{job_id}/{name}"))
             if names.issuperset(self.names(job_id)):  # SeaweedFS lists emptied folders for a while.
@@ -86,7 +86,7 @@ class ArrayStore:
 
     def _check_version(self) -> None:
         """Without Zarr's parser, which a newer store may be beyond."""
-        with self._reaching():
+        with self._naming_errors():
             root = sync(self._store.get(_ROOT, default_buffer_prototype()))
             if root is None:
                 # Several may make it at the same moment, each with the same content.
@@ -114,7 +114,7 @@ class ArrayStore:
     def _put(self, job_id: str, name: str, **arrays: NDArray[Any]) -> tuple[str, int]:
         path = f"{job_id}/{name}-{secrets.token_hex(4)}"
         try:
-            with self._reaching():
+            with self._naming_errors():
                 for part, array in arrays.items():
                     _write(self._store, f"{path}/{part}", array)
                 if self._folder:
@@ -138,7 +138,7 @@ class ArrayStore:
 
     def _read(self, path: str, expected: dict[str, Any]) -> NDArray[Any]:
         try:
-            with self._reaching():
+            with self._naming_errors():
                 stored = zarr.open_array(self._store, path=path, mode="r", zarr_format=3)
                 if list(stored.shape) != expected["shape"]:
                     raise ValueError(f"its shape is {stored.shape}, not {expected['shape']}")
@@ -153,7 +153,7 @@ class ArrayStore:
         return array
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _naming_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:

@@ -134,13 +134,13 @@ def _prefect_task(name: str, back_off: tuple[float, ...]) -> Any:
         task_run_name="{title}",
         retries=len(back_off),
         retry_delay_seconds=list(back_off) or None,
-        retry_condition_fn=_may_pass,
+        retry_condition_fn=_is_transient,
         cache_policy=NO_CACHE,
         persist_result=False,
     )
 
 
-def _may_pass(_task: Any, _run: Any, state: Any) -> bool:
+def _is_transient(_task: Any, _run: Any, state: Any) -> bool:
     return remedy(state.data) is Remedy.RETRY
 
 

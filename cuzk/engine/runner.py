@@ -64,7 +64,7 @@ class Runner:
         self._last: Ticket | None = None
         self._displaced_by: Callable[[Ticket], bool] = lambda _: False
         self.assign(Share(), None)
-        self._obeying = False
+        self._in_command = False
         self._outcomes = Outcomes(self.device.name, self._stall_timeout, queue.close)
         self._thread = threading.Thread(target=self._serve, name=self.device.name, daemon=True)
         self._thread.start()
@@ -95,7 +95,7 @@ class Runner:
         self.share, self._host = share, host or HostKeys(0, pinned=False)
         residency = partial(Residency, self.logical, sections, self._host, uses_host=share.streams)
         capacity = share.capacity - share.reserve
-        self._main = residency(capacity, self._give_way, stretch=share.stretch)
+        self._main = residency(capacity, self._run_urgent_work, stretch=share.stretch)
         self._reserve = residency(share.reserve, self._stop_if_unwanted)
         self._homes: dict[Qap, tuple[Residency, str | None]] = {}
 
@@ -105,7 +105,7 @@ class Runner:
     def preload(self, key: Key) -> None:
         priority = Priority.of(key.spec.kind)
         try:
-            self._yielding(partial(self._open, key, priority, Trace()), key, priority)
+            self._preemptibly(partial(self._open, key, priority, Trace()), key, priority)
         except KeyFileError:
             self._forget(key)
             raise
@@ -173,31 +173,31 @@ class Runner:
         try:
             while item := self._queue.take(self):
                 if isinstance(item, Command):
-                    self._obey(item)
+                    self._run_command(item)
                 else:
                     self._run(item)
                     if self.share.stands_by and not self._queue.has_work(self):
                         self.evict()
                 del item  # It would keep assignments alive while this thread waits.
-            self._obey(Command(self, self.evict))
+            self._run_command(Command(self, self.evict))
         except BaseException as error:  # Callers must not wait for a thread that has ended.
             self._queue.close(DeviceLostError(f"{self.device.name}'s thread failed: {error!r}"))
             raise
         finally:
             self._outcomes.finish()
 
-    def _obey(self, command: Command) -> None:
+    def _run_command(self, command: Command) -> None:
         self._outcomes.owe([command.outcome])
-        self._obeying = True
+        self._in_command = True
         try:
             deliver(command.outcome, command.action())
         except BaseException as error:
             self._outcomes.fail([command.outcome], error)
         self._outcomes.note_progress()
-        self._obeying = False
+        self._in_command = False
 
     def _stall_timeout(self) -> float:
-        slow = self._obeying or self.logical.card is None
+        slow = self._in_command or self.logical.card is None
         return self._queue.settings.stall_timeout * (_LONG_PATIENCE if slow else 1)
 
     def _run(self, batch: list[Work]) -> None:
@@ -205,14 +205,16 @@ class Runner:
         self._note_waits(batch)
         self._running.append(batch)
         try:
-            self._persevere(batch)
+            self._run_or_split(batch)
         finally:
             self._running.pop()
             self._last = batch[0].ticket
             for work in batch:
                 work.ticket.served_at = time.time()
 
-    def _persevere(self, batch: list[Work], attempts: int = _ATTEMPTS_WHEN_OUT_OF_MEMORY) -> None:
+    def _run_or_split(
+        self, batch: list[Work], attempts: int = _ATTEMPTS_WHEN_OUT_OF_MEMORY
+    ) -> None:
         """Where memory that was free at the start has been taken, plans again with less. A batch
         that fails is taken apart, so that one bad member fails alone."""
         if (error := self._try(batch)) is None:
@@ -224,10 +226,10 @@ class Runner:
             with suppress(DeviceError):  # The next attempt meets it too.
                 self._residency(key).shrink(key)
             for work in batch:
-                self._persevere([work], attempts - 1)
+                self._run_or_split([work], attempts - 1)
         elif len(batch) > 1 and not isinstance(error, shared):
             for work in batch:
-                self._persevere([work], attempts)
+                self._run_or_split([work], attempts)
         else:
             if out_of_memory:
                 with suppress(DeviceError):
@@ -242,7 +244,7 @@ class Runner:
         """Queues the batch's kernels. An error comes without its frames, which hold memory."""
         lead, queue_kernels = batch[0].ticket, partial(self._queue_kernels, batch)
         try:
-            queued = self._yielding(queue_kernels, lead.key, lead.priority, batch)
+            queued = self._preemptibly(queue_kernels, lead.key, lead.priority, batch)
             results = zip(batch, queued, strict=True)
             self._outcomes.deliver_after(self.device.mark(), {w.outcome: r for w, r in results})
         except CuzkError as error:
@@ -261,14 +263,14 @@ class Runner:
         space = residency.workspace(
             self._tuning(key.qap, lead.step), fresh=not settings.arena_reuse
         )
-        space.meanwhile = partial(self._slip_in_a_quotient, space, lead.ticket)
+        space.meanwhile = partial(self._interleave_quotient, space, lead.ticket)
         if lead.step is Step.QUOTIENT:
             sums = [sum_quotient(space, self.ntt, key, lead.assignment)]
         else:
             sums = sum_wires(space, key, lead.step.value, [work.assignment for work in batch])
         return [Queued(each, space.spans, i, len(batch)) for i, each in enumerate(sums)]
 
-    def _slip_in_a_quotient(self, space: Workspace, lead: Ticket) -> bool:
+    def _interleave_quotient(self, space: Workspace, lead: Ticket) -> bool:
         """Keeps the device busy while wires' points come from the disk."""
         loaded = self._residency(lead.key).keys[lead.key.digest]
         if not loaded.allows_a_quotient(space.free):
@@ -310,14 +312,14 @@ class Runner:
         if self._running and all(work.ticket.cancelled for work in self._running[-1]):
             raise CancelledError(f"{self._running[-1][0].ticket.label} was cancelled")
 
-    def _give_way(self) -> None:
+    def _run_urgent_work(self) -> None:
         self._stop_if_unwanted()
         while batch := self._queue.take_now(self, self._interrupts):
             self._run(batch)
         if self._queue.has_work(self, self._displaced_by):
             raise _Displaced
 
-    def _yielding(
+    def _preemptibly(
         self, action: Callable[[], T], key: Key, priority: Priority, batch: Sequence[Work] = ()
     ) -> T:
         """Drops the action between two slices for work that outranks it, and starts it again."""

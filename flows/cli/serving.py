@@ -34,7 +34,7 @@ HEAD: options.Flags = (
 @command(HEAD, WORKER, options.KEYS, options.ENGINE)
 def serve(cli: Invocation) -> None:
     """Run Prefect's server and UI, the resident worker and the gRPC service."""
-    _stay_resident(cli, head=True)
+    _run_service(cli, head=True)
 
 
 @command(WORKER, options.KEYS, options.ENGINE)
@@ -46,10 +46,10 @@ def worker(cli: Invocation) -> None:
         )
     if not (cli.settings.database_url and cli.settings.store_url):
         raise InputError("set CUZK_DATABASE_URL and CUZK_STORE_URL to the fleet's ledger and store")
-    _stay_resident(cli, head=False)
+    _run_service(cli, head=False)
 
 
-def _stay_resident(cli: Invocation, head: bool) -> None:
+def _run_service(cli: Invocation, head: bool) -> None:
     log_as_service(cli.settings.log_level)
     from cuzk.flows.service.service import Service
 

@@ -74,7 +74,7 @@ class Poller(BaseWorker[BaseJobConfiguration, Any, FlowResult]):
                 try:
                     if due := time.monotonic() - polled_at > POLL_SECONDS:
                         polls, polled_at = polls + 1, time.monotonic()
-                        await anyio.to_thread.run_sync(self._tidy, polls % 5 == 0)
+                        await anyio.to_thread.run_sync(self._reconcile, polls % 5 == 0)
                         if polls % 10 == 0 or not self._has_successfully_synced:
                             await self.sync_with_backend()
                     new = await anyio.to_thread.run_sync(self._dispatcher.dispatch_new)
@@ -130,6 +130,6 @@ class Poller(BaseWorker[BaseJobConfiguration, Any, FlowResult]):
                 taken.append(entry)
         return taken
 
-    def _tidy(self, thoroughly: bool) -> None:
+    def _reconcile(self, thoroughly: bool) -> None:
         self._worker.jobs.recover()
         self._dispatcher.reconcile(queued_too=thoroughly)

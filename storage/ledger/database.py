@@ -100,7 +100,7 @@ class Database:
 
         try:
             return Retrying(
-                retry=retry_if_exception(self._may_pass),
+                retry=retry_if_exception(self._is_transient),
                 wait=wait_exponential(0.05, max=2),
                 stop=stop_after_delay(PATIENCE_SECONDS),
                 reraise=True,
@@ -110,7 +110,7 @@ class Database:
         except json.JSONDecodeError:
             raise self._damaged("a value that should be JSON is not") from None
 
-    def _may_pass(self, error: BaseException) -> bool:
+    def _is_transient(self, error: BaseException) -> bool:
         if not isinstance(error, exc.DBAPIError):
             return False
         if self.sqlite:

@@ -49,12 +49,12 @@ def prune(database: Database, store: ArrayStore, max_age: float, budget: int) ->
 def _prune_job(database: Database, store: ArrayStore, job_id: str, run_id: int) -> int:
     # Listed first, so that nothing of a later run is among them.
     stored = store.names(job_id)
-    doomed = {name for name in stored if not _may_be_arriving(name)}
+    unwanted = {name for name in stored if not _may_be_arriving(name)}
 
     def forget(session: Session) -> bool:
         job, run = rows.lock_job(session, job_id)
         if run.id == run_id:
-            doomed.update(name for name in stored if name == name_in(job.request))
+            unwanted.update(name for name in stored if name == name_in(job.request))
             job.request = None
             rows.discard_results(session, job_id)
         return run.id == run_id
@@ -68,7 +68,7 @@ def _prune_job(database: Database, store: ArrayStore, job_id: str, run_id: int) 
     # The size goes last, so that the next pruning finishes one that was cut short.
     if not database.write(forget):
         return 0
-    store.delete(job_id, doomed)
+    store.delete(job_id, unwanted)
     return database.write(settle)
 
 

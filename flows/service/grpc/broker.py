@@ -73,7 +73,7 @@ class Broker:
             lane = self.lanes[LANE_OF[request.kind]]
             lane.enter(size)
             admission = self._admissions[spelling] = asyncio.Future()
-            self._spawn(self._see_through(submission, lane, spelling, admission))
+            self._spawn(self._handle(submission, lane, spelling, admission))
         job = await asyncio.shield(admission)
         job.answer_to(request_id)
         await job.accepted.wait()
@@ -108,12 +108,12 @@ class Broker:
 
     async def wait(self, job: Subscription, timeout: float | None = None) -> JobState:
         job.waiters += 1
-        self._mind(job)
+        self._time_abandonment(job)
         try:
             return await asyncio.wait_for(asyncio.shield(job.outcome), timeout)
         finally:
             job.waiters -= 1
-            self._mind(job)
+            self._time_abandonment(job)
 
     async def cancel(self, job: Subscription) -> bool:
         """Whether there was anything to stop."""
@@ -167,7 +167,7 @@ class Broker:
         self._readers.shutdown(wait=False, cancel_futures=True)
         self._follower.close()
 
-    async def _see_through(
+    async def _handle(
         self,
         submission: Submission,
         lane: Lane,
@@ -266,7 +266,7 @@ class Broker:
 
     def _accept(self, job: Subscription) -> None:
         job.accepted.set()
-        self._mind(job)
+        self._time_abandonment(job)
 
     def _finish(self, job: Subscription, state: JobState) -> None:
         job.submission = None
@@ -278,7 +278,7 @@ class Broker:
             key = " with a test key" if state.test_key else ""
             log.info("Job %s (%s) %s%s", state.job_id, state.title, state.status, key)
 
-    def _mind(self, job: Subscription) -> None:
+    def _time_abandonment(self, job: Subscription) -> None:
         """Run the clock of abandonment for as long as nobody waits."""
         if job.abandonment:
             job.abandonment.cancel()

@@ -43,7 +43,7 @@ class Submission:
         """Check the input and find its key, which together name the job."""
         self._trace.add(Phase("queue", self.received_at, time.time() - self.received_at))
         self.facts = refused_facts(self.request)
-        with self._keeping_error():
+        with self._recording_error():
             engine = self._worker.engine
             statement = load_provable(self.request, engine.settings.threads, self._trace)
             if statement.spec.kind is Kind.WPOST and statement.partitions > 1:
@@ -57,7 +57,7 @@ class Submission:
 
     def enqueue(self) -> JobState | None:
         """Hand the job to the flow."""
-        with self._keeping_error():
+        with self._recording_error():
             return self._worker.submit(
                 self.request,
                 self._statement,
@@ -69,7 +69,7 @@ class Submission:
 
     def prove(self) -> None:
         """The direct path, which needs neither Prefect nor the ledger nor the disk."""
-        with self._keeping_error():
+        with self._recording_error():
             self._proof = self._job.prove(self._trace)
         self._redone, self._partition_proofs = self._job.redone, self._job.partition_proofs
 
@@ -89,7 +89,7 @@ class Submission:
         )
 
     @contextmanager
-    def _keeping_error(self) -> Iterator[None]:
+    def _recording_error(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
