@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 from cuzk import pipeline
 from cuzk.backends.workspace import Workspace
 from cuzk.curve import PROOF_BYTES
-from cuzk.errors import InputError, InvalidProofError
+from cuzk.errors import InvalidProofError
 from cuzk.field import from_scalars
-from cuzk.filecoin.batch import Batch
+from cuzk.filecoin.batch import Batch, bad_sectors
 from cuzk.groth16.verify import decode_key, verify_proof
 from cuzk.keys.store import KeyStore
 from cuzk.snarkpack.aggregate import aggregate_bytes, padded_count
@@ -57,7 +57,7 @@ class Aggregation:
             if fault := self._proof_fault(joined, i):
                 faults[i] = fault
         if faults:
-            raise self._refusal(faults)
+            raise bad_sectors(self.batch.sector_numbers, faults)
         return joined
 
     def aggregate(self, proofs: bytes, trace: Trace) -> bytes:
@@ -106,18 +106,5 @@ class Aggregation:
         for k, row in enumerate(range(sector * partitions, (sector + 1) * partitions)):
             proof = joined[row * PROOF_BYTES : (row + 1) * PROOF_BYTES]
             if not verify_proof(self._vk, proof, from_scalars(self.batch.inputs[row])):
-                return f"partition {k} does not verify"
+                return f"partition {k} does not verify for its chain data"
         return None
-
-    def _refusal(self, faults: dict[int, str]) -> InputError:
-        numbers = self.batch.sector_numbers
-        named = "; ".join(f"sector {numbers[i]}: {faults[i]}" for i in sorted(faults))
-        error = InputError(
-            f"nothing was aggregated, because of {len(faults)} of the {len(numbers)} sectors. "
-            f"{named[0].upper()}{named[1:]}. A sound proof fails too if its chain data is wrong"
-        )
-        error.bad_sectors = tuple(
-            {"sector_number": numbers[i], "source": f"entry {i}", "error": faults[i]}
-            for i in sorted(faults)
-        )
-        return error

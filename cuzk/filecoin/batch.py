@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -103,12 +103,28 @@ def too_few(sectors: Sequence[ChainData]) -> str | None:
     )
 
 
+def bad_sectors(numbers: Sequence[int | None], faults: Mapping[int, str]) -> InputError:
+    """`faults` are by position among the sectors' numbers."""
+    found = [
+        {"sector_number": numbers[i], "source": f"entry {i}", "error": faults[i]}
+        for i in sorted(faults)
+    ]
+    named = "; ".join(f"sector {each['sector_number']}: {each['error']}" for each in found)
+    error = InputError(f"{len(found)} of the {len(numbers)} sectors cannot be aggregated: {named}")
+    error.bad_sectors = tuple(found)
+    return error
+
+
+def require_porep(kind: Kind) -> None:
+    if kind is not Kind.POREP:
+        raise InputError(f"the chain takes aggregates only of PoRep, not of {kind} proofs")
+
+
 def require_acceptable(sectors: Sequence[ChainData]) -> ProofType:
     if not sectors:
         raise InputError("an aggregate needs at least one sector")
     for each in sectors:
-        if each.kind is not Kind.POREP:
-            raise InputError(f"the chain takes aggregates only of PoRep, not of {each.kind} proofs")
+        require_porep(each.kind)
     first, known = sectors[0], sectors[0].proof_type
     for each in sectors:
         if each.miner_id != first.miner_id:

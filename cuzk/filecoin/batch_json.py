@@ -7,25 +7,47 @@ from pathlib import Path
 from typing import Any
 
 from cuzk.errors import InputError
+from cuzk.filecoin.batch import bad_sectors, require_porep
 from cuzk.filecoin.chain import ChainData
 from cuzk.filecoin.chain_json import Location, parse_chain_data, read_json
 from cuzk.filecoin.proof_files import read_proof
+from cuzk.filecoin.spelling import parse_kind
 
 _NUMBERS = ("kind", "registered_proof", "miner_id", "sector_number")
 _BYTE_STRINGS = ("comm_r", "comm_d", "ticket", "seed")
 
 
 def read_sectors(path: Location) -> list[ChainData]:
-    """Names of proofs are relative to the list's folder. Lotus's entries hold their proofs."""
+    return read_listing(path)[0]
+
+
+def read_listing(path: Location) -> tuple[list[ChainData], list[Path]]:
+    """The sectors with their proofs, and the files that those came from.
+
+    Names are relative to the list's folder. Lotus's entries hold their proofs.
+    """
     source, entries = read_json(path)
-    sectors = parse_sectors(entries, source)
-    return [_with_proof(*each, Path(path).parent) for each in zip(sectors, entries, strict=True)]
+    sectors, files, faults = parse_sectors(entries, source), [], {}
+    for i, (sector, entry) in enumerate(zip(sectors, entries, strict=True)):
+        name = next((value for key, value in entry.items() if key.lower() == "proof"), None)
+        if sector.proof is None and name:
+            files.append(Path(path).parent / str(name))
+            try:
+                sectors[i] = replace(sector, proof=read_proof(files[-1]))
+            except InputError as error:
+                faults[i] = str(error)
+    if faults:
+        raise bad_sectors([each.sector_number for each in sectors], faults)
+    return sectors, files
 
 
 def parse_sectors(entries: Any, source: str, /, **flags: Any) -> list[ChainData]:
     """Without reading any proof's file. The flags override every entry."""
     if not isinstance(entries, list):
         raise InputError(f"{source} is not a JSON list of sectors")
+    for each in entries:  # Before it is asked for the fields of its kind.
+        if isinstance(each, dict) and each.get("kind"):
+            require_porep(parse_kind(str(each["kind"])))
     return [parse_chain_data(each, f"{source}[{i}]", **flags) for i, each in enumerate(entries)]
 
 
@@ -37,15 +59,3 @@ def sectors_json(sectors: Sequence[ChainData]) -> bytes:
         for each in sectors
     ]
     return json.dumps(entries, indent=1).encode() + b"\n"
-
-
-def _with_proof(sector: ChainData, entry: dict[str, Any], folder: Path) -> ChainData:
-    name = next((value for key, value in entry.items() if key.lower() == "proof"), None)
-    if sector.proof is not None or not name:
-        return sector
-    if not isinstance(name, str):
-        raise InputError(f"sector {sector.sector_number}'s proof must be the name of a file")
-    try:
-        return replace(sector, proof=read_proof(folder / name))
-    except InputError as error:
-        raise InputError(f"sector {sector.sector_number}: {error}") from None

@@ -25,6 +25,8 @@ from cuzk.filecoin.wrapping import decode_base64, plain
 Location = str | os.PathLike[str]
 
 _LARGEST_FILE = 32 << 20
+_NO_SEED = b"\1" * 32
+"""What the chain passes for a non-interactive PoRep, where it affects nothing."""
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "kind": parse_kind,
     "miner_id": parse_miner,
@@ -86,6 +88,9 @@ def parse_chain_data(document: Any, source: str = "", /, **flags: Any) -> ChainD
     if "kind" in stated and values["kind"] is not stated["kind"]:
         raise InputError(f"{source} is of a {stated['kind']} proof, not a {values['kind']} one")
     kind = values["kind"] = values.get("kind") or _kind_of(values)
+    number = values.get("registered_proof")
+    if number is not None and not proof_type(kind, number).needs_seed:
+        values.setdefault("seed", _NO_SEED)
     if missing := [name for name in ("registered_proof", *NEEDED[kind]) if name not in values]:
         spelled = ", ".join(_FLAGS.get(name, "--" + name.replace("_", "-")) for name in missing)
         where = f"{source} lacks" if source else f"the chain data of a {kind} proof also needs"

@@ -31,7 +31,7 @@ def working_bytes(proofs: int) -> tuple[int, int]:
     """The least working memory for that many proofs, and as much as a card has use for."""
     n = padded_count(proofs)
     vectors = 6144 * n
-    return vectors + (8 << 20), vectors + (8 << 20) + (100 << 10) * min(2 * n, 4096)
+    return vectors + (8 << 20), vectors + (64 << 20) + (100 << 10) * min(2 * n, 4096)
 
 
 def prove(space: Workspace, srs: Srs, proofs: Proofs, binding: bytes) -> Aggregate:

@@ -3,7 +3,6 @@
 import os
 import re
 import time
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -46,11 +45,10 @@ def aggregate(
     from cuzk.tasks.aggregates import make_aggregate
 
     received_at, names = time.time(), names or []
-    files = [Path(name) for name in names if not _is_job_id(name)]
-    file = cli.output(output, files)
-    listing = cli.output(sectors_output, [*files, *filter(None, [output])])
     with Launcher(cli.settings) as launcher:
-        sectors = _read_sectors(launcher, files, names, label or [])
+        sectors, files = _read_sectors(launcher, names, label or [])
+        file = cli.output(output, files)
+        listing = cli.output(sectors_output, [*files, *filter(None, [output])])
         require_acceptable(sectors)
         if warning := too_few(sectors):
             cli.note(f"cuzk: warning: {warning}")
@@ -79,14 +77,18 @@ def _is_job_id(name: str) -> bool:
 
 
 def _read_sectors(
-    launcher: "Launcher", files: list[Path], names: list[str], labels: list[str]
-) -> "Sequence[ChainData]":
-    from cuzk.filecoin.batch_json import read_sectors
+    launcher: "Launcher", names: list[str], labels: list[str]
+) -> "tuple[list[ChainData], list[Path]]":
+    """And the files that were read."""
+    from cuzk.filecoin.batch_json import read_listing
     from cuzk.storage.ledger.sectors import named_sectors
 
-    if not (names or labels) or (files and len(names) + len(labels) > 1):
+    if (names or labels) and all(map(_is_job_id, names)):
+        return named_sectors(launcher.jobs.ledger, names, labels), []
+    if labels or len(names) != 1:
         raise InputError("name one JSON list of sectors, or else finished jobs by id or --label")
-    return read_sectors(files[0]) if files else named_sectors(launcher.jobs.ledger, names, labels)
+    sectors, files = read_listing(names[0])
+    return sectors, [Path(names[0]), *files]
 
 
 def _serving_here(launcher: "Launcher") -> bool:

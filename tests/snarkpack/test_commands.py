@@ -69,12 +69,29 @@ def test_every_bad_sector_is_named_and_nothing_is_written(run, tmp_path):
     (folder / "sectors.json").write_text(json.dumps(entries), "utf-16")
     found = run("aggregate", folder / "sectors.json", "-o", folder / "out", *WITH_KEYS, code=2)
     assert {each["sector_number"]: each["error"] for each in found["bad_sectors"]} == {
-        2728: "partition 0 does not verify",
+        2728: "partition 0 does not verify for its chain data",
         2749: "its proof has 191 bytes, not 192",
         2779: "it has no proof",
     }
     assert all(str(each["sector_number"]) in found["error"] for each in found["bad_sectors"])
     assert not (folder / "out").exists()
+
+
+def test_a_list_that_cannot_be_used_is_refused_with_the_cause(run, tmp_path):
+    folder = shutil.copytree(AGGREGATES / "porep-2k-x3", tmp_path / "case")
+    listing = folder / "sectors.json"
+    a, b, c = json.loads(listing.read_text())
+    assert "something else" in run("aggregate", listing, "-o", folder / a["proof"], code=2)["error"]
+    for entries, causes in (
+        ([a | {"proof": "gone"}, b, c | {"proof": "lost"}], ["69582: ", "gone", "69597: ", "lost"]),
+        ([a, b | {"kind": "snap"}], ["not of snap"]),
+        ([a, b | {"seed": None}], ["sectors.json[1] lacks seed"]),
+        ({"sectors": [a]}, ["not a JSON list"]),
+        ([], ["at least one"]),
+    ):
+        listing.write_text(json.dumps(entries))
+        error = run("aggregate", listing, *WITH_KEYS, code=2)["error"]
+        assert all(cause in error for cause in causes)
 
 
 def test_finished_jobs_are_named_by_id_or_label_even_once_pruned(run, jobs, tmp_path):
@@ -123,6 +140,9 @@ def test_the_python_api(tmp_path):
     assert not cuzk.verify(sectors[::-1], proof, **keys)
     assert cuzk.verify(ni, finished, **keys)
     assert cuzk.verify(golden_request("porep-2k-ni-a"), finished, **keys)
+    names = "registered_proof", "miner_id", "sector_number", "comm_r", "comm_d", "ticket"
+    seedless = cuzk.read_chain_data(**{name: getattr(ni, name) for name in names})
+    assert cuzk.verify(seedless, finished, **keys)
     assert not cuzk.verify(ni, ni.proof, **keys)
 
 
