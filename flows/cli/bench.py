@@ -88,7 +88,7 @@ def _bench_proofs(
         | {"sustained_seconds": elapsed / count, "proofs_an_hour": 3600 * count / elapsed}
         | {"jobs": [job.to_json() for job in jobs]},
         f"{spec.name}, verified and recorded as {label!r}: {_listed(seconds)}",
-        f"median:    {duration(median(seconds))} from file to proof",
+        f"median:    {duration(median(seconds))} from file to proof, any queueing included",
         f"sustained: {duration(elapsed / count)} a proof, {3600 * count / elapsed:.0f} an hour, "
         f"with {in_flight} in flight",
     )

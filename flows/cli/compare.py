@@ -26,19 +26,20 @@ def compare(
     with open_jobs(cli) as jobs:
         found = compare_labels(jobs.database, chosen_runs(cli), a, b, least)
     text: list[Any] = []
-    for circuit, each in found.items():
+    for workload, each in found.items():
         differences = wording.provenance_lines(each.provenance)
         text += [
-            f"{circuit}: A is {a!r}, runs: {each.runs[0]}; B is {b!r}, runs: {each.runs[1]}",
+            f"{workload}: A is {a!r}, runs: {each.runs[0]}; B is {b!r}, runs: {each.runs[1]}",
             table(wording.PHASE_HEADINGS, wording.phase_rows(each)),
             "What differs:" if differences else "Their provenance is the same.",
             *(f"  {line}" for line in differences),
             wording.verdict(each),
             *wording.explanation(each),
+            wording.WITH_QUEUE,
             "",
         ]
     verdict = min((each.verdict for each in found.values()), key=list(Verdict).index)
-    circuits = [{"circuit": circuit} | each.to_json() for circuit, each in found.items()]
+    circuits = [workload._asdict() | each.to_json() for workload, each in found.items()]
     cli.emit({"a": a, "b": b, "verdict": verdict, "circuits": circuits}, *text[:-1])
     if verdict == Verdict.SLOWER:
         raise typer.Exit(1)

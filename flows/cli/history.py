@@ -13,7 +13,7 @@ from cuzk.flows.cli.app import Invocation, command
 from cuzk.flows.cli.filters import chosen_runs
 from cuzk.flows.cli.jobs import open_jobs
 from cuzk.flows.cli.tables import cell, table, write_csv
-from cuzk.storage.history.wording import printable
+from cuzk.storage.history.wording import WITH_QUEUE, printable
 
 if TYPE_CHECKING:
     from cuzk.storage.history.selection import Selection
@@ -72,6 +72,8 @@ def history(
         else:
             cells = ([cell(row[name]) for name in columns] for row in rows)
             cli.emit(rows, table(columns, cells) if rows else "Nothing matches.")
+            if rows and by in (Summary.DAY, Summary.LABEL):
+                cli.note(WITH_QUEUE)
 
 
 def _list_jobs(
@@ -106,7 +108,7 @@ def _list_jobs(
         )
         for state in states
     ]
-    headings = ("job", "received", "what", "status", "label", *HEADLINES)
+    headings = ("job", "received", "what", "status", "label", "total, with queue", *HEADLINES[1:])
     found = [state.to_json() | {"hand_overs": handed.get(state.job_id, [])} for state in states]
     cli.emit(found, table(headings, rows) if rows else "No jobs.")
 
@@ -153,7 +155,7 @@ def _summarise(
     latest = slice(-limit if limit else None, None)
     if by == Summary.HOUR:
         return s.THROUGHPUT, s.proofs_by_hour(database, selection)[latest]
-    columns = ("circuit", by.value, *s.PERCENTILES)
+    columns = ("circuit", by.value, *s.PERCENTILES, "partitions")
     if by == Summary.DAY:
         return columns, s.percentiles_by_day(database, selection)[latest]
     if by == Summary.LABEL:

@@ -16,6 +16,7 @@ from cuzk.filecoin.request import Request, read_request, write_request
 from cuzk.filecoin.statement import load_statement, make_sample
 from cuzk.flows.runtime.launcher import Launcher
 from cuzk.settings import EngineSettings
+from cuzk.storage.history.selection import WARM_UP
 from cuzk.storage.home import make_home
 from cuzk.storage.ledger.records import JobState
 from cuzk.trace import Trace
@@ -29,7 +30,7 @@ def warm_up(launcher: Launcher, spec: CircuitSpec, direct: bool) -> None:
     """Leave nothing to be started, loaded or first touched by a timed proof."""
     threads = launcher.settings.engine.threads
     if not direct and launcher.service():
-        launcher.prove(fresh_sample(spec, threads), label="warm-up")
+        launcher.prove(fresh_sample(spec, threads), label=WARM_UP)
         return
     if not direct:
         launcher.start_server()

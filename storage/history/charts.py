@@ -1,4 +1,4 @@
-"""The report's pictures, as SVG."""
+"""The report's pictures, as SVG. A narrow one is laid out anew, to be read on a phone."""
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,11 +11,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+from numpy.typing import NDArray
 
-from cuzk.storage.history.regressions import Regression, Track
+from cuzk.storage.history.labels import Labelled
+from cuzk.storage.history.regressions import Regression
 from cuzk.storage.history.series import Series
 from cuzk.storage.history.statistics import typical
 from cuzk.storage.history.timeline import Timeline
+from cuzk.storage.history.tracks import Track
 from cuzk.storage.history.wording import duration, printable
 
 COLOURS = {
@@ -38,6 +41,8 @@ COLOURS = {
 }
 """In the order in which a proof meets them."""
 _ALARM = "#c81e1e"
+_LABELS = ("#0072b2", "#009e73", "#b8860b", "#9467bd")
+_UNLABELLED = "#55606e"
 _MOST_BARS = 120
 _STYLE = {
     "svg.fonttype": "none",
@@ -48,14 +53,22 @@ _STYLE = {
 }
 
 
-def trend(track: Track, regressions: Sequence[Regression]) -> str:
+def letter(n: int) -> str:
+    return chr(ord("A") + n)
+
+
+def trend(
+    track: Track,
+    regressions: Sequence[Regression],
+    labels: Sequence[Labelled] = (),
+    narrow: bool = False,
+) -> str:
     """Proofs stand side by side however far apart in time, so that a benchmark's burst shows."""
-    series, n = track.series, len(track.series)
-    with _figure(4.8) as figure:
+    series = track.series
+    with _figure(4.8, narrow) as figure:
         times, phases = figure.subplots(2, sharex=True)
-        many = n > 500
-        times.plot(series.total, ".", color="#1f4e8c", markersize=2 if many else 7, rasterized=many)
-        ceiling = 1.25 * max(
+        _plot_proofs(times, series, labels, narrow)
+        ceiling = 1.3 * max(
             [float(np.percentile(series.total, 99)), 1e-3, *(r.comparison.b for r in regressions)]
         )
         beyond = np.flatnonzero(series.total > ceiling)
@@ -64,38 +77,33 @@ def trend(track: Track, regressions: Sequence[Regression]) -> str:
         for number, regression in enumerate(regressions, start=1):
             for axes in times, phases:
                 axes.axvline(regression.first - 0.5, color=_ALARM, linewidth=1.2)
-            times.annotate(
-                f"{number}: {regression.comparison.relative.value:+.0%}",
-                (regression.first - 0.5, 1.02),
-                xycoords=("data", "axes fraction"),
-                horizontalalignment="center",
-                color=_ALARM,
-                weight="bold",
-            )
+            crowded = len(regressions) > (1 if narrow else 6)
+            text = str(number) if crowded else f"{number}: {regression.growth}"
+            _mark(times, text, regression.first - 0.5, 1.03, _ALARM, "center")
         _stack(phases, series)
-        _date_the_proofs(phases, series)
-        _legend(figure, series.critical)
+        _date_the_proofs(phases, series, 3 if narrow else 8)
+        _legend(figure, series.critical, narrow)
         return _svg(figure)
 
 
-def breakdown(series: Series) -> str:
+def breakdown(series: Series, narrow: bool = False) -> str:
     names = _ordered(series.seconds)
     own = [typical(series.seconds[name]) for name in names]
     critical = [typical(series.critical[name]) for name in names]
-    with _figure(0.9 + 0.22 * len(names)) as figure:
+    with _figure(0.9 + 0.22 * len(names), narrow) as figure:
         axes, colours = figure.subplots(), [_colour(name) for name in names]
         bars = axes.barh(list(map(printable, names)), own, color="white", edgecolor=colours)
         axes.barh(range(len(names)), critical, color=colours)
         axes.bar_label(bars, list(map(duration, own)), padding=3)
         axes.invert_yaxis()
-        axes.margins(x=0.08, y=0.02)
-        axes.set_xlabel("seconds a proof: filled on the critical path, hollow where overlapped")
+        axes.margins(x=0.3 if narrow else 0.08, y=0.02)
+        axes.set_xlabel("seconds a proof: filled on the critical\npath, hollow where overlapped")
         return _svg(figure)
 
 
-def timeline(run: Timeline) -> str:
+def timeline(run: Timeline, narrow: bool = False) -> str:
     lanes = run.lanes()
-    with _figure(max(2.8, 1.0 + 0.26 * len(lanes))) as figure:
+    with _figure(max(2.8, 1.0 + 0.26 * len(lanes)), narrow) as figure:
         axes = figure.subplots()
         for row, lane in enumerate(lanes.values()):
             axes.broken_barh(
@@ -106,8 +114,30 @@ def timeline(run: Timeline) -> str:
         axes.set_yticks(range(len(lanes)), list(map(printable, lanes)))
         axes.set(xlim=(0, max(run.end - run.start, 1e-3)), xlabel="seconds since it was received")
         axes.invert_yaxis()
-        _legend(figure, (phase.name for phase in run.phases))
+        _legend(figure, (phase.name for phase in run.phases), narrow)
         return _svg(figure)
+
+
+def _plot_proofs(axes: Axes, series: Series, labels: Sequence[Labelled], narrow: bool) -> None:
+    many = len(series) > (150 if narrow else 500)
+
+    def plot(positions: NDArray[np.intp], colour: str) -> None:
+        times, size = series.total[positions], 2 if many else 7
+        axes.plot(positions, times, ".", color=colour, markersize=size, rasterized=many)
+
+    unmarked = np.ones(len(series), bool)
+    for n, each in enumerate(labels):
+        colour, start = _LABELS[n % len(_LABELS)], each.positions[0] - 0.5
+        plot(each.positions, colour)
+        unmarked[each.positions] = False
+        axes.axvline(start, color=colour, linewidth=0.8, linestyle=":")
+        _mark(axes, f" {letter(n)}", start, 0.9 - 0.1 * (n % 2), colour, "left")
+    plot(np.flatnonzero(unmarked), _UNLABELLED)
+
+
+def _mark(axes: Axes, text: str, x: float, height: float, colour: str, side: str) -> None:
+    units = ("data", "axes fraction")
+    axes.annotate(text, (x, height), xycoords=units, ha=side, color=colour, weight="bold")
 
 
 def _stack(axes: Axes, series: Series) -> None:
@@ -120,14 +150,14 @@ def _stack(axes: Axes, series: Series) -> None:
     axes.set(ylim=(0, None), ylabel="critical path, seconds")
 
 
-def _date_the_proofs(axes: Axes, series: Series) -> None:
+def _date_the_proofs(axes: Axes, series: Series, ticks: int) -> None:
     def date(position: float, _: int) -> str:
         if not 0 <= position < len(series):
             return ""
         moment = datetime.fromtimestamp(series.received_at[int(position)], UTC)
         return moment.strftime("%b %d\n%H:%M:%S")
 
-    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_locator(MaxNLocator(ticks, integer=True, min_n_ticks=1))
     axes.xaxis.set_major_formatter(FuncFormatter(date))
     axes.set(xlim=(-0.5, len(series) - 0.5), xlabel="proofs in order of receipt (UTC)")
 
@@ -141,15 +171,25 @@ def _colour(name: str) -> str:
     return COLOURS.get(name, "#404040")
 
 
-def _legend(figure: Figure, names: Iterable[str]) -> None:
+def _legend(figure: Figure, names: Iterable[str], narrow: bool) -> None:
     if keys := [Patch(color=_colour(name), label=printable(name)) for name in _ordered(names)]:
-        figure.legend(handles=keys, loc="outside right upper", frameon=False, labelspacing=0.25)
+        columns = 3 if narrow else 1
+        figure.set_figheight(figure.get_figheight() + narrow * 0.16 * len(keys) / columns)
+        figure.legend(
+            handles=keys,
+            loc="outside lower center" if narrow else "outside right upper",
+            ncols=columns,
+            frameon=False,
+            labelspacing=0.25,
+            columnspacing=1,
+            handlelength=1,
+        )
 
 
 @contextmanager
-def _figure(height: float) -> Iterator[Figure]:
+def _figure(height: float, narrow: bool) -> Iterator[Figure]:
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        yield Figure((10.5, height), layout="constrained")
+        yield Figure((3.7 if narrow else 10.5, height), layout="constrained")
 
 
 def _svg(figure: Figure) -> str:

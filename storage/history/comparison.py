@@ -10,7 +10,7 @@ import numpy as np
 
 from cuzk.errors import InputError
 from cuzk.storage.history.selection import Selection
-from cuzk.storage.history.series import Series, read_provenance, read_series
+from cuzk.storage.history.series import Series, Workload, read_provenance, read_series
 from cuzk.storage.history.statistics import ALPHA, FEWEST_RUNS, Estimate, difference, typical
 from cuzk.storage.ledger.database import Database
 
@@ -105,8 +105,8 @@ def compare(a: Series, b: Series, threshold: float, alpha: float = ALPHA) -> Com
 
 def compare_labels(
     database: Database, selection: Selection, a: str, b: str, threshold: float
-) -> dict[str, Comparison]:
-    """For each circuit that was proved under both."""
+) -> dict[Workload, Comparison]:
+    """For each workload that was proved under both."""
     sides = [read_series(database, replace(selection, label=label)) for label in (a, b)]
     for label, side in zip((a, b), sides, strict=True):
         if not side:
@@ -115,18 +115,19 @@ def compare_labels(
                 f"no completed proof{where} has the label {label!r}; "
                 "`cuzk history --by label` lists the labels"
             )
-    if not (circuits := sorted(sides[0].keys() & sides[1].keys())):
+    if not (shared := sorted(sides[0].keys() & sides[1].keys())):
         raise InputError(
-            f"the labels share no circuit: {a!r} has {', '.join(sides[0])}, "
-            f"and {b!r} has {', '.join(sides[1])}"
+            f"the labels share no circuit with as many partitions: "
+            f"{a!r} has {', '.join(map(str, sides[0]))}, "
+            f"and {b!r} has {', '.join(map(str, sides[1]))}"
         )
     found = {}
-    for circuit in circuits:
-        before, after = (side[circuit] for side in sides)
+    for workload in shared:
+        before, after = (side[workload] for side in sides)
         differences = provenance_differences(database, before, after)
         differences.pop("label", None)
-        comparison = compare(before, after, threshold, ALPHA / len(circuits))
-        found[circuit] = replace(comparison, provenance=differences)
+        comparison = compare(before, after, threshold, ALPHA / len(shared))
+        found[workload] = replace(comparison, provenance=differences)
     return found
 
 

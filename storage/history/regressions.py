@@ -1,45 +1,20 @@
-"""Finding slowdowns in a history that nobody labelled."""
+"""Finding slowdowns in a history that nobody labelled, and saying what they consist of."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any
 
-import numpy as np
-
 from cuzk.storage.history import wording
-from cuzk.storage.history.comparison import Comparison, Verdict, compare, provenance_differences
+from cuzk.storage.history.comparison import Comparison, compare, provenance_differences
 from cuzk.storage.history.selection import Selection
-from cuzk.storage.history.series import Seconds, Series, nth_latest, read_series, split_by_track
-from cuzk.storage.history.statistics import ALPHA, difference
+from cuzk.storage.history.series import nth_latest, split_by_track
+from cuzk.storage.history.slowdowns import NEIGHBOURS, Slowdown, find_slowdowns
+from cuzk.storage.history.tracks import Track, read_tracks
 from cuzk.storage.ledger.database import Database
 
-CIRCUMSTANCES = ("queue", "key_load", "pin_abc")
-"""A backlog or a cold start is no regression, so these are left out."""
-FEWEST = 5
-"""Proofs on each side of a change."""
 HISTORY_SECONDS = 30 * 86400
 HISTORY_PROOFS = 5000
 """The check runs inside the prover, so its work is bounded."""
 _LONGEST_PROOF_SECONDS = 3600
-_WATCH_ALPHA = 0.001
-"""A check runs thousands of times a year."""
-_NEIGHBOURS = 100
-
-
-@dataclass(frozen=True)
-class Track:
-    """Proofs that should take equally long."""
-
-    circuit: str
-    host: str
-    direct: bool
-    series: Series
-
-    @property
-    def title(self) -> str:
-        path = "direct" if self.direct else "through the flow"
-        return wording.printable(f"{self.circuit} on {self.host}, {path}")
 
 
 @dataclass(frozen=True)
@@ -48,13 +23,33 @@ class Regression:
     first: int
     """The position in the track of the first proof on the slow side."""
     comparison: Comparison
+    whole: bool
+    """Whether whole proofs passed the threshold, and not only phases."""
+    slowed: list[str]
+    """The large phases that passed it, the gravest first."""
+    gradual: bool
+
+    @property
+    def growth(self) -> str:
+        """In a word or two, for a chart."""
+        if self.whole:
+            return f"{self.comparison.relative.value:+.0%}"
+        phase = next(each for each in self.comparison.phases if each.name == self.slowed[0])
+        return f"{phase.name} {wording.phase_growth(phase)}"
+
+    @property
+    def figures(self) -> str:
+        phases = [] if self.whole else [p for p in self.comparison.phases if p.name in self.slowed]
+        whole = f"a proof's {wording.figures(self.comparison)}"
+        parts = "; ".join([*map(wording.phase_figures, phases), whole])
+        return f"{'little by little, ' * self.gradual}{parts}, not counting the queue"
 
     @property
     def message(self) -> str:
         differences = wording.provenance_lines(self.comparison.provenance)
         return " ".join(
             [
-                f"{self.track.title}, is slower: {wording.figures(self.comparison)}.",
+                f"{self.track.title}, is slower: {self.figures}.",
                 *wording.explanation(self.comparison),
                 *[f"What differs: {'; '.join(differences)}."] * bool(differences),
             ]
@@ -63,91 +58,50 @@ class Regression:
     def to_json(self) -> dict[str, Any]:
         track = self.track
         since = float(track.series.received_at[self.first])
-        where = {"circuit": track.circuit, "host": track.host, "direct": track.direct}
-        return where | {"since": since} | self.comparison.to_json()
-
-
-def read_tracks(database: Database, selection: Selection) -> Iterator[Track]:
-    for track in split_by_track(database, selection):
-        for circuit, series in read_series(database, track).items():
-            yield Track(circuit, str(track.host), bool(track.direct), series.without(CIRCUMSTANCES))
+        where = track.workload._asdict() | {"host": track.host, "direct": track.direct}
+        what = {"since": since, "whole": self.whole, "slowed": self.slowed, "gradual": self.gradual}
+        return where | what | self.comparison.to_json()
 
 
 def recent_regressions(
     database: Database, now: float, window: float, threshold: float
 ) -> list[Regression]:
-    """Compare the proofs of the last `window` seconds, or the last few, with those before."""
-    found: list[Regression] = []
+    """Those that proofs of the last `window` seconds suffered from."""
+    found = []
     start = now - window
     for active in split_by_track(database, Selection(since=start - _LONGEST_PROOF_SECONDS)):
         earlier = replace(active, since=start - HISTORY_SECONDS, until=start)
         since = nth_latest(database, earlier, HISTORY_PROOFS) or earlier.since
         for track in read_tracks(database, replace(active, since=since)):
-            series = track.series
-            recent = int((series.received_at + series.total >= start).sum())
-            first = len(series) - max(recent, FEWEST)
-            if recent and first >= FEWEST:
-                edges = 0, first, len(series)
-                found += _regression(database, track, edges, threshold, _WATCH_ALPHA)
+            old = int((track.recorded.received_at + track.recorded.total < start).sum())
+            groups = find_slowdowns(track.series, track.waits, threshold)
+            current = [group for group in groups if is_current(group, old)]
+            found += [_regression(database, track, group, threshold) for group in current[-1:]]
     return found
 
 
+def is_current(group: list[Slowdown], old: int) -> bool:
+    """Whether it outlasts the first `old` proofs, without having become the norm among them."""
+    first = group[0].after.start
+    return max(each.end for each in group) > old and old - first < max(first, NEIGHBOURS)
+
+
 def past_regressions(database: Database, track: Track, threshold: float) -> list[Regression]:
-    """Each lasting step up in the track, against the stretch before it."""
-    times = track.series.total
-    alpha = ALPHA / len(times)  # The step could have been sought at any proof.
-    edges = [0, *_steps(times, 0, len(times), alpha), len(times)]
-    return [
-        regression
-        for (start, first), (_, end) in pairwise(pairwise(edges))
-        for regression in _regression(database, track, _near(start, first, end), threshold, alpha)
-    ]
+    groups = find_slowdowns(track.series, track.waits, threshold)
+    return [_regression(database, track, group, threshold) for group in groups]
 
 
 def _regression(
-    database: Database, track: Track, edges: tuple[int, int, int], threshold: float, alpha: float
-) -> Iterator[Regression]:
-    start, first, end = edges
-    a, b = track.series[start:first], track.series[first:end]
-    comparison = compare(a, b, threshold)
-    if comparison.verdict == Verdict.SLOWER and difference(a.total, b.total, alpha).beyond_noise:
-        differences = provenance_differences(database, a, b)
-        yield Regression(track, first, replace(comparison, provenance=differences))
-
-
-def _near(start: int, at: int, end: int) -> tuple[int, int, int]:
-    return max(start, at - _NEIGHBOURS), at, min(end, at + _NEIGHBOURS)
-
-
-def _steps(times: Seconds, start: int, end: int, alpha: float) -> list[int]:
-    """Where the level changes, by binary segmentation."""
-    found, stretches = [], [(start, end)]
-    while stretches:
-        start, end = stretches.pop()
-        if end - start < 2 * FEWEST:
-            continue
-        at = start + _likeliest_step(times[start:end])
-        left, _, right = _near(start, at, end)
-        if difference(times[left:at], times[at:right], alpha).beyond_noise:
-            found.append(at)
-            stretches += [(start, at), (at, end)]
-        elif end - start > 2 * _NEIGHBOURS:
-            # A short slow spell hides in a long stretch. The halves overlap, lest it straddle them.
-            middle = (start + end) // 2
-            stretches += [(start, middle + 2 * FEWEST), (middle - 2 * FEWEST, end)]
-    steps: list[int] = []
-    for at in sorted(found):
-        if not steps or at - steps[-1] >= FEWEST:
-            steps.append(at)
-    return steps
-
-
-def _likeliest_step(times: Seconds) -> int:
-    """The split that leaves the least variance, once lone outliers are pulled in."""
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(times, 2, "reflect"), 5)
-    smooth = np.median(windows, axis=1)
-    calm = np.clip(times, smooth.min(), smooth.max())
-    n = len(calm)
-    sizes = np.arange(FEWEST, n - FEWEST + 1)
-    excess = np.cumsum(calm - calm.mean())[sizes - 1]
-    return int(sizes[np.argmax(excess**2 / (sizes * (n - sizes)))])
+    database: Database, track: Track, group: list[Slowdown], threshold: float
+) -> Regression:
+    lead = group[0]
+    a, b = track.series[lead.before], track.series[lead.after]
+    differences = provenance_differences(database, a, b)
+    return Regression(
+        track,
+        lead.after.start,
+        replace(compare(a, b, threshold), provenance=differences),
+        whole=lead.phase is None,
+        slowed=list(dict.fromkeys(each.phase for each in group if each.phase)),
+        gradual=lead.gradual,
+    )

@@ -10,16 +10,18 @@ import jinja2
 
 from cuzk.storage.history import charts, summaries, wording
 from cuzk.storage.history.jobs import recent_jobs
+from cuzk.storage.history.labels import latest_labels
 from cuzk.storage.history.perfetto import trace_json
-from cuzk.storage.history.regressions import Regression, past_regressions, read_tracks
+from cuzk.storage.history.regressions import Regression, past_regressions
 from cuzk.storage.history.selection import Selection
 from cuzk.storage.history.timeline import Timeline, read_timeline
+from cuzk.storage.history.tracks import read_tracks
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.ledger import Ledger
 from cuzk.storage.ledger.models import Status
 
 _MOST_TRACKS = 24
-"""Each takes half a second to draw. Those with regressions come first."""
+"""Each takes about a second to draw. Those with regressions come first."""
 
 
 def chosen_timeline(ledger: Ledger, selection: Selection, job: str | None) -> Timeline | None:
@@ -49,7 +51,7 @@ def render(
         threshold=threshold,
         proofs=sum(len(track.series) for track, _ in tracks),
         regressions=regressions,
-        tracks=tracks[:_MOST_TRACKS],
+        tracks=[(*pair, latest_labels(pair[0], threshold)) for pair in tracks[:_MOST_TRACKS]],
         undrawn=len(tracks[_MOST_TRACKS:]),
         labels=summaries.percentiles_by_label(database, selection)[:30],
         failures=summaries.failures_by_cause(database, selection),

@@ -6,8 +6,8 @@ from sqlalchemy import ColumnElement
 
 from cuzk.storage.ledger.models import JobRow, Run, Status
 
-WHOLE_PROOF = (Run.status == Status.COMPLETED) & ~Run.resumed
-"""Only these runs' times can be compared."""
+WARM_UP = "warm-up"
+"""The label of a proof that only readies a service for those that are timed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +18,7 @@ class Selection:
     until: float | None = None
     kind: str | None = None
     circuit: str | None = None
+    partitions: int | None = None
     miner_id: int | None = None
     sector_number: int | None = None
     label: str | None = None
@@ -37,3 +38,12 @@ class Selection:
         if self.until is not None:
             found.append(Run.received_at < self.until)
         return found
+
+    def proofs(self) -> list[ColumnElement[bool]]:
+        """The conditions for its completed runs. Warm-ups are admitted only by their label."""
+        real = [Run.label.is_distinct_from(WARM_UP)] if self.label is None else []
+        return [Run.status == Status.COMPLETED, *real, *self.conditions()]
+
+    def whole_proofs(self) -> list[ColumnElement[bool]]:
+        """Only these runs' times can be compared."""
+        return [~Run.resumed, *self.proofs()]

@@ -5,26 +5,41 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import BigInteger, Select, Text, cast, func, select
 from sqlalchemy.orm import Session
 
-from cuzk.storage.history.selection import WHOLE_PROOF, Selection
+from cuzk.storage.history.selection import Selection
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.models import JobRow, Level, Run, TotalRow
 
 Seconds = NDArray[np.float64]
 
 
+class Workload(NamedTuple):
+    """Proofs with this in common are the same amount of work."""
+
+    circuit: str
+    partitions: int
+
+    @property
+    def size(self) -> str:
+        return f"{self.partitions} partition{'s' * (self.partitions != 1)}"
+
+    def __str__(self) -> str:
+        return f"{self.circuit} ({self.size})"
+
+
 @dataclass(frozen=True)
 class Series:
-    """Proofs of one circuit, oldest first. A proof that lacks a phase has zero for it."""
+    """Proofs of one workload, oldest first. A proof that lacks a phase has zero for it."""
 
     run_ids: NDArray[np.int64]
     received_at: Seconds
+    labels: NDArray[np.object_]
     total: Seconds
     seconds: Mapping[str, Seconds]
     critical: Mapping[str, Seconds]
@@ -36,6 +51,7 @@ class Series:
         return Series(
             self.run_ids[which],
             self.received_at[which],
+            self.labels[which],
             self.total[which],
             {name: values[which] for name, values in self.seconds.items()},
             {name: values[which] for name, values in self.critical.items()},
@@ -47,6 +63,7 @@ class Series:
         return Series(
             self.run_ids,
             self.received_at,
+            self.labels,
             self.total - sum(self.critical.get(name, 0.0) for name in names),
             {name: self.seconds[name] for name in kept},
             {name: self.critical[name] for name in kept},
@@ -55,22 +72,28 @@ class Series:
 
 def read_series(
     database: Database, selection: Selection, level: Level | None = Level.PHASE
-) -> dict[str, Series]:
-    """By circuit. With no level, only the proofs' whole times are read."""
-    chosen = select(Run.id).join_from(Run, JobRow).where(WHOLE_PROOF, *selection.conditions())
-    runs = chosen.add_columns(JobRow.circuit, Run.received_at, Run.total_ms).order_by(Run.id)
+) -> dict[Workload, Series]:
+    """With no level, only the proofs' whole times are read."""
+    chosen = select(Run.id).join_from(Run, JobRow).where(*selection.whole_proofs())
+    columns = Run.received_at, Run.total_ms, JobRow.circuit, JobRow.partitions, Run.label
+    runs = chosen.add_columns(*columns).order_by(Run.id)
 
-    def query(session: Session) -> dict[str, Series]:
+    def query(session: Session) -> dict[Workload, Series]:
         found = session.connection().execute(runs).all()
         if not found:
             return {}
-        ids, circuits, received_at, total_ms = map(np.array, zip(*found, strict=True))
+        *others, labels = zip(*found, strict=True)
+        ids, received_at, total_ms, circuits, sizes = map(np.array, others)
         seconds, critical = _read_totals(session, level, chosen, ids) if level else ({}, {})
-        everything = Series(ids, received_at, total_ms / 1000, seconds, critical)
+        everything = Series(
+            ids, received_at, np.array(labels, object), total_ms / 1000, seconds, critical
+        )
         order = np.lexsort((ids, received_at))
         return {
-            str(name): everything[order[circuits[order] == name]].without()
-            for name in np.unique(circuits)
+            Workload(name, size): everything[
+                order[((circuits == name) & (sizes == size))[order]]
+            ].without()
+            for name, size in sorted(set(zip(circuits.tolist(), sizes.tolist(), strict=True)))
         }
 
     return database.read(query)
@@ -99,16 +122,16 @@ def _read_totals(
 
 
 def split_by_track(database: Database, selection: Selection) -> list[Selection]:
-    """One for each circuit, host and path among the selection's proofs."""
+    """One for each workload, host and path among the selection's proofs."""
     query = (
-        select(JobRow.circuit, Run.host, Run.direct)
+        select(JobRow.circuit, JobRow.partitions, Run.host, Run.direct)
         .join_from(Run, JobRow)
-        .where(WHOLE_PROOF, Run.host.is_not(None), *selection.conditions())
+        .where(Run.host.is_not(None), *selection.whole_proofs())
         .distinct()
     )
     return [
-        replace(selection, circuit=circuit, host=host, direct=direct)
-        for circuit, host, direct in sorted(database.read(lambda s: s.execute(query).all()))
+        replace(selection, circuit=circuit, partitions=size, host=host, direct=direct)
+        for circuit, size, host, direct in sorted(database.read(lambda s: s.execute(query).all()))
     ]
 
 
@@ -117,7 +140,7 @@ def nth_latest(database: Database, selection: Selection, n: int) -> float | None
     query = (
         select(Run.received_at)
         .join_from(Run, JobRow)
-        .where(WHOLE_PROOF, *selection.conditions())
+        .where(*selection.whole_proofs())
         .order_by(Run.received_at.desc())
         .offset(n - 1)
         .limit(1)

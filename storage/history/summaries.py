@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from sqlalchemy import BigInteger, Select, cast, func, select
 
-from cuzk.storage.history.selection import WHOLE_PROOF, Selection
+from cuzk.errors import CancelledError
+from cuzk.storage.history.selection import Selection
 from cuzk.storage.history.series import Seconds, read_series
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.models import Attempt, JobRow, Level, Run, Status, TotalRow
@@ -19,24 +20,26 @@ SLOWEST = ("job_id", "circuit", "partition", "seconds", "device_seconds", "label
 FAILURES = ("cause", "runs", "tasks", "last", "last_job_id", "last_error")
 THROUGHPUT = ("hour", "circuit", "proofs")
 
-_UNSUCCESSFUL = (Status.FAILED, Status.CRASHED, Status.CANCELLED)
+_FAILED = (Status.FAILED, Status.CRASHED)
+_CANCELLED = CancelledError.__name__
+"""The first release recorded a cancelled task as failed, with this cause."""
 
 
 def percentiles_by_part(database: Database, selection: Selection, level: Level) -> Rows:
     """Seconds a proof in each stage or phase, among the proofs that had it. Longest first."""
     rows = [
-        {"circuit": circuit, level.value: name, **_percentiles(seconds[seconds > 0])}
-        for circuit, series in read_series(database, selection, level).items()
+        {**workload._asdict(), level.value: name, **_percentiles(seconds[seconds > 0])}
+        for workload, series in read_series(database, selection, level).items()
         for name, seconds in series.seconds.items()
     ]
-    return sorted(rows, key=lambda row: (row["circuit"], -row["p50"]))
+    return sorted(rows, key=lambda row: (row["circuit"], row["partitions"], -row["p50"]))
 
 
 def percentiles_by_day(database: Database, selection: Selection) -> Rows:
     """Seconds a proof, by the day in UTC on which it was received."""
     return [
-        {"circuit": circuit, "day": _utc(day)[:10], **_percentiles(seconds)}
-        for circuit, series in read_series(database, selection, None).items()
+        {**workload._asdict(), "day": _utc(day)[:10], **_percentiles(seconds)}
+        for workload, series in read_series(database, selection, None).items()
         for day, seconds in _by_day(series.received_at, series.total)
     ]
 
@@ -44,23 +47,24 @@ def percentiles_by_day(database: Database, selection: Selection) -> Rows:
 def percentiles_by_label(database: Database, selection: Selection) -> Rows:
     """Seconds a proof. The label used last comes first."""
     query = (
-        select(JobRow.circuit, Run.label, Run.total_ms)
+        select(JobRow.circuit, JobRow.partitions, Run.label, Run.total_ms)
         .join_from(Run, JobRow)
-        .where(WHOLE_PROOF, *selection.conditions())
+        .where(*selection.whole_proofs())
         .order_by(Run.id.desc())
     )
-    times: dict[tuple[str, str | None], list[float]] = {}
-    for circuit, label, total_ms in _all(database, query):
-        times.setdefault((circuit, label), []).append(total_ms)
+    times: dict[tuple[str, int, str | None], list[float]] = {}
+    for circuit, size, label, total_ms in _all(database, query):
+        times.setdefault((circuit, size, label), []).append(total_ms)
     return [
-        {"circuit": circuit, "label": label, **_percentiles(np.array(total_ms) / 1000)}
-        for (circuit, label), total_ms in times.items()
+        {"circuit": circuit, "partitions": size, "label": label}
+        | _percentiles(np.array(total_ms) / 1000)
+        for (circuit, size, label), total_ms in times.items()
     ]
 
 
 def slowest_partitions(database: Database, selection: Selection, limit: int) -> Rows:
     """By the work that went into each, its waits aside."""
-    chosen = select(Run.id).join_from(Run, JobRow).where(WHOLE_PROOF, *selection.conditions())
+    chosen = select(Run.id).join_from(Run, JobRow).where(*selection.whole_proofs())
     top = (
         select(TotalRow)
         .where(TotalRow.level == Level.PARTITION, TotalRow.run_id.in_(chosen))
@@ -89,7 +93,11 @@ def failures_by_cause(database: Database, selection: Selection) -> Rows:
         source = (source.join(Run) if table is Attempt else source).join(JobRow)
         counts = (
             source.add_columns(table.cause, func.count(), func.max(table.id))
-            .where(table.status.in_(_UNSUCCESSFUL), *selection.conditions())
+            .where(
+                table.status.in_(_FAILED),
+                table.cause.is_distinct_from(_CANCELLED),
+                *selection.conditions(),
+            )
             .group_by(table.cause)
         )
         for cause, count, latest in _all(database, counts):
@@ -110,7 +118,7 @@ def proofs_by_hour(database: Database, selection: Selection) -> Rows:
     query = (
         select(hour, JobRow.circuit, func.count())
         .join_from(Run, JobRow)
-        .where(Run.status == Status.COMPLETED, *selection.conditions())
+        .where(*selection.proofs())
         .group_by("hour", JobRow.circuit)
         .order_by("hour", JobRow.circuit)
     )

@@ -41,6 +41,7 @@ def as_series(trials: list[Trial]) -> Series:
     return Series(
         np.array([trial.id for trial in trials]),
         np.array([trial.started_at for trial in trials]),
+        np.array([trial.label for trial in trials], object),
         np.array([trial.seconds for trial in trials]),
         column(0),
         column(1),

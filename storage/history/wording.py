@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from cuzk.storage.history.statistics import Estimate
 
 PHASE_HEADINGS = ("phase", "A", "B", "change", "95% interval", "critical path", "")
+WITH_QUEUE = "These times run from receipt to proof, and so include the queue and key loads."
 
 
 def printable(value: Any) -> str:
@@ -32,14 +33,14 @@ def percent(estimate: "Estimate") -> str:
     return f"{estimate.value:+.1%} ({estimate.low:+.1%} to {estimate.high:+.1%})"
 
 
-def verdict(comparison: "Comparison") -> str:
+def verdict(comparison: "Comparison", b: str = "B", a: str = "A") -> str:
     from cuzk.storage.history.comparison import Verdict
     from cuzk.storage.history.statistics import FEWEST_RUNS
 
     limit = f"the threshold of {100 * comparison.threshold:g}%"
     judgement = {
-        Verdict.SLOWER: f"B is slower, beyond the noise and {limit}",
-        Verdict.FASTER: f"B is faster, beyond the noise and {limit}",
+        Verdict.SLOWER: f"{b} is slower than {a}, beyond the noise and {limit}",
+        Verdict.FASTER: f"{b} is faster than {a}, beyond the noise and {limit}",
         Verdict.SAME: f"No change beyond {limit} was found",
         Verdict.UNCLEAR: "The change is within the noise: too few runs to tell",
         Verdict.TOO_FEW: f"Too few runs to tell: each side needs at least {FEWEST_RUNS}",
@@ -53,6 +54,14 @@ def verdict(comparison: "Comparison") -> str:
 def figures(comparison: "Comparison") -> str:
     a, b = duration(comparison.a), duration(comparison.b)
     return f"{a} became {b}, {percent(comparison.relative)}"
+
+
+def phase_growth(phase: "PhaseChange") -> str:
+    return f"{phase.change.value / phase.a:+.1%}" if phase.a else "new" * bool(phase.b)
+
+
+def phase_figures(phase: "PhaseChange") -> str:
+    return f"{phase.name}'s {duration(phase.a)} became {duration(phase.b)}, {phase_growth(phase)}"
 
 
 def explanation(comparison: "Comparison") -> list[str]:
@@ -79,7 +88,7 @@ def phase_rows(comparison: "Comparison") -> list[tuple[str, ...]]:
             phase.name,
             duration(phase.a),
             duration(phase.b),
-            f"{phase.change.value / phase.a:+.1%}" if phase.a else "new" * bool(phase.b),
+            phase_growth(phase),
             interval(phase.change),
             duration(phase.critical, "+"),
             _remark(phase),

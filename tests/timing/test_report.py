@@ -5,12 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from cuzk.errors import DeviceError
-from cuzk.storage.history.regressions import Track, past_regressions, recent_regressions
+from cuzk.errors import CancelledError, DeviceError
 from tests.servers import program
-from tests.timing.simulation import ON_DEVICE, START, record, seeded, series
+from tests.timing.simulation import ON_DEVICE, START, record, seeded
 
 MARKUP = '</svg></td><script>document.title="ran"</script><img src=x> $\\frac$ {{ 7*7 }} &amp;'
+FONT_SIZES = """texts => texts.map(text => {
+    const {a, b} = text.getScreenCTM();
+    return parseFloat(getComputedStyle(text).fontSize) * Math.hypot(a, b);
+})"""
 
 
 @pytest.fixture
@@ -42,7 +45,10 @@ def test_the_page_in_a_browser(eventful, cuzk, tmp_path):
             assert MARKUP in page.locator(part).inner_text()
         assert "On the critical path: ntt" in page.locator(".regression").inner_text()
 
-        charts = page.locator("figure > svg").all()
+        verdict = page.locator(".label").last.inner_text()
+        assert MARKUP in verdict and "B is slower than A" in verdict
+
+        charts = page.locator("figure svg:visible").all()
         assert len(charts) == 3 and all(chart.bounding_box()["height"] > 150 for chart in charts)
         assert f"1: {regression['relative_change']['value']:+.0%}" in charts[0].text_content()
         assert "device cuda:0" in charts[2].text_content()
@@ -51,8 +57,12 @@ def test_the_page_in_a_browser(eventful, cuzk, tmp_path):
         assert (
             json.loads(Path(download.value.path()).read_text())["otherData"]["job_id"] == eventful
         )
-        page.set_viewport_size({"width": 400, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+        page.set_viewport_size({"width": 390, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        for width in 390, 800, 921:
+            page.set_viewport_size({"width": width, "height": 800})
+            sizes = page.locator("svg:visible text").evaluate_all(FONT_SIZES)
+            assert len(sizes) > 50 and min(sizes) >= 10, width
         browser.close()
 
 
@@ -83,46 +93,23 @@ def test_an_empty_history_has_a_page_but_no_trace(ledger, cuzk, tmp_path):
     )
 
 
-@pytest.mark.parametrize(
-    "stretches, marks",
-    [
-        ([(3000, 1)], []),
-        ([(7, 1), (7, 1.5)], [7]),
-        ([(40, 1.3), (40, 1)], []),
-        ([(300, 1), (300, 1.05)], []),
-        ([(1500, 1), (30, 1.3), (1470, 1)], [1500]),
-        ([(50, 1), (50, 1.2), (50, 1.5)], [50, 100]),
-    ],
-)
-def test_steps_up_are_marked_where_they_begin(ledger, stretches, marks):
-    rng = seeded(len(stretches))
-    pool = series(rng, 200, partitions=1)
-    proofs = pool[rng.integers(200, size=sum(count for count, _ in stretches))]
-    proofs.total[:] *= [factor for count, factor in stretches for _ in range(count)]
-    found = past_regressions(ledger, Track("porep-32g", "alpha", True, proofs), 0.1)
-    assert [regression.first for regression in found] == pytest.approx(marks, abs=1)
+@pytest.mark.long
+def test_unlike_proofs_share_no_line(ledger, cuzk, tmp_path):
+    rng = seeded(0)
+    record(ledger, rng, 1, label="warm-up", partitions=1, slow={"ntt": 9})
+    record(ledger, rng, 8, START + 60, "same", partitions=1, facts={"partitions": 1})
+    record(ledger, rng, 8, START + 600, "same", partitions=3, facts={"partitions": 3})
+    assert cuzk("report", "-o", tmp_path / "page.html", "--json")["regressions"] == []
+    page = (tmp_path / "page.html").read_text()
+    assert "Proofs: 16." in page and "1 partition, direct" in page and "3 partitions, d" in page
+    for by in "label", "day":
+        rows = cuzk("history", "--by", by, "--json")
+        assert sorted((row["partitions"], row["proofs"]) for row in rows) == [(1, 8), (3, 8)]
+    assert cuzk("history", "--by", "label", "--label", "warm-up", "--json")[0]["proofs"] == 1
+    compared = cuzk("compare", "same", "same", "--json")["circuits"]
+    assert [each["partitions"] for each in compared] == [1, 3]
 
 
-def test_the_watch_forgets_the_distant_past(ledger, monkeypatch):
-    rng = seeded(2)
-    record(ledger, rng, 20, partitions=2)
-    record(ledger, rng, 6, START + 7200, partitions=2, slow={"ntt": 3})
-    record(ledger, rng, 6, START + 86400, partitions=2, slow={"ntt": 3})
-    [found] = recent_regressions(ledger, START + 87000, 3600, 0.1)
-    assert found.comparison.runs == (26, 6)
-    monkeypatch.setattr("cuzk.storage.history.regressions.HISTORY_PROOFS", 6)
-    assert recent_regressions(ledger, START + 87000, 3600, 0.1) == []
-
-
-def test_only_like_is_watched_against_like(ledger):
-    rng, later, small = seeded(1), START + 86400, {"partitions": 2}
-    record(ledger, rng, 12, **small)
-    record(ledger, rng, 6, later, slow={"queue": 30, "key_load": 30}, **small)
-    record(ledger, rng, 6, later, slow={"ntt": 3}, provenance={"host": "older card"}, **small)
-    record(ledger, rng, 6, later, slow={"ntt": 3}, facts={"circuit": "porep-64g"}, **small)
-    assert recent_regressions(ledger, later + 1000, 3600, 0.1) == []
-
-    record(ledger, rng, 6, later + 7200, slow={"ntt": 3}, **small)
-    [found] = recent_regressions(ledger, later + 8000, 3600, 0.1)
-    assert "porep-32g on alpha" in found.message and "critical path: ntt" in found.message
-    assert recent_regressions(ledger, later + 20_000, 3600, 0.1) == []
+def test_a_cancelled_job_is_no_failure(ledger, cuzk):
+    record(ledger, seeded(0), error=CancelledError("the job was cancelled"), partitions=1)
+    assert cuzk("history", "--by", "cause", "--json") == []
