@@ -12,7 +12,15 @@ from pathlib import Path
 
 from benchmarks.aggregation import aggregate_on_the_cpu, largest_aggregate, non_interactive
 from benchmarks.latency import post_during
-from benchmarks.proofs import cold, derivation, on_the_cpu, primitive, synthesis, warm
+from benchmarks.proofs import (
+    beside_the_reference,
+    cold,
+    derivation,
+    on_the_cpu,
+    primitive,
+    synthesis,
+    warm,
+)
 from benchmarks.rack import RACK_ROWS, Rack
 from benchmarks.rig import Figures, Rig
 from benchmarks.service import service
@@ -25,6 +33,7 @@ ROWS: dict[str, Callable[[Rig], Figures]] = {
     "aggregate": largest_aggregate,
     "aggregate-cpu": aggregate_on_the_cpu,
     "cpu": on_the_cpu,
+    "cpu-reference": beside_the_reference,
     "winning": partial(warm, kind="winning"),
     "winning-16g": partial(warm, kind="winning", cap=16),
     "winning-cold": partial(cold, kind="winning"),
@@ -47,12 +56,16 @@ ROWS: dict[str, Callable[[Rig], Figures]] = {
     "porep-64g-cold": partial(cold, kind="porep", size="64g"),
 }
 NAMES = [*ROWS, *RACK_ROWS]
+WITHOUT_RUST = [name for name in NAMES if name != "cpu-reference"]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "rows", nargs="*", metavar="ROW", help=f"by default all: {', '.join(NAMES)}"
+        "rows",
+        nargs="*",
+        metavar="ROW",
+        help=f"by default all that need no Rust: {', '.join(NAMES)}",
     )
     parser.add_argument("--home", type=Path, default=Path("build/bench/home"), help="keys go here")
     parser.add_argument("--output", type=Path, default=Path("build/bench"))
@@ -70,7 +83,7 @@ def main() -> int:
     rig.output.mkdir(parents=True, exist_ok=True)
     path, failures = rig.output / "figures.json", 0
     rack = Rack(rig)
-    for row in arguments.rows or NAMES:
+    for row in arguments.rows or WITHOUT_RUST:
         started = time.perf_counter()
         try:
             if row in RACK_ROWS:

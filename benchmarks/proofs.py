@@ -1,14 +1,18 @@
 """Rows that time proofs, or their parts, through `cuzk bench` and `cuzk prove`."""
 
 import json
+import os
 import resource
 import shutil
+import subprocess
 import time
 from collections.abc import Iterable
+from pathlib import Path
 from statistics import median
 
 from benchmarks.meters import Meter, card_of
 from benchmarks.rig import Figures, Rig
+from conformance.reference import build
 from cuzk.curve import G1_BYTES
 from cuzk.filecoin.circuits import build_circuit
 from cuzk.filecoin.registry import spec_named
@@ -17,6 +21,8 @@ from cuzk.filecoin.statement import load_statement
 from cuzk.groth16.derived.file import work_folder
 from cuzk.groth16.keyfile import domain_size
 from cuzk.storage.history.timeline import Timeline, read_timeline
+
+_SEALED = Path(__file__).parents[1] / "tests/golden/cases/porep-2k-a"
 
 
 def primitive(rig: Rig, name: str) -> Figures:
@@ -74,13 +80,25 @@ def derivation(rig: Rig, kind: str, cap: int | None = None) -> Figures:
 
 def on_the_cpu(rig: Rig) -> Figures:
     """CPU time of a whole command, loading the key included."""
-    with rig.samples(rig.with_key("porep", "2k", plain=True), rig.count) as samples:
-        seconds = []
-        for sample in samples:
-            before = _cpu_seconds()
-            rig.run("prove", sample, "--test-params", "--direct", "--backend", "cpu", "--plain-key")
-            seconds.append(_cpu_seconds() - before)
+    rig.with_key("porep", "2k", plain=True)
+    options, seconds = ("--test-params", "--direct", "--backend", "cpu", "--plain-key"), []
+    for _ in range(rig.count):
+        before = _cpu_seconds()
+        rig.run("prove", _SEALED / "c1.json", *options)
+        seconds.append(_cpu_seconds() - before)
     return {"cpu_seconds": seconds, "median_cpu_seconds": median(seconds)}
+
+
+def beside_the_reference(rig: Rig) -> Figures:
+    """The same, and then once by rust-fil-proofs, on the same input and key. It needs cargo."""
+    sector = json.loads((_SEALED / "expected.json").read_bytes())
+    prover = build("--release", "--example=prove")
+    command = [prover, str(_SEALED / "c1.json"), sector["prover_id"], str(sector["sector_number"])]
+    keys = {"FIL_PROOFS_PARAMETER_CACHE": str(rig.key_path("porep-2k").parent)}
+    ours, before = on_the_cpu(rig), _cpu_seconds()
+    subprocess.check_output(command, env=os.environ | keys)
+    theirs = _cpu_seconds() - before
+    return ours | {"reference_cpu_seconds": theirs, "ratio": ours["median_cpu_seconds"] / theirs}
 
 
 def timelines(rig: Rig, reported: Iterable[Figures]) -> list[Timeline]:

@@ -24,15 +24,16 @@ _BOUND = {
 
 
 @cache
-def _program() -> str:
+def build(*options: str) -> str:
+    """The path of the verifier, or of the program that cargo's options name."""
     manifest = Path(__file__).with_name("Cargo.toml")
-    command = ["cargo", "build", "--message-format=json-render-diagnostics"]
+    command = ["cargo", "build", "--message-format=json-render-diagnostics", *options]
     try:
         built = subprocess.run([*command, f"--manifest-path={manifest}"], stdout=subprocess.PIPE)
     except FileNotFoundError:
         raise CuzkError("the conformance check needs Rust's cargo on the PATH") from None
     if built.returncode:
-        raise CuzkError("cargo could not build the reference verifier")
+        raise CuzkError("cargo could not build the reference")
     programs = [json.loads(line).get("executable") for line in built.stdout.splitlines()]
     return str(next(filter(None, programs)))
 
@@ -42,7 +43,7 @@ def accepts(key: Path, proof: bytes, public: PublicData) -> bool:
         proof_file, public_file = Path(folder, "proof"), Path(folder, "public.json")
         proof_file.write_bytes(proof)
         public_file.write_text(json.dumps(public))
-        command = [_program(), key, proof_file, public_file]
+        command = [build(), key, proof_file, public_file]
         result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     if result.returncode not in (0, 1):
         raise CuzkError(f"the reference gave no verdict: {result.stderr.strip()}")
