@@ -1,14 +1,23 @@
 """The ledger's side of keeping Prefect's flow runs in step with it."""
 
-from typing import NamedTuple
+from collections.abc import Set
+from typing import Any, NamedTuple
 from uuid import UUID
 
-from sqlalchemy import or_, update
+from sqlalchemy import Select, case, func, select, update
 
+from cuzk.filecoin.registry import Kind
 from cuzk.storage.ledger import rows
 from cuzk.storage.ledger.database import Database
-from cuzk.storage.ledger.models import Run, Status
+from cuzk.storage.ledger.models import JobRow, Run, Status
 from cuzk.storage.ledger.records import JobState
+
+_QUEUED = Run.status == Status.QUEUED
+_ORDER = (JobRow.created_at, Run.id)
+_HIGH = 3
+_URGENT = case(
+    (Run.priority > 0, Run.priority >= _HIGH), else_=JobRow.kind.in_((Kind.WPOST, Kind.WINNING))
+)
 
 
 class Dispatch(NamedTuple):
@@ -18,15 +27,43 @@ class Dispatch(NamedTuple):
     worker_id: str | None
 
 
-def open_dispatches(database: Database, only_new: bool = False) -> list[Dispatch]:
-    """Jobs that Prefect has yet to hear of, or whose end it may not know. Oldest first."""
-    new = (Run.status == Status.QUEUED) & Run.dispatched_at.is_(None)
+def open_dispatches(database: Database) -> list[Dispatch]:
+    """Jobs that Prefect has heard of, and whose end it may not know. Oldest first."""
     # A range, because SQLite's planner does not use an index for IS NOT NULL.
-    query = rows.select_states().where(new if only_new else or_(new, Run.dispatched_at > 0))
-    found = database.read(lambda session: session.execute(query).all())
+    found = _read(database, rows.select_states().where(Run.dispatched_at > 0))
+    return sorted(found, key=lambda dispatch: dispatch.job.run_id or 0)
+
+
+def queue_head(database: Database, urgent: bool, count: int, skip: Set[int]) -> list[Dispatch]:
+    """The next jobs of one of the two queues, leaving out the runs in `skip`."""
+    first = (
+        select(Run.id)
+        .join(JobRow, JobRow.run_id == Run.id)
+        .where(_QUEUED, _URGENT if urgent else ~_URGENT, Run.id.not_in(skip))
+        .order_by(*_ORDER)
+        .limit(count)
+        .correlate(None)
+    )
+    return _read(database, rows.select_states().where(Run.id.in_(first)).order_by(*_ORDER))
+
+
+def queue_mark(database: Database) -> tuple[int, ...]:
+    """Changes when a job joins or leaves the queue, and costs only a look at an index."""
+    query = select(func.count(), func.coalesce(func.max(Run.id), 0)).where(_QUEUED)
+    return tuple(database.read(lambda session: session.execute(query).one()))
+
+
+def offered_jobs(database: Database) -> list[str]:
+    """The ids of the queued jobs that Prefect has heard of, in the queue's order."""
+    offered = select(JobRow.id).join(Run, Run.id == JobRow.run_id)
+    query = offered.where(Run.dispatched_at > 0, _QUEUED).order_by(*_ORDER)
+    return database.read(lambda session: list(session.scalars(query)))
+
+
+def _read(database: Database, query: Select[Any, Any, Any]) -> list[Dispatch]:
     return [
         Dispatch(rows.job_state(job, run, proof), run.dispatched_at, run.started_at, run.worker_id)
-        for job, run, proof in sorted(found, key=lambda row: row[1].id)
+        for job, run, proof in database.read(lambda session: session.execute(query).all())
     ]
 
 
