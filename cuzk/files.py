@@ -1,13 +1,17 @@
 """Writing files that survive a crash whole, and reading text however it was saved."""
 
+import errno
 import json
 import os
 import secrets
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _STEM_BYTES = 200  # A name may have 255.
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_PROBE_BYTES = 1 << 20
 
 
 @contextmanager
@@ -20,6 +24,10 @@ def replacing(path: Path) -> Iterator[Path]:
         yield draft
         sync(draft)
         draft.replace(path)
+    except OSError as error:
+        if error.errno in _NO_ROOM and error.filename in (None, str(draft)):
+            error.filename = str(path)
+        raise
     finally:
         with suppress(OSError):
             draft.unlink()
@@ -33,6 +41,19 @@ def write_atomically(path: Path, data: bytes) -> None:
         return
     with replacing(path) as draft:
         draft.write_bytes(data)
+
+
+def why_unwritable(folder: Path, file_bytes: int = 0) -> str | None:
+    """The system's reason why a file of that size cannot grow there, for libraries that hide it."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as probe:
+            probe.seek(file_bytes)
+            probe.write(bytes(_PROBE_BYTES))
+            probe.flush()
+            os.fsync(probe.fileno())
+    except OSError as error:
+        return f"{folder} cannot be written: {error.strerror}"
+    return None
 
 
 def sync(path: Path) -> None:

@@ -18,6 +18,7 @@ from cuzk.errors import CuzkError, DeviceError
 from cuzk.filecoin.registry import spec_named
 from cuzk.filecoin.statement import load_statement, make_sample
 from cuzk.flows.runtime.forecasts import Prospect, measure, prospects
+from cuzk.flows.runtime.server import PASSWORD
 from cuzk.host import available_memory, total_memory, usable_threads
 from cuzk.keys.store import KeyStore
 from cuzk.settings import Settings
@@ -87,6 +88,7 @@ class _Examination:
             ("keys", self._derived_files, "Name their folder with --derived-params."),
             ("database", self._database, "Mend that, or name another with database_url."),
             ("store", self._array_store, "Mend that, or name another with store_url."),
+            ("access", self._access, ""),
             ("proof", self._proof, "Mend the above. If all else is well, suspect the hardware."),
             ("memory", self._memory, "Mend that, or raise this process's memory limit."),
             ("pinning", self._pinning, "Set pinning to none."),
@@ -236,6 +238,18 @@ class _Examination:
         finally:
             store.delete(name, set(store.names(name)))
         yield Finding("store", "ok", f"{store.name} keeps what is written")
+
+    def _access(self) -> Iterator[Finding]:
+        if os.environ.get("PREFECT_API_URL"):
+            yield Finding("access", "ok", "the server at PREFECT_API_URL has its own rules")
+        elif os.environ.get(PASSWORD):
+            yield Finding("access", "ok", "Prefect's server has a password")
+        else:
+            detail = (
+                "Prefect's server refuses other hosts and web pages, but only a password keeps "
+                "out this host's other users, who could cancel jobs and have files read"
+            )
+            yield Finding("access", "warning", detail, f"Set {PASSWORD} to USER:PASSWORD.")
 
     def _proof(self) -> Iterator[Finding]:
         if self._status is None:

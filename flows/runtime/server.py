@@ -8,8 +8,12 @@ import logging
 import os
 import re
 import socket
+import ssl
 import subprocess
 import sys
+import threading
+import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -19,10 +23,16 @@ from filelock import FileLock
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from cuzk.errors import CuzkError, InputError
+from cuzk.files import why_unwritable
 from cuzk.proxies import bypass_proxies, is_loopback
 from cuzk.settings import Settings
 
 START_SECONDS = 300
+WATCH_SECONDS = 1.0
+ANSWER_SECONDS = 4.0
+MOST_MISSES = 5
+STEP_SECONDS = 10.0
+"""A smaller step of the clock is waited out."""
 RECORDING_SECONDS = 0.3
 PASSWORD = "PREFECT_SERVER_API_AUTH_STRING"
 _CONSOLE_LEVEL = "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"
@@ -53,7 +63,12 @@ class PrefectServer:
         self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         os.environ.setdefault("PREFECT_HOME", str(self._folder))
         os.environ.setdefault(_CONSOLE_LEVEL, "WARNING" if resident else "CRITICAL")
+        self.is_well = False
+        """Whether it answered when last asked."""
+        self.on_clock_step: Callable[[], None] = lambda: None
         self._resident = resident
+        self._watcher: threading.Thread | None = None
+        self._closed, self._turn = threading.Event(), threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._starting = FileLock(self._folder / "start.lock", thread_local=False)
         if given := os.environ.get("PREFECT_API_URL"):
@@ -67,7 +82,7 @@ class PrefectServer:
             )
             return
         host, port = (settings.ui_host, settings.ui_port) if resident else ("127.0.0.1", 0)
-        self._socket = _listen(host, port)
+        self._host, self._socket = host, _listen(host, port)
         address, port = self._socket.getsockname()[:2]
         local = "localhost" if ipaddress.ip_address(address).is_unspecified else address
         self.ui_url = f"http://[{local}]:{port}" if ":" in local else f"http://{local}:{port}"
@@ -94,14 +109,16 @@ class PrefectServer:
         return settings.temporary_settings(updates)
 
     def wait(self, seconds: float = START_SECONDS) -> None:
+        """From its first answer on it is watched, and a child that ends or freezes is restarted."""
         import httpx
 
         def ask() -> None:
-            if self._process is not None and self._process.poll() is not None:
-                raise CuzkError(
-                    f"Prefect's server did not start; see {self._log}. If its database is "
-                    "damaged, delete that folder: no job or proof is lost with it"
+            if self._has_ended():
+                advice = why_unwritable(self._folder) or (
+                    "If its database is damaged, delete that folder: "
+                    "no job or proof is lost with it"
                 )
+                raise CuzkError(f"Prefect's server did not start; see {self._log}. {advice}")
             client.get(f"{self.api_url.rstrip('/')}/health").raise_for_status()
 
         try:
@@ -120,18 +137,56 @@ class PrefectServer:
         if self._starting.is_locked:
             (self._folder / "created").touch()
             self._starting.release()
+        self.is_well = True
+        if self._watcher is None:
+            self._watcher = threading.Thread(target=self._watch, name="prefect-watch", daemon=True)
+            self._watcher.start()
 
     def keep_alive(self) -> None:
-        if self._process is not None and self._process.poll() is not None:
-            log.warning("Prefect's server ended, and is being restarted; see %s", self._log)
-            self._reap()
-            self._launch()
-            self.wait()
+        """Its own thread does that."""
 
     def close(self) -> None:
-        if self._process is not None:
+        with self._turn:
+            self._closed.set()
+            if self._process is not None:
+                self._reap()
+                self._socket.close()
+
+    def _watch(self) -> None:
+        """Misses are counted, not timed: this process may itself have been stopped for a while."""
+        misses, offset = 0, _clock_offset()
+        while not self._closed.wait(WATCH_SECONDS):
+            misses = 0 if self._has_ended() or answers(self.api_url) else misses + 1
+            self.is_well = not misses and not self._has_ended()
+            before, offset = offset, _clock_offset()
+            stepped = offset < before - STEP_SECONDS
+            try:
+                if self._has_ended():
+                    self._restart("ended")
+                elif self.is_child and misses >= MOST_MISSES:
+                    self._restart("stopped answering")
+                    misses = 0
+                elif self.is_child and stepped:
+                    # Its scheduler and its other loops would sleep until the old time came again.
+                    self._restart(f"saw the clock step back by {before - offset:.0f} s")
+                if stepped:
+                    self.on_clock_step()
+            except Exception as error:  # PoSt needs no Prefect, so the process stays up.
+                if not self._closed.is_set():
+                    log.error("%s", error)
+
+    def _has_ended(self) -> bool:
+        return self._process is not None and self._process.poll() is not None
+
+    def _restart(self, what: str) -> None:
+        with self._turn:
+            if self._closed.is_set():
+                return
+            self.is_well = False
+            log.warning("Prefect's server %s, and is being restarted; see %s", what, self._log)
             self._reap()
-            self._socket.close()
+            self._launch()
+        self.wait()
 
     @property
     def _log(self) -> Path:
@@ -164,7 +219,7 @@ class PrefectServer:
         script, descriptor = Path(__file__).with_name("server_process.py"), self._socket.fileno()
         with self._log.open("ab") as output:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", str(script), str(descriptor)],
+                [sys.executable, "-P", str(script), str(descriptor), self._host],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
@@ -173,6 +228,24 @@ class PrefectServer:
                 pass_fds=[descriptor],
                 start_new_session=True,  # Ctrl-C must leave it running while jobs drain.
             )
+
+
+def answers(api_url: str) -> bool:
+    """A frozen server still accepts connections."""
+    import httpx
+
+    far = not is_loopback(urlsplit(api_url).hostname or "")
+    # Plain HTTP trusts nobody, since loading the certificates would cost more than the question.
+    trust = urlsplit(api_url).scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        with httpx.Client(timeout=ANSWER_SECONDS, verify=trust, trust_env=far) as client:
+            return not client.get(f"{api_url.rstrip('/')}/health").is_server_error
+    except httpx.HTTPError:
+        return False
+
+
+def _clock_offset() -> float:
+    return time.time() - time.monotonic()
 
 
 def _is_web_address(url: str) -> bool:

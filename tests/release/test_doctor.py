@@ -23,6 +23,7 @@ def examine(command, monkeypatch):
         return {each["check"]: (each["status"], each["detail"]) for each in report["checks"]}
 
     monkeypatch.setenv("CUZK_STORE_BUDGET", "1MiB")
+    monkeypatch.setenv("PREFECT_SERVER_API_AUTH_STRING", "user:password")
     return run
 
 
@@ -40,7 +41,7 @@ def see_cards(monkeypatch, count):
 def test_a_new_host_lacks_only_keys_and_is_left_as_it_was(examine, tmp_path, backend):
     found = examine("--backend", backend, "--params", tmp_path / "keys")
     assert [name for name, (status, _) in found.items() if status != "ok"] == ["keys"]
-    assert len(found) == 9 and "wpost-2k was proved and verified in" in found["proof"][1]
+    assert len(found) == 10 and "wpost-2k was proved and verified in" in found["proof"][1]
     assert not (tmp_path / "keys").exists()
     assert [path.name for path in (tmp_path / "home/store").iterdir()] == ["zarr.json"]
 
@@ -69,6 +70,12 @@ def test_a_variable_of_bellperson_s_is_said_not_to_steer_us(examine, no_proof, m
     monkeypatch.setenv("BELLMAN_NO_GPU", "1")
     found = examine("--backend", "cpu")
     assert found["driver"] == ("warning", "BELLMAN_NO_GPU is set, and does not steer cuzk")
+
+
+def test_a_server_with_no_password_is_a_warning(examine, no_proof, monkeypatch):
+    monkeypatch.delenv("PREFECT_SERVER_API_AUTH_STRING")
+    status, detail = examine()["access"]
+    assert status == "warning" and "only a password keeps out this host's other users" in detail
 
 
 def test_a_damaged_derived_key_is_a_warning(examine, no_proof, tmp_path):
