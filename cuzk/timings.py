@@ -31,7 +31,7 @@ def timings_ms(phases: Sequence[Phase], total_seconds: float) -> dict[str, float
     waits = [phase for phase in phases if phase.name == "queue"]
     work = [phase for phase in phases if phase.name not in ("queue", "checkpoint")]
     seconds = (
-        total_seconds,
+        total_seconds if total_seconds >= 0 else covered(phases),  # The clock has stepped back.
         # A partition that waits behind its own sector is not queueing.
         covered([*work, *waits]) - covered(work),
         covered(phase for phase in work if phase.name in _KEY_PHASES),

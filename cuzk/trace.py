@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,12 @@ class Phase:
     """The most working memory in use on the device."""
     behind: str | None = None
     """For a wait, the work that held the device."""
+
+    @classmethod
+    def since(cls, name: str, clock: float, partition: int | None = None, **rest: Any) -> Self:
+        """One that ends now, and began when `time.monotonic()` gave `clock`."""
+        seconds = time.monotonic() - clock
+        return cls(name, time.time() - seconds, seconds, partition, **rest)
 
 
 @dataclass

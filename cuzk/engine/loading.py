@@ -35,14 +35,14 @@ class Mover:
     def load(self, needs: Needs, tiers: Tiers, trace: Trace) -> DeviceKey:
         """Reads from the file only what host memory lacks."""
         with self._turn():
-            started = time.time()
+            started, clock = time.time(), time.monotonic()
             decode_key(self.key.file.vk, self.space.between_slices)
             loaded = DeviceKey(self.space, self.key.qap, {})
             try:
                 missing = self._place_on_device(loaded, needs, tiers.device)
-                pinning = time.time()
+                pinning = time.monotonic()
                 ring = self._place_off_device(loaded, needs, tiers, missing)
-                pinned = time.time()
+                pinned = time.monotonic()
                 self._read(loaded, missing, ring)
             except BaseException:
                 self.space.device.mark().wait()  # Copies may still be on their way into its memory.
@@ -50,8 +50,8 @@ class Mover:
                 raise
         if tiers.host:
             trace.add(Phase("pin_abc", started, pinned - pinning))
-            started += pinned - pinning
-        trace.add(Phase("key_load", started, time.time() - started, bytes_moved=size_of(missing)))
+            clock += pinned - pinning
+        trace.add(Phase.since("key_load", clock, bytes_moved=size_of(missing)))
         return loaded
 
     def write_back(self, loaded: DeviceKey, pieces: Collection[Piece]) -> None:

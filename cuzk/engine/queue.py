@@ -74,7 +74,7 @@ class Work:
     partition: int
     assignment: Assignment
     trace: Trace
-    submitted_at: float = field(default_factory=time.time)
+    submitted_at: float = field(default_factory=time.monotonic)
     outcome: Future[Queued] = field(default_factory=Future)
     on_loan: bool = False
     was_lent: bool = False
@@ -222,7 +222,7 @@ class WorkQueue:
         A full batch of wires goes before the job's quotients, so that partitions then finish one
         by one. One that may still grow goes after them.
         """
-        now, wait = time.time(), None
+        now, wait = time.monotonic(), None
         works = [work for work in works if taker.takes(work) and not work.on_loan]
 
         def order(work: Work) -> tuple[int, bool, int, int]:

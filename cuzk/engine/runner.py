@@ -210,7 +210,7 @@ class Runner:
             self._running.pop()
             self._last = batch[0].ticket
             for work in batch:
-                work.ticket.served_at = time.time()
+                work.ticket.served_at = time.monotonic()
 
     def _run_or_split(
         self, batch: list[Work], attempts: int = _ATTEMPTS_WHEN_OUT_OF_MEMORY
@@ -283,7 +283,7 @@ class Runner:
                 done = self.device.mark()
                 self._outcomes.owe([work.outcome])
                 self._outcomes.deliver_after(done, {work.outcome: Queued(sums, spans, 0, 1)})
-                work.ticket.served_at = time.time()
+                work.ticket.served_at = time.monotonic()
         return work is not None
 
     def _open(self, key: Key, priority: Priority, trace: Trace) -> DeviceKey:
@@ -330,7 +330,7 @@ class Runner:
             return higher and not loading_its_key
 
         while True:
-            since, outer, self._displaced_by = time.time(), self._displaced_by, outranks
+            since, outer, self._displaced_by = time.monotonic(), self._displaced_by, outranks
             try:
                 with suppress(_Displaced):
                     return action()
@@ -340,7 +340,7 @@ class Runner:
                 self._run(ahead)
                 for work in _one_for_each_job(batch):
                     self._note_wait(work, since, ahead[0].ticket)
-                since = time.time()
+                since = time.monotonic()
 
     def _interrupts(self, ticket: Ticket) -> bool:
         return is_urgent(ticket.key) and self._residency(ticket.key) is self._reserve
@@ -357,7 +357,7 @@ class Runner:
     @staticmethod
     def _note_wait(work: Work, since: float, ahead: Ticket | None) -> None:
         behind = ahead.label if ahead else None
-        work.trace.add(Phase("queue", since, time.time() - since, work.partition, behind=behind))
+        work.trace.add(Phase.since("queue", since, work.partition, behind=behind))
 
 
 def _one_for_each_job(batch: Sequence[Work]) -> Iterable[Work]:

@@ -1,6 +1,7 @@
 """Input files: named, in a folder, or on standard input."""
 
 import io
+import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -9,6 +10,8 @@ from typing import BinaryIO
 
 from cuzk.errors import InputError
 from cuzk.filecoin.wrapping import MAX_BYTES
+
+log = logging.getLogger(__name__)
 
 
 class Unreadable(bytes):
@@ -36,7 +39,7 @@ def read_files(paths: Iterable[str | os.PathLike[str]]) -> Iterator[tuple[str, b
                 yield "standard input", _read(sys.stdin.buffer, "standard input")
                 continue
             Path(given).lstat()
-            yield from map(_read_path, _files(Path(given)))
+            yield from map(_read_path, files_in(Path(given)))
         except OSError as error:
             raise InputError(f"cannot read {error.filename or given}: {error.strerror}") from None
 
@@ -63,13 +66,21 @@ def _read_path(path: Path) -> tuple[str, bytes]:
         return name, Unreadable.of(error)
 
 
-def _files(path: Path) -> list[Path]:
+def files_in(path: Path) -> list[Path]:
+    """A folder's visible files, or else the path itself, which may be a pipe."""
     if not path.is_dir():
         return [path]
-    files = [file for file in path.iterdir() if not (file.name.startswith(".") or file.is_dir())]
+    files = []
+    for file in sorted(path.iterdir()):
+        if file.name.startswith(".") or file.is_dir():
+            continue
+        if file.exists() and not file.is_file():  # Reading it might never end.
+            log.warning("skipping %s: it is a pipe, a socket or a device", file)
+        else:
+            files.append(file)
     if not files:
         raise InputError(f"the folder {path} has no files")
-    return sorted(files)
+    return files
 
 
 def _read(stream: BinaryIO, name: str) -> bytes:

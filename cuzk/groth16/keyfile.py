@@ -189,6 +189,8 @@ class _Reader:
 @contextmanager
 def _reading(path: Path) -> Iterator[_Reader]:
     try:
+        if Path(path).is_fifo():  # Opening it would wait for ever.
+            raise KeyFileError(f"cannot read the key {path}: it is a pipe")
         with Path(path).open("rb") as file:
             yield _Reader(path, file)
     except OSError as error:

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import typer
 
 from cuzk.errors import CuzkError, InputError
+from cuzk.storage.history.wording import printable
 
 INTERRUPTED = 130
 
@@ -28,7 +29,7 @@ def print_json(value: Any) -> None:
 def say(text: str) -> None:
     """On standard error, whose reader's leaving must not stop a proof."""
     with suppress(OSError):
-        print(text, file=sys.stderr, flush=True)
+        print(printable(text), file=sys.stderr, flush=True)
 
 
 def exit_code(program: str, invoke: Callable[[], int | None], as_json: bool = False) -> int:

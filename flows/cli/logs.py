@@ -1,33 +1,88 @@
-"""Our log goes to standard error by a handler of its own, since Prefect replaces the root's."""
+"""The log, on standard error: one line a record, and in a service one format for every library."""
 
+import json
 import logging
+import os
 import sys
+import threading
+from datetime import UTC, datetime
+
+from cuzk.storage.history.wording import printable
+
+_PREFECT_LEVEL = "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"
 
 
-class _Stderr(logging.Handler):
-    """Looks the stream up each time, since a progress bar swaps it."""
+class Stderr(logging.Handler):
+    """Looks the stream up each time, since a progress bar swaps it.
+
+    Prefect leaves the root logger alone if it has a handler whose class has a public name.
+    """
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
             print(self.format(record), file=sys.stderr, flush=True)
-        except (OSError, ValueError):
+        except Exception:
             self.handleError(record)
 
 
-_HANDLER = _Stderr()
+class _Text(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        """A traceback's lines are indented, so that none of them can pass for a record."""
+        record.message, record.asctime = _message(record), self.formatTime(record)
+        traceback = _traceback(record).splitlines()
+        return "\n  ".join(map(printable, [self.formatMessage(record), *traceback]))
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": _message(record),
+        }
+        traceback = _traceback(record)
+        return json.dumps(entry | ({"traceback": traceback} if traceback else {}))
+
+
+_OURS, _OTHERS = Stderr(), Stderr()
 
 
 def log_as_command() -> None:
-    _configure("cuzk: %(message)s", "info")
+    _log_ours(_Text("cuzk: %(message)s"), "info")
 
 
-def log_as_service(level: str) -> None:
-    _configure("%(asctime)s %(levelname)-7s %(message)s", level)
+def log_as_service(level: str, as_json: bool = False) -> None:
+    """Call it before Prefect is imported."""
+    formatter = _Json() if as_json else _Text("%(asctime)s %(levelname)-7s %(message)s")
+    _log_ours(formatter, level)
+    _OTHERS.setFormatter(formatter)
+    _OTHERS.setLevel(logging.getLevelNamesMapping().get(os.getenv(_PREFECT_LEVEL, ""), "WARNING"))
+    logging.getLogger().addHandler(_OTHERS)
+    logging.captureWarnings(True)
+    threading.excepthook = _log_thread_failure
+    # Prefect's internals have a handler and a format of their own.
+    os.environ.setdefault("PREFECT_LOGGING_LOGGERS_PREFECT_INTERNAL_PROPAGATE", "true")
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_DEBUG_LEVEL", "CRITICAL")
 
 
-def _configure(layout: str, level: str) -> None:
-    _HANDLER.setFormatter(logging.Formatter(layout))
+def _log_ours(formatter: logging.Formatter, level: str) -> None:
+    _OURS.setFormatter(formatter)
     logger = logging.getLogger("cuzk")
-    logger.addHandler(_HANDLER)
+    logger.addHandler(_OURS)
     logger.setLevel(level.upper())
     logger.propagate = False
+
+
+def _log_thread_failure(failure: threading.ExceptHookArgs) -> None:
+    name = failure.thread.name if failure.thread else "unknown"
+    logging.getLogger("cuzk").error("the thread %s failed", name, exc_info=failure.exc_value)
+
+
+def _message(record: logging.LogRecord) -> str:
+    run = getattr(record, "flow_run_name", None)
+    return f"{run}: {record.getMessage()}" if run else record.getMessage()
+
+
+def _traceback(record: logging.LogRecord) -> str:
+    return logging.Formatter().formatException(record.exc_info) if record.exc_info else ""

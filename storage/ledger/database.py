@@ -1,29 +1,44 @@
 """Connections to the ledger, on SQLite or PostgreSQL, with its schema brought up to date."""
 
 import json
+import logging
 import re
 import threading
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock
 from sqlalchemy import Connection, create_engine, event, exc, inspect, make_url, text
 from sqlalchemy.orm import Session
-from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
+from tenacity import (
+    RetryCallState,
+    Retrying,
+    retry_if_exception,
+    stop_after_delay,
+    wait_exponential,
+)
 
 from cuzk import migrations
 from cuzk.errors import InputError
+from cuzk.files import why_unwritable
 from cuzk.storage.errors import StorageError
 from cuzk.storage.home import make_home
+from cuzk.storage.ledger.locks import writer_of
 
 T = TypeVar("T")
 
 PATIENCE_SECONDS = 60.0
 """Long enough for a database to restart."""
+BUSY_SECONDS = 5
+"""No write of cuzk's own holds a lock for so long."""
 _MIGRATION_LOCK = 0x63757A6B
+_DISK_FAULTS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY")
+_LOCK_NOT_AVAILABLE = "55P03"
+
+log = logging.getLogger("cuzk.ledger")
 
 
 class Database:
@@ -39,7 +54,9 @@ class Database:
                 raise InputError("the ledger must be a file, since several connections share it")
             path = address.database or str(home / "ledger.db")
             address = address.set(drivername="sqlite", database=path)
-            options: dict[str, Any] = {"connect_args": {"timeout": 5, "isolation_level": None}}
+            options: dict[str, Any] = {
+                "connect_args": {"timeout": BUSY_SECONDS, "isolation_level": None}
+            }
         elif address.get_backend_name() in ("postgresql", "postgres"):
             address = address.set(drivername="postgresql+psycopg")
             options = {"connect_args": {"connect_timeout": 10}, "pool_pre_ping": True}
@@ -91,6 +108,19 @@ class Database:
                 raise self._damaged(" ".join(verdict.split()))
         self.write(self.now)
 
+    def obstacle(self) -> str | None:
+        """What keeps writers waiting, if anything does."""
+        try:
+            with self.engine.connect() as connection:
+                if self.sqlite:
+                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                else:
+                    connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{BUSY_SECONDS}s'")
+                    connection.exec_driver_sql("LOCK jobs, runs, workers IN ROW EXCLUSIVE MODE")
+        except exc.DBAPIError as error:
+            return str(self._unusable(error))
+        return None
+
     def _transact(self, body: Callable[[Session], T], sqlite_begin: str) -> T:
         def attempt() -> T:
             with Session(self.engine, expire_on_commit=False) as session, session.begin():
@@ -98,8 +128,14 @@ class Database:
                     session.connection().exec_driver_sql(sqlite_begin)
                 return body(session)
 
+        def warn_once(state: RetryCallState) -> None:
+            error = state.outcome and state.outcome.exception()
+            if state.attempt_number == 1 and isinstance(error, exc.OperationalError):
+                log.warning("waiting: %s", self._unusable(error))
+
         try:
             return Retrying(
+                before_sleep=warn_once,
                 retry=retry_if_exception(self._is_transient),
                 wait=wait_exponential(0.05, max=2),
                 stop=stop_after_delay(PATIENCE_SECONDS),
@@ -121,8 +157,17 @@ class Database:
 
     def _unusable(self, error: exc.DBAPIError) -> StorageError:
         reason = str(error.orig).strip().partition("\n")[0]
-        if getattr(error.orig, "sqlite_errorname", None) in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
+        code = getattr(error.orig, "sqlite_errorname", "")
+        if code in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
             return self._damaged(reason)
+        file = Path(self.engine.url.database or "")
+        if code.startswith("SQLITE_BUSY"):
+            reason = f"it is locked by {writer_of(file) or 'another process'}"
+        elif code.startswith(_DISK_FAULTS):  # SQLite says only "disk I/O error".
+            largest = max(map(_size, (file, Path(f"{file}-wal"))))
+            reason = why_unwritable(file.parent, largest) or reason
+        elif getattr(error.orig, "sqlstate", None) == _LOCK_NOT_AVAILABLE:
+            reason = "it is locked by another session, which pg_locks names"
         return StorageError(f"cannot use the ledger at {self.name}: {reason}")
 
     def _damaged(self, reason: str) -> StorageError:
@@ -155,6 +200,12 @@ class Database:
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
             migrations.upgrade(connection)
             connection.commit()
+
+
+def _size(path: Path) -> int:
+    with suppress(OSError):
+        return path.stat().st_size
+    return 0
 
 
 def _configure_sqlite(connection: Any, _: object) -> None:

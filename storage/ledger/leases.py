@@ -1,9 +1,13 @@
 """Which workers are alive, and what becomes of the runs of those that are not."""
 
 import fcntl
+import math
 import os
 import socket
+import struct
+import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +21,7 @@ from cuzk.storage.ledger.models import Attempt, PartialResult, Run, Status, Work
 
 MAX_CRASHES = 25
 """A job that takes its worker down this often, getting nowhere, is given up."""
+_DEADLINE = struct.Struct("d")
 
 
 class CrashError(CuzkError):
@@ -26,7 +31,9 @@ class CrashError(CuzkError):
 class Lease:
     """This process's claim on its runs.
 
-    It also locks a file in its home, so that its neighbours see its death at once.
+    It also locks a file in its home, so that its neighbours see its death at once. That file has
+    the lease's end by the host's monotonic clock, so that they do not take it for dead when the
+    ledger is locked or the wall clock jumps.
     """
 
     def __init__(self, database: Database, home: Path, seconds: float) -> None:
@@ -51,7 +58,15 @@ class Lease:
                 )
             )
 
-        self._database.write(change)
+        self._tell_neighbours(math.inf)  # However long the ledger keeps it waiting.
+        try:
+            self._database.write(change)
+        finally:
+            self._tell_neighbours(time.monotonic() + self.seconds)
+
+    def _tell_neighbours(self, deadline: float) -> None:
+        with suppress(OSError):  # On a full disk they go by the ledger.
+            os.pwrite(self._file.fileno(), _DEADLINE.pack(deadline), 0)
 
     def release(self) -> None:
         self._file.close()
@@ -61,11 +76,18 @@ class Lease:
 
 
 def live_workers(database: Database, home: Path) -> list[WorkerRow]:
-    def query(session: Session) -> list[WorkerRow]:
-        unexpired = WorkerRow.lease_expires > database.now(session)
-        return list(session.scalars(select(WorkerRow).where(unexpired)))
+    workers, now = database.read(
+        lambda session: (session.scalars(select(WorkerRow)).all(), database.now(session))
+    )
 
-    return [worker for worker in database.read(query) if not _died_here(home, worker.id)]
+    def is_alive(worker: WorkerRow) -> bool:
+        try:
+            [deadline] = _DEADLINE.unpack(_lock_path(home, worker.id).read_bytes())
+        except (OSError, struct.error):
+            return worker.lease_expires > now
+        return bool(deadline > time.monotonic())
+
+    return [worker for worker in workers if is_alive(worker) and not _died_here(home, worker.id)]
 
 
 def is_neighbour(home: Path, worker: WorkerRow) -> bool:

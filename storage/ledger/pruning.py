@@ -1,9 +1,11 @@
 """Frees the store of what finished jobs left. Proofs and timings are in the ledger, and stay."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import func, or_, select
+from sqlalchemy import Row, func, or_, select
 from sqlalchemy.orm import Session
 
 from cuzk.storage.arrays import ArrayStore, input_age, name_in
@@ -11,6 +13,7 @@ from cuzk.storage.ledger import rows
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.models import JobRow, Run, Status
 
+_FEW = 16
 _ARRIVAL_SECONDS = 3600
 """An input is stored before the ledger names it. One this young may still be on its way."""
 # A failed job is waiting for a retry, unless its request could not even be read.
@@ -26,24 +29,35 @@ class Pruned:
 
 def prune(database: Database, store: ArrayStore, max_age: float, budget: int) -> Pruned:
     """Oldest first, until nothing is older than `max_age` seconds and the store fits `budget`."""
+    pruned = prune_jobs(database, store, max_age, budget)
+    _prune_strays(database, store, max(max_age, _ARRIVAL_SECONDS))
+    return pruned
+
+
+def prune_jobs(database: Database, store: ArrayStore, max_age: float, budget: int) -> Pruned:
+    """Goes by the ledger alone, and so is cheap enough to follow every request."""
     total = select(func.sum(JobRow.stored_bytes)).where(JobRow.stored_bytes > 0)
+    used = int(database.read(lambda session: session.scalar(total)) or 0)
+    sizes: list[int] = []
+    for job_id, run_id, finished_at in _oldest(database):
+        if used - sum(sizes) <= budget and time.time() - (finished_at or 0) <= max_age:
+            break
+        if size := _prune_job(database, store, job_id, run_id):
+            sizes.append(size)
+    return Pruned(len(sizes), sum(sizes), used - sum(sizes))
+
+
+def _oldest(database: Database) -> Iterator[Row[Any, Any, Any]]:
+    """Most prunings need only the first few."""
     candidates = (
         select(JobRow.id, Run.id, Run.finished_at)
         .join(Run, Run.id == JobRow.run_id)
         .where(JobRow.stored_bytes > 0, _DONE_WITH)
         .order_by(Run.finished_at)
     )
-    used, found = database.read(
-        lambda session: (int(session.scalar(total) or 0), session.execute(candidates).all())
-    )
-    sizes: list[int] = []
-    for job_id, run_id, finished_at in found:
-        if used - sum(sizes) <= budget and time.time() - (finished_at or 0) <= max_age:
-            break
-        if size := _prune_job(database, store, job_id, run_id):
-            sizes.append(size)
-    _prune_strays(database, store, max(max_age, _ARRIVAL_SECONDS))
-    return Pruned(len(sizes), sum(sizes), used - sum(sizes))
+    yield from (first := database.read(lambda s: s.execute(candidates.limit(_FEW)).all()))
+    if len(first) == _FEW:
+        yield from database.read(lambda session: session.execute(candidates).all())
 
 
 def _prune_job(database: Database, store: ArrayStore, job_id: str, run_id: int) -> int:

@@ -30,6 +30,7 @@ class Submission:
         self, worker: Worker, request: Request, priority: Priority | None, afresh: bool
     ) -> None:
         self.request, self.received_at = request, time.time()
+        self._clock = time.monotonic()
         self.afresh = afresh
         """A benchmark's request: proved on the direct path, whatever else is known or running."""
         self.error: Exception | None = None
@@ -41,7 +42,7 @@ class Submission:
 
     def load(self) -> None:
         """Check the input and find its key, which together name the job."""
-        self._trace.add(Phase("queue", self.received_at, time.time() - self.received_at))
+        self._trace.add(Phase.since("queue", self._clock))
         self.facts = refused_facts(self.request)
         with self._recording_error():
             engine = self._worker.engine
