@@ -1,5 +1,6 @@
 """A Groth16 prover for Filecoin. What is exported here is the whole public API."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from cuzk.errors import (
@@ -27,21 +28,26 @@ if TYPE_CHECKING:
         verify,
         write_request,
     )
+    from cuzk.tasks.client import Client, JobHandle
+    from cuzk.tasks.public import prove_task
 
 __all__ = [
     "CancelledError",
     "ChainData",
+    "Client",
     "CuzkError",
     "DeviceError",
     "DeviceLostError",
     "InputError",
     "InvalidProofError",
+    "JobHandle",
     "KeyFileError",
     "OutOfMemoryError",
     "Proof",
     "Prover",
     "Request",
     "ResourceError",
+    "prove_task",
     "read_chain_data",
     "read_request",
     "read_sectors",
@@ -49,14 +55,13 @@ __all__ = [
     "verify",
     "write_request",
 ]
+_MODULES = {"Client": "tasks.client", "JobHandle": "tasks.client", "prove_task": "tasks.public"}
 
 
 def __getattr__(name: str) -> Any:
     """Every command imports this package, and most need no prover."""
     if name in __all__:
-        from cuzk import api
-
-        return getattr(api, name)
+        return getattr(import_module(f"cuzk.{_MODULES.get(name, 'api')}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -1,23 +1,19 @@
-"""The scheduled flow that proves what is put in the inbox."""
+"""The scheduled flow that takes in what is put in the inbox."""
 
 import time
 
 from prefect import flow, get_run_logger
 
-from cuzk.storage.inbox import open_inbox
+from cuzk.tasks.sweeper import sweeper_of
 from cuzk.tasks.worker import current_worker
 
 SWEEP_SECONDS = 60.0
-"""A sweep of a full inbox stops accepting files after this long, and delivers."""
+"""A sweep of a full inbox leaves the rest to the next one, and its slot to other chores."""
 
 
 @flow(name="sweep-inbox", persist_result=False)
 def sweep_inbox() -> None:
-    """Submit the files in the inbox, and write finished proofs to the outbox."""
-    worker, started = current_worker.get(), time.monotonic()
-    if inbox := open_inbox(worker.settings, get_run_logger()):
-        inbox.accept(
-            lambda path: worker.submit_files([path]),
-            stop=lambda: time.monotonic() - started > SWEEP_SECONDS,
-        )
-        inbox.deliver(worker.jobs.ledger)
+    """Submit the files in the inbox. The service delivers each proof as its job ends."""
+    worker, end = current_worker.get(), time.monotonic() + SWEEP_SECONDS
+    if sweeper := sweeper_of(worker):
+        sweeper.sweep(get_run_logger(), lambda: time.monotonic() > end or worker.draining)

@@ -1,6 +1,7 @@
 """The proving flow: cuzk.pipeline, with a Prefect task around each of its tasks."""
 
 import logging
+from contextlib import closing
 from typing import Any
 
 from prefect import State, flow, get_run_logger
@@ -9,11 +10,14 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Crashed, Failed
 
 from cuzk.errors import DeviceLostError
+from cuzk.settings import load_settings
 from cuzk.storage.history.jobs import job_tasks
+from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.records import JobState, explain
 from cuzk.storage.ledger.runs import LeaseLostError
 from cuzk.tasks.artifacts import publish
+from cuzk.tasks.client import proof_of
 from cuzk.tasks.stages import FlowPath, show_attempts
 from cuzk.tasks.worker import current_worker
 
@@ -23,7 +27,8 @@ log = logging.getLogger("cuzk.prove")
 @flow(name="prove", persist_result=False)
 def prove(job_id: str) -> State[Any]:
     """Prove a job that is in the ledger, skipping every task that the ledger has as finished."""
-    worker = current_worker.get()
+    if (worker := current_worker.get(None)) is None:
+        return _prove_on_the_service(job_id)
     job_id = worker.jobs.ledger.state(job_id).job_id
     try:
         claimed = worker.prove(job_id, str(flow_run.id), FlowPath)
@@ -57,6 +62,14 @@ def final_state(job: JobState) -> State[Any]:
     if job.status == Status.FAILED:
         return Failed(message=job.error)
     return Cancelled(message=job.error or "Another run has this job.")
+
+
+def _prove_on_the_service(job_id: str) -> State[Any]:
+    """For a subflow of somebody else's flow, whose process has no engine."""
+    with closing(Jobs(load_settings())) as jobs:
+        job = jobs.follow(jobs.ledger.retry(jobs.ledger.state(job_id).job_id).job_id)
+        state = final_state(job)
+        return Completed(message=state.message, data=proof_of(jobs, job)) if job.proof else state
 
 
 def _wrap_up(job: JobState) -> None:

@@ -6,7 +6,6 @@ from prefect import flow, get_client, get_run_logger
 from prefect.client.schemas.filters import FlowFilter, FlowRunFilter, WorkPoolFilter
 
 from cuzk.flows.inbox import sweep_inbox
-from cuzk.storage.inbox import open_inbox
 from cuzk.tasks.worker import current_worker
 
 
@@ -16,7 +15,7 @@ def prune() -> None:
     worker, logger = current_worker.get(), get_run_logger()
     pruned = worker.prune()
     logger.info("Pruned %d jobs: %d bytes freed, %d kept", *vars(pruned).values())
-    if inbox := open_inbox(worker.settings, logger):
+    if inbox := worker.jobs.inbox:
         count = inbox.prune(worker.settings.keep_for, worker.settings.store_budget)
         logger.info("Deleted %d proved inputs from the inbox", count)
     _forget_old_sweeps(worker.settings.work_pool)

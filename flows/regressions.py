@@ -5,6 +5,8 @@ import time
 from prefect import flow, get_run_logger
 from prefect.events import emit_event
 
+from cuzk.incidents import DAY, Incident, Trouble
+from cuzk.storage.ledger import incidents
 from cuzk.tasks.worker import current_worker
 
 EVENT = "cuzk.timing.regression"
@@ -21,6 +23,8 @@ def check_regressions() -> None:
     for regression in found:
         logger.warning("%s", regression.message)
         track = regression.track
+        incident = Incident(Trouble.SLOWDOWN, track.title, regression.message, lasts=DAY / 4)
+        incidents.record(worker.jobs.database, incident)
         emit_event(
             EVENT,
             {

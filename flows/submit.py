@@ -1,13 +1,27 @@
-"""The flow that submits files from Prefect's UI."""
+"""The flow that submits files, from Prefect's UI or from another flow."""
 
+import time
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
-from prefect import State, flow, get_run_logger
-from prefect.states import Completed, Failed
+import httpx
+from prefect import State, flow, get_client, get_run_logger
+from prefect.runtime import flow_run
+from prefect.states import Cancelled, Completed, Crashed, Failed
 
 from cuzk.errors import CuzkError
-from cuzk.tasks.worker import current_worker
+from cuzk.filecoin.request import read_request
+from cuzk.settings import load_settings
+from cuzk.storage.jobs import Jobs
+from cuzk.storage.ledger.models import Status
+from cuzk.storage.ledger.records import JobState
+from cuzk.tasks.client import proof_of
+from cuzk.tasks.queueing import queue_request
+from cuzk.tasks.worker import Worker, current_worker
+
+_LOOK_SECONDS = 2.0
 
 
 @flow(name="submit-files", persist_result=False)
@@ -22,23 +36,62 @@ def submit_files(
     comm_r_old: str | None = None,
     comm_r_new: str | None = None,
     comm_d_new: str | None = None,
+    deadline: str | None = None,
+    wait: bool = False,
 ) -> State[Any]:
-    """As `cuzk submit`: queue a proof of files on the host of `cuzk serve`."""
+    """As `cuzk submit`: queue a proof of files on the host of `cuzk serve`. With `wait`, the run
+    ends when its job does, and in the same way."""
+    paths, worker = [Path(name).absolute() for name in inputs], current_worker.get(None)
+    given = {
+        "kind": type,
+        "registered_proof": registered_proof,
+        "miner_id": miner_id,
+        "sector_number": sector_num,
+        "randomness": randomness,
+        "comm_r_old": comm_r_old,
+        "comm_r_new": comm_r_new,
+        "comm_d_new": comm_d_new,
+        "deadline": deadline,
+    }
+    flags = {name: value or None for name, value in given.items()}
     try:
-        job = current_worker.get().submit_files(
-            [Path(name).absolute() for name in inputs],
-            label,
-            kind=type,
-            registered_proof=registered_proof,
-            miner_id=miner_id,
-            sector_number=sector_num,
-            randomness=randomness,
-            comm_r_old=comm_r_old,
-            comm_r_new=comm_r_new,
-            comm_d_new=comm_d_new,
-        )
+        if worker:
+            job = _announced(worker.submit_files(paths, label, **flags))
+            return _wait_in_service(worker, job) if wait else _submitted(job)
+        with closing(Jobs(load_settings())) as jobs:  # It is part of somebody else's flow.
+            request = read_request(paths, **flags)
+            job = _announced(queue_request(jobs, request, label=label, received_at=time.time()))
+            return _ended(jobs, jobs.follow(job.job_id)) if wait else _submitted(job)
     except CuzkError as error:
         return Failed(message=str(error))
-    message = f"Job {job.job_id} ({job.title}) is {job.status}."
-    get_run_logger().info(message)
-    return Completed(message=message)
+
+
+def _wait_in_service(worker: Worker, job: JobState) -> State[Any]:
+    with get_client(sync_client=True) as client:
+        while not (job := worker.jobs.wait(job.job_id, _LOOK_SECONDS)).finished:
+            if worker.draining and job.status == Status.QUEUED:
+                return Crashed(message=f"The service is stopping. {_words(job)} Retry waits again.")
+            with suppress(httpx.HTTPError):  # The job needs no Prefect to be waited for.
+                state = client.read_flow_run(UUID(flow_run.id)).state
+                if state and (state.is_cancelling() or state.is_cancelled()):
+                    return Cancelled(message=f"No longer waiting. {_words(job)}")
+    return _ended(worker.jobs, job)
+
+
+def _words(job: JobState) -> str:
+    return f"Job {job.job_id} ({job.title}) is {job.status}."
+
+
+def _announced(job: JobState) -> JobState:
+    get_run_logger().info("%s", _words(job))
+    return job
+
+
+def _submitted(job: JobState) -> State[Any]:
+    return Completed(message=_words(job), data=job.job_id)
+
+
+def _ended(jobs: Jobs, job: JobState) -> State[Any]:
+    if job.status == Status.CANCELLED:
+        return Cancelled(message=_words(job))
+    return Completed(message=_words(job), data=proof_of(jobs, job))

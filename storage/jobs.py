@@ -7,9 +7,10 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from cuzk.deadlines import parse_deadline
 from cuzk.errors import CuzkError
 from cuzk.settings import Settings
-from cuzk.storage.ledger import leases
+from cuzk.storage.ledger import batches, leases
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.ledger import Ledger, missing_input
 from cuzk.storage.ledger.models import Status
@@ -18,6 +19,7 @@ from cuzk.storage.ledger.records import DirectRun, JobFacts, JobState
 if TYPE_CHECKING:
     from cuzk.filecoin.request import Request
     from cuzk.storage.arrays import ArrayStore
+    from cuzk.storage.inbox import Inbox
 
 POLL_SECONDS = 0.1
 RESTART_SECONDS = 120.0
@@ -39,6 +41,12 @@ class Jobs:
 
         return ArrayStore(self.settings.engine.home, self.settings.store_url)
 
+    @cached_property
+    def inbox(self) -> "Inbox | None":
+        from cuzk.storage.inbox import Inbox, outbox_of
+
+        return Inbox(self.settings.inbox, outbox_of(self.settings)) if self.settings.inbox else None
+
     def close(self) -> None:
         self.database.close()
 
@@ -50,17 +58,30 @@ class Jobs:
         label: str | None = None,
         priority: int | None = None,
         received_at: float | None = None,
+        deadline: float | None = None,
         fresh: bool = False,
     ) -> JobState:
         """Joins a job that is under way, and returns a stored proof unless `fresh`."""
-        known = self.ledger.find(facts.job_id)
-        if known and (not known.finished or (known.status == Status.COMPLETED and not fresh)):
+        deadline = deadline or parse_deadline(request.deadline, received_at)
+        job = self.ledger.find(facts.job_id)
+        if job and (not job.finished or (job.status == Status.COMPLETED and not fresh)):
             self.ledger.note_seal(facts)
-            return known
-        with self._storing(request, facts.job_id) as stored:
-            return self.ledger.enqueue(
-                facts, stored, label=label, priority=priority, received_at=received_at, fresh=fresh
-            )
+        else:
+            with self._storing(request, facts.job_id) as stored:
+                job = self.ledger.enqueue(
+                    facts,
+                    stored,
+                    label=label,
+                    priority=priority,
+                    received_at=received_at,
+                    deadline=deadline,
+                    fresh=fresh,
+                )
+        if label is not None and label != job.label:
+            batches.join(self.database, label, job.job_id)
+        if deadline is not None and deadline != job.deadline and not job.finished:
+            return self.ledger.hurry(job.job_id, deadline)
+        return job
 
     def record_direct(
         self, request: "Request", facts: JobFacts, run: DirectRun, save: bool | None = None

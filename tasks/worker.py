@@ -56,6 +56,8 @@ class Worker:
         self.lease = Lease(jobs.database, engine.settings.home, self.settings.lease)
         self.fatal: CuzkError | None = None
         """Why this process cannot go on. Its runs are left for the next one to resume."""
+        self.draining = False
+        """Its service takes no more work, so whatever waits for queued work gives up."""
         self.on_run_end: Callable[[JobState], None] = lambda as_claimed: None
         self._loaded: dict[str, _Loaded] = {}
         self._paths: dict[HeldRun, LedgerPath] = {}

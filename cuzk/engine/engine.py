@@ -204,7 +204,8 @@ class Engine:
 
     def provenance(self) -> dict[str, str]:
         self.start()
-        return self._runners[0].device.describe() | {"kernels": source_hash()[:16]}
+        several = {"devices": str(len(self._runners))} if len(self._runners) > 1 else {}
+        return self._runners[0].device.describe() | {"kernels": source_hash()[:16]} | several
 
     def generate_key(
         self,

@@ -11,6 +11,7 @@ from cuzk.engine.runner import Runner
 from cuzk.engine.shares import standby_share
 from cuzk.errors import OutOfMemoryError
 from cuzk.filecoin.registry import Kind
+from cuzk.incidents import Trouble, report
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class Fallback:
                 if refusal := self._ready_runner().refusal(ticket.key):
                     raise OutOfMemoryError(f"{cause}; nor can the CPU take over: {refusal}")
                 log.warning("%s: %s. Falling back to the CPU.", ticket.label, str(cause))
+                report(Trouble.FALLBACK, ticket.label, f"it goes on on the CPU: {cause}")
                 self.jobs[ticket.key.spec.kind] += 1
                 self._queue.fall_back(ticket)
         return True

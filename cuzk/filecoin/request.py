@@ -41,6 +41,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "comm_r_old": partial(parse_commitment, what="comm_r_old", sealed=True),
     "comm_r_new": partial(parse_commitment, what="comm_r_new", sealed=True),
     "comm_d_new": partial(parse_commitment, what="comm_d_new", sealed=False),
+    "deadline": str,  # A duration counts from the submission, so it is read then.
 }
 
 
@@ -60,6 +61,8 @@ class Request:
     comm_d_new: bytes | None = None
     sources: tuple[str, ...] = field(default=(), compare=False, repr=False)
     """What messages call the payloads, if they came from files."""
+    deadline: str | None = field(default=None, compare=False, kw_only=True)
+    """As `cuzk submit --deadline` takes it. It is no part of what is proved, or stored."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", parse_kind(str(self.kind)))
@@ -71,6 +74,8 @@ class Request:
             raise InputError("a request's payloads must be a sequence of bytes objects")
         object.__setattr__(self, "payloads", tuple(self.payloads))
         _require_within_limits(len(self.payloads), sum(map(len, self.payloads)))
+        if not isinstance(self.deadline, str | None):
+            raise InputError("a request's deadline must be text, such as 90m or 2026-03-01T06:00Z")
         for name, value in self._public_data().items():
             (require_number if name in _NUMBERS else require_bytes32)(value, name)
 
@@ -122,11 +127,12 @@ class Request:
 
 def write_request(request: Request, path: str | os.PathLike[str]) -> None:
     """Write one file that holds the whole request. A C1 that needs no flags is written as it is."""
-    if request == Request(Kind.POREP, request.payloads[:1]) and request.payloads:
+    header = request._header() | ({"deadline": request.deadline} if request.deadline else {})
+    bare = request == Request(Kind.POREP, request.payloads[:1]) and not request.deadline
+    if bare and request.payloads:
         content = request.payloads[0]
     else:
-        payloads = list(map(bytes, request.payloads))  # The encoder takes no subclass.
-        content = msgspec.json.encode(request._header() | {"vanilla_proofs": payloads})
+        content = msgspec.json.encode(header | {"vanilla_proofs": request.payloads})
     try:
         Path(path).write_bytes(content)
     except OSError as error:

@@ -20,6 +20,7 @@ from cuzk.groth16.derived.file import (
     stamp_of,
 )
 from cuzk.groth16.qap import Shift
+from cuzk.incidents import Trouble, report
 from cuzk.keys.digests import DigestMemory
 
 log = logging.getLogger(__name__)
@@ -124,6 +125,7 @@ class DerivedKeys:
 
     def _name(self, spec: CircuitSpec, seen: _Seen, why: object) -> None:
         self._set_aside.add(seen)
+        report(Trouble.KEY_DAMAGED, seen[0].name, f"{spec.name} goes on with its plain key: {why}")
         log.warning(
             "The derived key %s is set aside, and %s is proved with its plain key: %s. "
             "`cuzk params derive %s` checks it, and replaces it if need be.",

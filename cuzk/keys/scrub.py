@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cuzk.errors import CancelledError, KeyFileError
 from cuzk.groth16.derived.file import open_derived
+from cuzk.incidents import Trouble, report
 from cuzk.keys.store import KeyStore, require_official_digest
 
 log = logging.getLogger(__name__)
@@ -34,12 +35,14 @@ class Scrubber:
                     self._check(key.path, rehash)
                 except KeyFileError as error:
                     log.error("%s", error)
+                    report(Trouble.KEY_DAMAGED, key.path.name, error)
         for key in self._keys.list_derived():
             if not key.problem:
                 try:
                     self._keys.derived.check(open_derived(key.path), rehash, self._stop_if_closed)
                 except KeyFileError as error:
                     log.error("%s", error)
+                    report(Trouble.KEY_DAMAGED, key.path.name, error)
 
     def _run(self, interval: float) -> None:
         with suppress(CancelledError):

@@ -191,6 +191,15 @@ class Settings:
     )
     regression_threshold: v.Number = setting(10.0, "The least slowdown to report, in %.")
 
+    notify: v.Addresses = setting((), "Apprise addresses for alerts and summaries.", secret=True)
+    notify_wait: v.Duration = setting(20.0, "An alert waits this long for more of its kind.")
+    notify_gap: v.Duration = setting(300.0, "The least time between two alerts of one kind.")
+    disk_reserve: v.Size = setting(2 * GIB, "A disk with less free is an incident; 0 is never.")
+    summary_schedule: Annotated[v.Schedule | None, v.none_if("", "off")] = setting(
+        "0 6 * * *", "An interval, a cron line, or off."
+    )
+    summary_period: v.Period = setting(86400.0, "How far back a summary looks.")
+
     ui_host: v.Text = setting("127.0.0.1", "Where Prefect's server and UI listen.")
     ui_port: Annotated[v.Whole, Field(le=65535)] = setting(4200, "Their port; 0 takes a free one.")
     work_pool: v.Name = setting("cuzk", "Prefect's work pool: one for each ledger.")
@@ -210,7 +219,7 @@ class Settings:
         None, "When to gather finished sectors into aggregates, if at all."
     )
     aggregate_sectors: v.Count = setting(819, "How many of a miner's sectors are enough for one.")
-    aggregate_wait: v.Duration = setting("24h", "How long the oldest may wait for enough.")
+    aggregate_wait: v.Duration = setting(86400.0, "How long the oldest may wait for enough.")
     inbox_schedule: v.Schedule = setting("15s", "An interval or a cron line.")
     inbox_patience: v.Duration = setting(
         30.0, "How long an unreadable file must lie unchanged to be set aside."

@@ -132,6 +132,16 @@ def grpc_address(value: Any) -> str:
     return _host_and_port(address, "HOST:PORT or unix:///PATH")
 
 
+def _addresses(value: Any) -> tuple[str, ...]:
+    """A TOML array, or text. A comma that no scheme follows is part of an address."""
+    listed = value if isinstance(value, list | tuple) else [value]
+    parts = (re.split(r"[\s,]+(?=\w+://)", _text(each).strip(" \t\r\n,")) for each in listed)
+    found = tuple(address for each in parts for address in each if address)
+    if not all(re.match(r"\w+://", address) for address in found):
+        raise ValueError("expected Apprise addresses, such as ntfys://HOST/TOPIC")
+    return found
+
+
 def _log_level(value: Any) -> str:
     """Upstream takes filters such as `info,h2=warn`, of which the general level counts here."""
     parts = _text(value).lower().replace(" ", "").split(",")
@@ -164,6 +174,7 @@ GrpcAddress = Annotated[str, PlainValidator(grpc_address)]
 Network = Annotated[
     IPv4Network | IPv6Network, PlainValidator(lambda value: ip_network(str(value), strict=False))
 ]
+Addresses = Annotated[tuple[str, ...], PlainValidator(_addresses)]
 LogLevel = Annotated[str, PlainValidator(_log_level)]
 CircuitName = Annotated[Text, AfterValidator(lambda name: spec_named(name).name)]
 _KindName = Annotated[Word[Kind], AfterValidator(lambda kind: kind.value)]

@@ -21,6 +21,8 @@ _MODULES: tuple[str, ...] = (
     "serving",
     "jobs",
     "history",
+    "summary",
+    "incidents",
     "shadow",
     "compare",
     "report",

@@ -4,6 +4,8 @@ Command modules import heavy packages inside their functions, so that every comm
 """
 
 import inspect
+import math
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, wraps
@@ -32,6 +34,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+_LINE_SECONDS = 10.0
 _REQUEST_FIELDS = {"type": "kind", "sector_num": "sector_number"}
 
 
@@ -91,11 +94,15 @@ class Invocation:
         say(text)
 
     @contextmanager
-    def progress(self, title: str) -> Iterator[Callable[[int, int], None]]:
-        """Show a bar on a terminal. Yields a function of (done, total)."""
+    def progress(self, title: str, lines: bool = False) -> Iterator[Callable[[int, int], None]]:
+        """Show a bar on a terminal, and elsewhere occasional `lines` if asked to. Yields a function
+        of (done, total)."""
         from rich import progress
 
         console = _console(stderr=True)
+        if lines and not console.is_terminal:
+            yield _plain_progress(title)
+            return
         with progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
@@ -109,6 +116,18 @@ class Invocation:
         ) as bar:
             task = bar.add_task(title, total=None)
             yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _plain_progress(title: str) -> Callable[[int, int], None]:
+    said, said_at = -1, -math.inf
+
+    def advance(done: int, total: int) -> None:
+        nonlocal said, said_at
+        if done != said and (done == total or time.monotonic() - said_at >= _LINE_SECONDS):
+            said, said_at = done, time.monotonic()
+            say(f"{title}: {done} of {total}")
+
+    return advance
 
 
 def _console(stderr: bool) -> "Console":

@@ -1,20 +1,30 @@
 """Commands that work with jobs without waiting: submit, status, retry and cancel."""
 
+import time
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cuzk.errors import InputError
-from cuzk.flows.cli import options
+from cuzk.flows.cli import batches, options
 from cuzk.flows.cli.app import Invocation, command
+from cuzk.flows.cli.backlog import backlog_json, backlog_lines, job_table
 from cuzk.flows.cli.outcome import show_outcome, write_partition_proofs
 from cuzk.flows.cli.output import OutputFile
-from cuzk.flows.cli.tables import table
+from cuzk.storage.history.wording import printable
 
 if TYPE_CHECKING:
     from cuzk.storage.jobs import Jobs
     from cuzk.storage.ledger.records import JobState
+
+Batch = Annotated[str | None, typer.Option("--label", help="Every job with this label.")]
+SomeJob = Annotated[str | None, typer.Argument(metavar="JOB", help="A job's id, or its start.")]
+Destination = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", help="A file for the raw proof, or a folder for a batch's."),
+]
 
 
 def open_jobs(cli: Invocation) -> "closing[Jobs]":
@@ -32,49 +42,97 @@ def submit(
     inputs: options.Inputs,
     fresh: options.Fresh = False,
     label: options.Label = None,
+    deadline: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="A duration such as 90m, or a time.")
+    ] = None,
+    each: Annotated[
+        bool, typer.Option("--each", help="Every file, named or in a folder, is its own request.")
+    ] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Until the job, or all, finish.")] = False,
+    output: Destination = None,
 ) -> None:
-    """Check an input and queue it for the service."""
-    from cuzk.flows.runtime.launcher import Launcher
+    """Check an input, or a batch of them, and queue it for the service."""
+    from cuzk.deadlines import parse_deadline, show_moment
+    from cuzk.tasks.queueing import queue_request
 
-    with Launcher(cli.settings) as launcher:
-        _show(cli, launcher.jobs, launcher.submit(cli.request(inputs), label, fresh))
+    if output and not wait:
+        raise InputError("-o needs --wait; `cuzk status -o` collects proofs later")
+    if (by := parse_deadline(deadline)) is not None and by < time.time():
+        cli.note(f"The deadline, {show_moment(by)}, has already passed.")
+    if each:
+        label, folder = label or batches.new_label(), batches.proof_folder(output)
+        with open_jobs(cli) as jobs:
+            counts = batches.submit_each(cli, jobs, inputs, label, deadline=by, fresh=fresh)
+            _note_if_unattended(cli, jobs, "queued" if counts["queued"] else "")
+            ended = batches.show_batch(cli, jobs, label, wait, folder)
+        raise typer.Exit(
+            2 if counts[batches.REFUSED] else int(wait and set(ended) != {"completed"})
+        )
+    file, received_at, request = cli.output(output, inputs), time.time(), cli.request(inputs)
+    with open_jobs(cli) as jobs:
+        state = queue_request(
+            jobs, request, label=label, deadline=by, fresh=fresh, received_at=received_at
+        )
+        if wait:
+            _status_of_job(cli, jobs, state, wait, file, None)
+        else:
+            _show(cli, jobs, state)
 
 
 @command()
 def status(
     cli: Invocation,
-    job: Annotated[str | None, typer.Argument(metavar="JOB", help="One job's id.")] = None,
+    job: SomeJob = None,
+    label: Batch = None,
     wait: Annotated[bool, typer.Option("--wait", help="Until the job, or all, finish.")] = False,
-    output: options.Output = None,
+    output: Destination = None,
     check: Annotated[
         bool, typer.Option("--check", help="Exit 1 unless this home's service is ready.")
     ] = False,
     partition_proofs: options.PartitionProofs = None,
 ) -> None:
-    """Show the services and the unfinished jobs, or one job."""
+    """Show the services and the unfinished jobs with their forecast, or one job, or a batch."""
+    from cuzk.storage.history.forecast import forecast
+
+    if label is not None:
+        if job is not None or check or partition_proofs:
+            raise InputError("--label takes no job's id, --check or --partition-proofs")
+        return _status_of_batch(cli, label, wait, output)
     if (job is None and (output or partition_proofs)) or (job is not None and check):
-        raise InputError("-o needs a job's id, as does --partition-proofs, and --check takes none")
+        raise InputError(
+            "-o needs a job's id or --label, --partition-proofs an id, and --check takes none"
+        )
     file, parts = cli.output(output), cli.output(partition_proofs, filter(None, [output]))
     with open_jobs(cli) as jobs:
         if job is not None:
             _status_of_job(cli, jobs, jobs.ledger.state(job), wait, file, parts)
             return
-        while (unfinished := jobs.ledger.unfinished()) and wait:
-            _note_if_unattended(cli, jobs, unfinished[0])
+        while wait and (unfinished := jobs.ledger.unfinished()):
+            _note_if_unattended(cli, jobs, unfinished[0].status)
             jobs.follow(unfinished[0].job_id)
-        services = jobs.services()
+        services, backlog = jobs.services(), forecast(jobs)
     lines = [
         f"Service on {service['host']}, process {service['pid']}: "
         f"{'ready' if service['ready'] else 'not ready'}, UI at {service['ui']}"
         for service in services
     ]
-    rows = [(state.job_id, state.status, state.title, state.host) for state in unfinished]
     cli.emit(
-        {"services": services, "jobs": [state.to_json() for state in unfinished]},
+        {"services": services, "jobs": [each.to_json() for each in backlog.jobs]}
+        | backlog_json(backlog),
         *(lines or ["No service is running."]),
-        table(("job", "status", "what", "host"), rows) if rows else "No job is unfinished.",
+        job_table(backlog.jobs) if backlog.jobs else "No job is unfinished.",
+        *backlog_lines(backlog),
     )
     if check and not any(service["local"] and service["ready"] for service in services):
+        raise typer.Exit(1)
+
+
+def _status_of_batch(cli: Invocation, label: str, wait: bool, output: Path | None) -> None:
+    folder = batches.proof_folder(output)
+    with open_jobs(cli) as jobs:
+        _note_if_unattended(cli, jobs, "queued" if wait and jobs.ledger.unfinished() else "")
+        counts = batches.show_batch(cli, jobs, label, wait, folder)
+    if wait and set(counts) != {"completed"}:
         raise typer.Exit(1)
 
 
@@ -87,7 +145,7 @@ def _status_of_job(
     parts: OutputFile | None,
 ) -> None:
     if wait:
-        _note_if_unattended(cli, jobs, state)
+        _note_if_unattended(cli, jobs, state.status)
         state = jobs.follow(state.job_id)
     if state.proof is not None or wait:
         show_outcome(cli, state, file)
@@ -101,31 +159,61 @@ def _status_of_job(
 @command()
 def retry(
     cli: Invocation,
-    job: options.JobId,
+    job: SomeJob = None,
     partition: Annotated[
         int | None, typer.Option(metavar="N", help="Prove this one again, finished or not.")
     ] = None,
+    failed: Annotated[
+        bool, typer.Option("--failed", help="Every failed job, or the label's failed ones.")
+    ] = False,
+    label: Batch = None,
 ) -> None:
-    """Queue a job's unfinished tasks again."""
+    """Queue a job's unfinished tasks again, or those of many."""
+    if (job is None) != (failed or label is not None) or (job is None and partition is not None):
+        raise InputError("give a job's id, or else --failed, --label or both")
     with open_jobs(cli) as jobs:
-        _show(cli, jobs, jobs.ledger.retry(jobs.ledger.state(job).job_id, partition))
+        if job is not None:
+            _show(cli, jobs, jobs.ledger.retry(jobs.ledger.state(job).job_id, partition))
+            return
+        found = jobs.ledger.failed() if label is None else batches.jobs_of(jobs, label)
+        wanted = ("failed",) if failed else ("failed", "cancelled")
+        chosen = [each for each in found if each.status in wanted]
+        _note_if_unattended(cli, jobs, "queued" if chosen else "")
+        batches.apply_to(cli, chosen, jobs.ledger.retry, "queued again")
 
 
 @command()
-def cancel(cli: Invocation, job: options.JobId) -> None:
-    """Stop a job. Its finished tasks are kept."""
+def cancel(cli: Invocation, job: SomeJob = None, label: Batch = None) -> None:
+    """Stop a job, or a batch's unfinished ones. Finished tasks are kept."""
+    if (job is None) == (label is None):
+        raise InputError("give a job's id, or else --label")
     with open_jobs(cli) as jobs:
-        state = jobs.ledger.cancel(jobs.ledger.state(job).job_id)
+        if label is not None:
+            chosen = [each for each in batches.jobs_of(jobs, label) if not each.finished]
+            # The queued ones first, or they would take the slots that the running ones leave.
+            chosen.sort(key=lambda each: each.status == "running")
+            batches.apply_to(cli, chosen, jobs.ledger.cancel, "cancelled")
+            return
+        state = jobs.ledger.cancel(jobs.ledger.state(str(job)).job_id)
     word = state.status if state.finished else "stopping"
     cli.emit(state.to_json(), f"Job {state.job_id} ({state.title}) is {word}.")
 
 
 def _show(cli: Invocation, jobs: "Jobs", state: "JobState") -> None:
-    reason = f": {state.error}" if state.error else "."
-    cli.emit(state.to_json(), f"Job {state.job_id} ({state.title}) is {state.status}{reason}")
-    _note_if_unattended(cli, jobs, state)
+    from cuzk.deadlines import show_moment, show_span
+    from cuzk.storage.history.forecast import Forecast, forecast
+
+    outlook = (Forecast([]) if state.finished else forecast(jobs)).of(state)
+    words = [f"Job {state.job_id} ({state.title}) is {state.status}"]
+    words[0] += f": {printable(state.error)}" if state.error else "."
+    if outlook.eta_seconds is not None:
+        words.append(f"It should be done in {show_span(outlook.eta_seconds)}.")
+    if outlook.late and state.deadline:
+        words.append(f"It is late for its deadline, {show_moment(state.deadline)}.")
+    cli.emit(outlook._replace(job=state).to_json(), " ".join(words))
+    _note_if_unattended(cli, jobs, state.status)
 
 
-def _note_if_unattended(cli: Invocation, jobs: "Jobs", state: "JobState") -> None:
-    if state.status == "queued" and not jobs.services():
+def _note_if_unattended(cli: Invocation, jobs: "Jobs", status: str) -> None:
+    if status == "queued" and not jobs.services():
         cli.note("No service is running. `cuzk serve` will take the job, as will `cuzk prove`.")

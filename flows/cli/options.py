@@ -85,7 +85,7 @@ PartitionProofs = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A file for the 192-byte proofs in a non-interactive PoRep."),
 ]
-Label = Annotated[str | None, typer.Option(help="A name under which to record the timings.")]
+Label = Annotated[str | None, typer.Option(help="A name for the batch, and for its timings.")]
 Direct = Annotated[bool, typer.Option("--direct", help="Prove afresh, without Prefect or Zarr.")]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Prove again, even if a proof is stored.")]
 Threshold = Annotated[str, typer.Option(metavar="PERCENT", help="The least change that counts.")]

@@ -70,7 +70,11 @@ def _run_service(cli: Invocation, head: bool) -> None:
         try:
             service.run(stop)
         except CuzkError as error:
+            service.announce_failure(error)
             _end_at_once(str(error), 1)
+    except CuzkError as error:
+        service.announce_failure(error)
+        raise
     finally:
         service.close()
 

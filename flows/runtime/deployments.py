@@ -22,13 +22,14 @@ from cuzk.flows.prove import prove
 from cuzk.flows.prune import prune
 from cuzk.flows.regressions import check_regressions
 from cuzk.flows.submit import submit_files
+from cuzk.flows.summary import summary
 from cuzk.settings import Settings, values
 
 WORKER_TYPE = "cuzk"
 _QUEUES: Final = "/work_pools/{work_pool_name}/queues"
 FLOWS: dict[str, Flow[..., Any]] = {
     flow.name: flow
-    for flow in (prove, sweep_inbox, submit_files, aggregate, prune, check_regressions)
+    for flow in (prove, sweep_inbox, submit_files, aggregate, prune, check_regressions, summary)
 }
 
 
@@ -37,8 +38,14 @@ class PoolQueue(StrEnum):
 
     URGENT = "urgent"
     CHORES = "chores"
-    """Only `cuzk serve` takes these, since they read its folders."""
     SEALING = "sealing"
+    INBOX = "inbox"
+    SUBMISSIONS = "submissions"
+    """These runs may wait for their jobs."""
+
+
+HEAD_SLOTS = {PoolQueue.CHORES: 1, PoolQueue.INBOX: 1, PoolQueue.SUBMISSIONS: 64}
+"""Only `cuzk serve` takes these queues' runs, since they read its folders."""
 
 
 def register_proving(client: SyncPrefectClient, settings: Settings) -> UUID:
@@ -61,9 +68,10 @@ def register_chores(client: SyncPrefectClient, settings: Settings) -> None:
     _deploy(client, pool, prune, PoolQueue.CHORES, settings.prune_schedule)
     _deploy(client, pool, check_regressions, PoolQueue.CHORES, settings.regression_schedule)
     _deploy(client, pool, aggregate, PoolQueue.CHORES, settings.aggregate_schedule)
-    _deploy(client, pool, submit_files, PoolQueue.CHORES)
+    _deploy(client, pool, summary, PoolQueue.CHORES, settings.summary_schedule)
+    _deploy(client, pool, submit_files, PoolQueue.SUBMISSIONS)
     if settings.inbox:
-        _deploy(client, pool, sweep_inbox, PoolQueue.CHORES, settings.inbox_schedule)
+        _deploy(client, pool, sweep_inbox, PoolQueue.INBOX, settings.inbox_schedule)
     else:
         with suppress(ObjectNotFound):
             stale = client.read_deployment_by_name(f"{sweep_inbox.name}/{pool}")
@@ -77,7 +85,7 @@ def _clear_chores(client: SyncPrefectClient, pool: str) -> None:
     while runs := client.read_flow_runs(
         flow_run_filter=FlowRunFilter.model_validate(unfinished),
         work_pool_filter=WorkPoolFilter.model_validate({"name": {"any_": [pool]}}),
-        work_queue_filter=WorkQueueFilter.model_validate({"name": {"any_": [PoolQueue.CHORES]}}),
+        work_queue_filter=WorkQueueFilter.model_validate({"name": {"any_": [*HEAD_SLOTS]}}),
         offset=kept,
     ):
         for run in runs:

@@ -7,15 +7,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from cuzk.errors import CuzkError
 from cuzk.filecoin.request import Request
 from cuzk.filecoin.statement import Statement
-from cuzk.flows.runtime.handover import hand_over
 from cuzk.flows.runtime.server import PrefectServer
-from cuzk.keys.store import KeyStore
 from cuzk.pipeline import Task
 from cuzk.settings import Settings
 from cuzk.storage.jobs import Jobs
@@ -23,6 +20,7 @@ from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.records import DirectRun, JobState, explain, noting_key
 from cuzk.storage.ledger.stages import stage_of
 from cuzk.tasks.intake import job_facts, load_provable
+from cuzk.tasks.queueing import queue_request
 from cuzk.trace import Phase, Trace
 
 if TYPE_CHECKING:
@@ -207,17 +205,7 @@ class Launcher:
         return run.state(facts)
 
     def _queue(self, request: Request, options: dict[str, Any]) -> JobState:
-        engine, service = self.settings.engine, self.service()
-        params, test_params = engine.params, engine.test_params
-        if service and service["local"]:
-            if job_id := hand_over(engine, request, options):
-                return self.jobs.ledger.state(job_id)
-            # Its key flags need not be repeated.
-            params = params or (service["params"] and Path(service["params"]))
-            test_params = test_params or service["test_params"]
-        statement = load_provable(request, engine.threads, Trace())
-        key = KeyStore(engine.home, params, test_params).find_verifying_key(statement.spec)
-        return self.jobs.submit(request, job_facts(statement, key), **options)
+        return queue_request(self.jobs, request, self._use_service, **options)
 
     def _prove_here(
         self,

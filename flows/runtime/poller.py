@@ -22,7 +22,7 @@ from prefect.exceptions import Abort, Pause
 from prefect.flow_engine import run_flow
 from prefect.workers.base import BaseJobConfiguration, BaseWorker, BaseWorkerResult
 
-from cuzk.flows.runtime.deployments import FLOWS, WORKER_TYPE, PoolQueue
+from cuzk.flows.runtime.deployments import FLOWS, HEAD_SLOTS, WORKER_TYPE, PoolQueue
 from cuzk.flows.runtime.dispatch import Dispatcher
 from cuzk.storage.ledger.records import explain
 from cuzk.tasks.worker import Worker, current_worker
@@ -57,11 +57,9 @@ class Poller(BaseWorker[BaseJobConfiguration, Any, FlowResult]):
         super().__init__(worker.settings.work_pool, name=name, prefetch_seconds=0)
         self._worker, self._dispatcher = worker, dispatcher
         jobs = worker.settings.concurrent_jobs
-        self._slots = {
-            PoolQueue.URGENT: jobs,
-            PoolQueue.SEALING: jobs,
-            PoolQueue.CHORES: int(chores),
-        }
+        self._slots = {PoolQueue.URGENT: jobs, PoolQueue.SEALING: jobs} | (
+            HEAD_SLOTS if chores else {}
+        )
         self._queue_of: dict[UUID, str | None] = {}
         self._running: set[UUID] = set()
         self._slot_freed = False

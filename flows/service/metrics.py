@@ -21,6 +21,7 @@ from prometheus_client.core import CounterMetricFamily, Metric, UnknownMetricFam
 from cuzk.errors import CuzkError
 from cuzk.filecoin.registry import Kind
 from cuzk.flows.service.kinds import KINDS
+from cuzk.incidents import Trouble
 from cuzk.storage.history.jobs import job_tasks
 from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger.models import Status
@@ -44,6 +45,7 @@ class Load:
     lane_bytes: dict[str, int]
     unrecorded: int
     cpu_fallbacks: Mapping[str, int] = field(default_factory=dict)
+    incidents: Mapping[str, int] = field(default_factory=dict)
 
 
 class Metrics:
@@ -188,6 +190,9 @@ def _snapshot(load: Load) -> CollectorRegistry:
     fallbacks = _by_kind("cpu_fallbacks", "Jobs that went from a card to the CPU.", registry)
     for kind, count in load.cpu_fallbacks.items():
         fallbacks.labels(_label(kind)).inc(count)
+    incidents = Counter("cuzk_incidents", "Recorded by this host.", ["kind"], registry=registry)
+    for trouble in Trouble:
+        incidents.labels(trouble.value).inc(load.incidents.get(trouble, 0))
 
     gauge("uptime_seconds", "Since the service started.").set(status.uptime_seconds)
     gauge("queue_depth", "Jobs waiting.").set(sum(queue.pending for queue in status.queues))

@@ -14,17 +14,19 @@ from filelock import FileLock, Timeout
 from cuzk.engine import Engine
 from cuzk.errors import CuzkError, DeviceLostError, InputError
 from cuzk.filecoin.registry import spec_named
-from cuzk.flows.runtime.handover import Receiver
 from cuzk.flows.runtime.server import PrefectServer
 from cuzk.flows.service.grpc.server import RpcServer
 from cuzk.flows.service.grpc.switching.roles import check_role, open_engine
 from cuzk.flows.service.lotus.link import LotusLink
+from cuzk.flows.service.watch.watch import Watch
+from cuzk.incidents import Trouble, report
 from cuzk.keys.scrub import Scrubber
 from cuzk.settings import Settings
 from cuzk.storage.home import make_home
 from cuzk.storage.inbox import outbox_of
 from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger.records import explain
+from cuzk.tasks.handover import Receiver
 from cuzk.tasks.worker import Worker, favour_the_device
 
 log = logging.getLogger("cuzk.service")
@@ -41,6 +43,7 @@ class Service:
         self._draining = threading.Event()
         self._rpc: RpcServer | None = None
         self._lotus: LotusLink | None = None
+        self._watch: Watch | None = None
         self._thread: threading.Thread | None = None
         self._relays = head and bool(settings.other_prover)
         """If so, the process outlives its engine: callers reach the other prover through it."""
@@ -60,6 +63,9 @@ class Service:
             closing.callback(self._lotus.close)
         jobs = Jobs(settings)
         closing.callback(jobs.close)
+        self._watch = Watch(jobs, self._head)
+        self._watch.start()
+        closing.callback(self._watch.close)
         self._prefect = PrefectServer(settings, resident=True)
         closing.callback(self._prefect.close)
         engine, unable = open_engine(settings) if self._relays else (Engine(settings.engine), None)
@@ -91,6 +97,7 @@ class Service:
         if not unable:
             self._start_polling()
             closing.callback(Receiver(self.worker).close)
+        self._watch.emit_to(self._prefect)
         if self._lotus:
             self._lotus.start(self.worker)
             closing.callback(self._lotus.close)  # Before the ledger, for the last results.
@@ -112,10 +119,20 @@ class Service:
         while answered and not wait([answered], 0.2).done:
             self._check()
         self._draining.set()
-        self._relays = False
+        self.worker.draining, self._relays = True, False
         while self._thread and self._thread.is_alive():
             self._thread.join(0.2)
             self._check()
+
+    def announce_failure(self, error: CuzkError) -> None:
+        """Now, since nothing says that the service will be started again."""
+        if self._watch:
+            # A supervisor may meet the same failure every few seconds.
+            subject = f"the service on {socket.gethostname()}, for a {type(error).__name__}"
+            report(
+                Trouble.CRASH, subject, f"it is stopping: {error}", lasts=self.settings.notify_gap
+            )
+            self._watch.close()
 
     def close(self) -> None:
         self._closing.close()
@@ -125,6 +142,9 @@ class Service:
             raise self.worker.fatal
         if self.worker.fatal is not None and not self._draining.is_set():
             log.warning("Only the other prover proves, until cuzk restarts: %s", self.worker.fatal)
+            report(
+                Trouble.CRASH, "the engine", f"only the other prover proves: {self.worker.fatal}"
+            )
             self._draining.set()
             self.worker.lease.offer = None
         try:
@@ -146,6 +166,7 @@ class Service:
             if self._needs_preloads or (isinstance(error, DeviceLostError) and not self._relays):
                 raise
             log.warning("Serving without the key of %s: %s", name, error)
+            report(Trouble.KEY_MISSING, name, error)
 
     def _lock_home(self) -> None:
         home = self.settings.engine.home

@@ -3,6 +3,7 @@
 import re
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
@@ -64,6 +65,53 @@ class Ledger:
         found = self.database.read(lambda session: session.execute(query).all())
         return [rows.job_state(*row) for row in found]
 
+    def queue(self) -> list[JobState]:
+        """The unfinished jobs, in the order in which they should end."""
+        priority, *rest = rows.QUEUE_ORDER
+        order = priority, Run.status != Status.RUNNING, *rest
+        query = rows.select_states().where(Run.status.in_(UNFINISHED)).order_by(*order)
+        found = self.database.read(lambda session: session.execute(query).all())
+        return [rows.job_state(*row) for row in found]
+
+    def failed(self) -> list[JobState]:
+        """Those that may be retried, oldest first. One that was refused has no circuit."""
+        chosen = Run.status == Status.FAILED, JobRow.circuit.is_not(None)
+        query = rows.select_states().where(*chosen).order_by(Run.id)
+        found = self.database.read(lambda session: session.execute(query).all())
+        return [rows.job_state(*row) for row in found]
+
+    def statuses(self, job_ids: Sequence[str]) -> dict[str, str]:
+        """Of those that exist. Their proofs are not read, and so not checked."""
+        query = select(JobRow.id, Run.status).join(Run, Run.id == JobRow.run_id)
+        pages = [job_ids[at : at + 500] for at in range(0, len(job_ids), 500)]
+        return self.database.read(
+            lambda session: {
+                job_id: status
+                for page in pages
+                for job_id, status in session.execute(query.where(JobRow.id.in_(page)))
+            }
+        )
+
+    def last_change(self) -> object:
+        """Differs once a run has been queued or has ended."""
+        queries = select(func.max(Run.id)), select(func.max(Run.finished_at))
+        return self.database.read(lambda session: [session.scalar(each) for each in queries])
+
+    def has_deadlines(self) -> bool:
+        query = select(Run.id).where(Run.status.in_(UNFINISHED), Run.deadline > 0).limit(1)
+        return self.database.read(lambda session: session.scalar(query)) is not None
+
+    def hurry(self, job_id: str, deadline: float) -> JobState:
+        """Of several deadlines for one unfinished job, the earliest holds."""
+
+        def change(session: Session) -> JobState:
+            _, run = rows.lock_job(session, job_id)
+            if run.status in UNFINISHED:
+                run.deadline = min(deadline, run.deadline or deadline)
+            return rows.read_state(session, job_id)
+
+        return self.database.write(change)
+
     def tasks_finished(self, job_id: str) -> int:
         query = select(func.count()).where(PartialResult.job_id == job_id)
         return self.database.read(lambda session: session.scalar(query)) or 0
@@ -80,6 +128,7 @@ class Ledger:
         label: str | None = None,
         priority: int | None = None,
         received_at: float | None = None,
+        deadline: float | None = None,
         fresh: bool = False,
     ) -> JobState:
         """Queue the job, unless it is under way or proved. `request` is a reference and a size."""
@@ -91,7 +140,13 @@ class Ledger:
                     rows.discard_results(session, job.id)
                 if fresh or run is None or rows.read_state(session, job.id).proof is None:
                     rows.queue_run(
-                        session, job, run, label=label, priority=priority, received_at=received_at
+                        session,
+                        job,
+                        run,
+                        label=label,
+                        priority=priority,
+                        received_at=received_at,
+                        deadline=deadline,
                     )
             return rows.read_state(session, job.id)
 
@@ -157,7 +212,7 @@ class Ledger:
             added = {"id": run.id, "job_id": job.id, "received_at": direct.received_at}
             run.received_at = run.queued_at = run.started_at = direct.received_at
             run.provenance, run.host = direct.provenance, direct.provenance.get("host")
-            run.redone = direct.redone
+            rows.set_redone(session, run, direct.redone)
             _add_attempts(session, run, direct)
             if direct.error is None:
                 assert direct.proof is not None

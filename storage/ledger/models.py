@@ -112,6 +112,7 @@ class Run(Base):
     status: Mapped[str] = mapped_column(index=True)
     label: Mapped[str | None]
     priority: Mapped[int | None]
+    deadline: Mapped[float | None]
     resumed: Mapped[bool] = mapped_column(default=False)
     """It began with tasks already finished, so its timings cover only part of a proof."""
     crashes: Mapped[int] = mapped_column(default=0)
@@ -130,7 +131,7 @@ class Run(Base):
     received_at: Mapped[float] = mapped_column(index=True)
     queued_at: Mapped[float]
     started_at: Mapped[float | None]
-    finished_at: Mapped[float | None]
+    finished_at: Mapped[float | None] = mapped_column(index=True)
     total_ms: Mapped[float | None]
     queue_ms: Mapped[float | None]
     srs_ms: Mapped[float | None]
@@ -303,3 +304,35 @@ class LotusCall(Base):
     """None until its job is queued."""
     error: Mapped[str | None]
     """Why no job could be queued."""
+
+
+class IncidentRow(Base):
+    """A cuzk.incidents.Incident."""
+
+    __tablename__ = "incidents"
+    __table_args__ = (Index(None, "kind", "subject", "at"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    kind: Mapped[str]
+    subject: Mapped[str]
+    message: Mapped[str]
+    job_id: Mapped[str | None]
+    host: Mapped[str]
+    """The one that recorded it."""
+    at: Mapped[float] = mapped_column(index=True)
+    notified: Mapped[bool] = mapped_column(default=False, index=True)
+    emitted: Mapped[bool] = mapped_column(default=False, index=True)
+    """Prefect has it as an event."""
+
+
+class MemberRow(Base):
+    """What was submitted under a label, whether or not that made a run."""
+
+    __tablename__ = "members"
+
+    label: Mapped[str] = mapped_column(primary_key=True)
+    source: Mapped[str] = mapped_column(primary_key=True)
+    """Its file, or else its job's id."""
+    job_id: Mapped[str | None]
+    error: Mapped[str | None]
+    """Why it made no job."""

@@ -11,6 +11,8 @@ from cuzk.timings import timings_ms
 from cuzk.trace import Phase
 
 DERIVED_KEY = "derived_key"
+DEVICE_COUNT = "devices"
+"""In a provenance, where there are several."""
 
 
 def noting_key(provenance: dict[str, Any] | None, derived: bool) -> dict[str, Any]:
@@ -119,6 +121,17 @@ class JobState:
     error: str | None
     partition_proofs: bytes | None = None
     """What a non-interactive PoRep's proof is the aggregate of."""
+    deadline: float | None = None
+
+    @property
+    def missed_deadline(self) -> bool:
+        """By a proof that came after it."""
+        return bool(self.proof and self.deadline and (self.finished_at or 0) > self.deadline)
+
+    @property
+    def subject(self) -> str:
+        """Of its incidents."""
+        return f"{self.title} ({self.job_id[:8]})"
 
     @property
     def finished(self) -> bool:

@@ -6,11 +6,14 @@ from collections.abc import Iterable
 from dataclasses import fields, replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Select, case, delete, func, insert, select, update
 from sqlalchemy.orm import Session
 
+from cuzk.filecoin.registry import Kind
+from cuzk.incidents import Incident, Trouble
 from cuzk.pipeline import Task
 from cuzk.storage.errors import DamagedError
+from cuzk.storage.ledger import incidents
 from cuzk.storage.ledger.models import (
     Attempt,
     JobRow,
@@ -26,6 +29,12 @@ from cuzk.timings import HEADLINES
 from cuzk.trace import Phase
 
 _PHASE_FIELDS = [field.name for field in fields(Phase)]
+
+# These are cuzk.engine.Priority's values. That module would bring the whole engine with it.
+_OF_KIND = case({Kind.WINNING.value: 4, Kind.WPOST.value: 3}, value=JobRow.kind, else_=2)
+PRIORITY = func.coalesce(func.nullif(Run.priority, 0), _OF_KIND)
+QUEUE_ORDER = (PRIORITY.desc(), Run.deadline.asc().nulls_last(), JobRow.created_at, Run.id)
+"""A job that is resumed or retried keeps its place."""
 
 
 def lock_job(session: Session, job_id: str) -> tuple[JobRow, Run]:
@@ -61,6 +70,7 @@ def job_state(job: JobRow, run: Run, proof: ProofRow | None) -> JobState:
         direct=run.direct,
         label=run.label,
         priority=run.priority,
+        deadline=run.deadline,
         host=run.host,
         flow_run_id=run.flow_run_id,
         received_at=run.received_at,
@@ -108,6 +118,7 @@ def queue_run(session: Session, job: JobRow, after: Run | None, **values: Any) -
     run = Run(job_id=job.id, status=Status.QUEUED, received_at=now, queued_at=now)
     if after is not None and after.status != Status.COMPLETED:
         run.label, run.priority, run.flow_run_id = after.label, after.priority, after.flow_run_id
+        run.deadline = after.deadline
     for name, value in values.items():
         if value is not None:
             setattr(run, name, value)
@@ -136,6 +147,11 @@ def end_run(session: Session, run: Run, error: BaseException, crashed: bool = Fa
     run.status = Status.CRASHED if crashed else status_after(error)
     run.finished_at = time.time()
     blame(run, error)
+    if run.status == Status.FAILED:
+        is_post = session.get_one(JobRow, run.job_id).kind in (Kind.WPOST, Kind.WINNING)
+        add_incident(
+            session, run, Trouble.POST_FAILED if is_post else Trouble.JOB_FAILED, explain(error)
+        )
     session.execute(
         update(Attempt)
         .where(Attempt.run_id == run.id, Attempt.status == Status.RUNNING)
@@ -146,6 +162,20 @@ def end_run(session: Session, run: Run, error: BaseException, crashed: bool = Fa
             error=run.error,
         )
     )
+
+
+def add_incident(session: Session, run: Run, kind: Trouble, message: str) -> None:
+    job = job_state(session.get_one(JobRow, run.job_id), run, None)
+    incidents.add(session, Incident(kind, job.subject, message, job.job_id))
+
+
+def set_redone(session: Session, run: Run, redone: int) -> None:
+    if more := redone - (run.redone or 0):
+        run.redone = redone
+        message = (
+            f"{more} of its partitions did not verify, which points to the hardware or the key"
+        )
+        add_incident(session, run, Trouble.PARTITION_REDONE, message)
 
 
 def add_attempt(session: Session, run: Run, task: Task, started: float) -> Attempt:

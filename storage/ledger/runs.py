@@ -7,7 +7,9 @@ from typing import Any, TypeVar
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from cuzk.deadlines import show_span
 from cuzk.errors import CancelledError
+from cuzk.incidents import Trouble
 from cuzk.pipeline import Stage, Task
 from cuzk.storage.ledger import rows
 from cuzk.storage.ledger.database import Database
@@ -133,7 +135,7 @@ class HeldRun:
 
         def change(session: Session, job: JobRow, run: Run) -> None:
             rows.discard_results(session, job.id, Attempt.partition.in_(partitions))
-            run.redone = self._redone
+            rows.set_redone(session, run, self._redone)
 
         self._write(change)
 
@@ -153,6 +155,9 @@ class HeldRun:
             rows.add_proof(session, job, run, proof, partition_proofs)
             run.provenance = noting_key(run.provenance, derived_key)
             run.status, run.finished_at = Status.COMPLETED, time.time()
+            if run.deadline is not None and (late := run.finished_at - run.deadline) > 0:
+                message = f"it was proved {show_span(late)} after its deadline"
+                rows.add_incident(session, run, Trouble.DEADLINE_MISSED, message)
 
         self._end(change)
 

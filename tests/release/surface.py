@@ -57,13 +57,21 @@ def _export(name, value):
         yield from _callable(name, value)
     elif issubclass(value, Exception):
         yield f"{name} is a {value.__base__.__name__}"
+    elif value is cuzk.JobHandle:  # Only a client makes one.
+        yield f"{name}.job_id"
+        yield from _methods(name, value)
     elif value is cuzk.Proof:  # Only the prover makes one.
         yield from (f"{name}.{each.name}" for each in dataclasses.fields(value))
     else:
         yield from _callable(name, value)
-        for method in vars(value) if value is cuzk.Prover else ():
-            if not method.startswith("_"):
-                yield from _callable(f"{name}.{method}", getattr(value, method))
+        if value in (cuzk.Prover, cuzk.Client):
+            yield from _methods(name, value)
+
+
+def _methods(name, kind):
+    for method, value in vars(kind).items():
+        if callable(value) and not method.startswith("_"):
+            yield from _callable(f"{name}.{method}", value)
 
 
 def _grpc():

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from cuzk.errors import CuzkError, InputError
-from cuzk.flows.runtime.handover import Receiver, hand_over
 from cuzk.flows.runtime.launcher import Launcher
+from cuzk.tasks.handover import Receiver, hand_over
 from tests.engine.rig import request
 
 

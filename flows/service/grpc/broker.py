@@ -22,7 +22,9 @@ from cuzk.flows.service.grpc.recorder import Recorder, request_bytes
 from cuzk.flows.service.grpc.submission import Submission
 from cuzk.flows.service.grpc.subscription import Subscription
 from cuzk.flows.service.metrics import Metrics
+from cuzk.incidents import Trouble, report
 from cuzk.provenance import provenance
+from cuzk.storage.ledger.incidents import count_here
 from cuzk.storage.ledger.ledger import UnknownJobError
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.records import DirectRun, JobFacts, JobState
@@ -58,6 +60,7 @@ class Broker:
         self._admissions: dict[str, asyncio.Future[Subscription]] = {}
         """By the digest of the request as it was spelled, until its job ends."""
         self._loading: Counter[tuple[Kind, bool]] = Counter()
+        self._incidents: dict[str, int] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def submit(self, submission: Submission, request_id: str) -> Subscription:
@@ -86,6 +89,8 @@ class Broker:
         job = self._register(Subscription(facts.job_id, kind))
         job.answer_to(request_id)
         self._metrics.count_direct(state, ())
+        is_post = kind in (Kind.WPOST, Kind.WINNING)
+        report(Trouble.POST_FAILED if is_post else Trouble.JOB_FAILED, state.subject, error)
         self._finish(job, state)
         return job
 
@@ -144,6 +149,13 @@ class Broker:
             if not job.outcome.done():
                 jobs.setdefault(job.job_id, (job.kind, job.submission is not None))
         return Counter(jobs.values()) + self._loading
+
+    async def incidents(self) -> dict[str, int]:
+        """By kind, as of the last time that the ledger answered."""
+        with suppress(UnavailableError):
+            counting = partial(count_here, self._worker.jobs.database)
+            self._incidents = await self._read(counting, LEDGER_SECONDS / 4)
+        return self._incidents
 
     async def drain(self, timeout: float) -> None:
         """Every PoSt is waited for. Sealing may be left, since the ledger keeps it."""

@@ -21,6 +21,7 @@ from cuzk.flows.service.grpc.submission import Submission
 from cuzk.flows.service.grpc.subscription import Subscription
 from cuzk.flows.service.kinds import KINDS
 from cuzk.flows.service.metrics import Load, Metrics
+from cuzk.incidents import Trouble, report
 from cuzk.storage.ledger.ledger import UnknownJobError
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.records import explain
@@ -111,7 +112,8 @@ class Servicer:
     async def GetMetrics(self, _: Message = None) -> Message:
         lane_bytes = {name: lane.bytes for name, lane in self._broker.lanes.items()}
         fallbacks = (await asyncio.to_thread(self._engine.status)).cpu_fallbacks
-        load = Load(await self.GetStatus(), lane_bytes, self._broker.recorder.dropped, fallbacks)
+        status, incidents = await self.GetStatus(), await self._broker.incidents()
+        load = Load(status, lane_bytes, self._broker.recorder.dropped, fallbacks, incidents)
         return pb.GetMetricsResponse(prometheus_text=self._metrics.text(load))
 
     async def PreloadSRS(self, message: Message) -> Message:
@@ -138,6 +140,7 @@ class Servicer:
         except QueueFullError as error:
             log.warning("Refused the request %.100r: %s", submit.request_id, error)
             self._metrics.count_rejection(kind)
+            report(Trouble.REQUEST_REFUSED, f"{kind} over gRPC", error, lasts=60)
             raise
 
     def _handler(self, method: Any) -> Callable[[Any, Any], Awaitable[bytes]]:

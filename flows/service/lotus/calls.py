@@ -16,6 +16,7 @@ from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.request import Request
 from cuzk.flows.service.grpc.submission import Submission
 from cuzk.flows.service.lotus.miner import Miner, MinerError
+from cuzk.incidents import Trouble, report
 from cuzk.provenance import provenance
 from cuzk.storage.ledger import lotus_calls
 from cuzk.storage.ledger.models import LotusCall
@@ -98,6 +99,7 @@ class Calls:
             lotus_calls.save(self._database, call)
         except Exception as error:
             log.error("Call %s is lost, and the miner will be told: %s", call.id, explain(error))
+            report(Trouble.JOB_FAILED, f"Lotus's sector {call.sector_number}", explain(error))
             self._ours.discard(call.id)
         finally:
             self._room.release()

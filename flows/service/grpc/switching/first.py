@@ -27,6 +27,7 @@ from cuzk.flows.service.grpc.subscription import Subscription
 from cuzk.flows.service.grpc.switching.answers import Answer
 from cuzk.flows.service.grpc.switching.other import OtherProver, describe
 from cuzk.flows.service.metrics import Metrics
+from cuzk.incidents import Trouble, report
 from cuzk.storage.ledger import relays
 from cuzk.storage.ledger.ledger import UnknownJobError
 from cuzk.storage.ledger.models import Relay, Status, Verdict
@@ -170,6 +171,9 @@ class First(Servicer):
         order.named.set()
         job_id, has_run = order.job_id, order.job is not None
         log.warning("Job %s goes to the other prover: %.2000s", job_id, reason)
+        report(
+            Trouble.FALLBACK, f"{order.kind} job {job_id}", f"it goes to the other prover: {reason}"
+        )
         self._metrics.count_hand_over(order.kind)
         theirs = asyncio.create_task(self._ask(order, checking))
         answer = Answer(Verdict.NONE, "its answer was not waited for")

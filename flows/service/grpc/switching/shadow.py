@@ -25,6 +25,7 @@ from cuzk.flows.service.grpc.submission import Submission
 from cuzk.flows.service.grpc.switching.answers import Answer, stated_chain_data
 from cuzk.flows.service.grpc.switching.forwarder import Call
 from cuzk.flows.service.metrics import Metrics
+from cuzk.incidents import Trouble, report
 from cuzk.provenance import provenance
 from cuzk.settings import Settings
 from cuzk.storage.errors import StorageError
@@ -188,6 +189,7 @@ class Shadow:
         )
         if difference := disagreement(relay):
             log.warning("The provers disagree on job %s: %.2000s", relay.job_id, difference)
+            report(Trouble.DISAGREEMENT, f"{relay.kind} job {relay.job_id}", difference)
             self._metrics.count_disagreement(case.request.kind)
         agreed = relay.ours == Verdict.VALID and relay.theirs in (Verdict.VALID, Verdict.NONE)
         request = replace(case.request, payloads=()) if agreed else case.request

@@ -1,0 +1,39 @@
+"""The scheduled flow that says what the last day came to."""
+
+import socket
+import time
+from typing import Any
+
+from prefect import State, flow, get_run_logger
+from prefect.artifacts import create_table_artifact
+from prefect.states import Completed, Failed
+
+from cuzk.settings.values import duration
+from cuzk.tasks.notifier import Message, Notifier
+from cuzk.tasks.worker import current_worker
+
+
+@flow(name="summary", persist_result=False)
+def summary(since: str | None = None) -> State[Any]:
+    """As `cuzk summary`, into an artifact and to the addresses of `notify`. `since` is a duration
+    such as 12h, and by default `summary_period`."""
+    from cuzk.storage.history.period import read_period
+
+    worker, now = current_worker.get(), time.time()
+    try:
+        seconds = duration(since) if since else worker.settings.summary_period
+    except ValueError as error:
+        return Failed(message=f"since: {error}")
+    period = read_period(worker.jobs, now - max(seconds, 1), now)
+    lines = period.lines()
+    get_run_logger().info("%s", "\n".join(lines))
+    # The message first, since it is wanted most when Prefect is in trouble.
+    title = f"cuzk on {socket.gethostname()}: {period.headline}"
+    failed = Notifier(worker.settings).send(Message(title, "\n".join(lines)))
+    # A table's cells stay text, where Markdown would act on what an error quotes.
+    create_table_artifact([{"summary": line} for line in lines], "summary", period.headline)
+    if failed:
+        return Failed(
+            message="; ".join(f"not sent to {to.name}: {why}" for to, why in failed.items())
+        )
+    return Completed(message=f"{period.headline}.")

@@ -1,0 +1,120 @@
+"""How much of a host's time a partition takes, by its recent runs.
+
+Runs overlap, so a run's own length says little of how fast a queue moves. Instead each moment is
+shared among the runs that were under way in it, and a pause before a run that was waiting is that
+run's. Over a busy stretch the shares add up to its length.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+from typing import Any
+
+from sqlalchemy import Select, select
+
+from cuzk.storage.ledger.database import Database
+from cuzk.storage.ledger.models import JobRow, Run, Status
+
+_WHOLE = (Run.status == Status.COMPLETED) & ~Run.resumed
+_RUNS = 300
+_SAMPLES, _FEWEST_SAMPLES = 30, 3
+_LONGEST_PAUSE = 10.0
+"""A longer one is a service that was away, and no part of its pace."""
+_OUTLIER = 4
+
+
+@dataclass(eq=False)
+class _Span:
+    run_id: int
+    circuit: str
+    partitions: int
+    whole: bool
+    queued_at: float
+    started_at: float
+    finished_at: float | None
+    srs_ms: float | None
+    share: float = 0.0
+    crowded: bool = False
+    """It ran beside another, or waited for one."""
+
+    @property
+    def seconds_a_partition(self) -> float:
+        """Loading a key is not paid again."""
+        length = max((self.finished_at or 0) - self.started_at, 1e-3)
+        return self.share * max(1 - (self.srs_ms or 0) / 1000 / length, 0) / self.partitions
+
+
+class Pace:
+    def __init__(self, database: Database, host: str | None, now: float) -> None:
+        """With no host, any counts."""
+        self._database = database
+        self._where = [] if host is None else [Run.host == host]
+        self._spans = self._read()
+        _share_out(self._spans, now)
+        self.spent = {span.run_id: span.share for span in self._spans if not span.finished_at}
+        """By the runs under way."""
+
+    def seconds_a_partition(self, circuit: str, crowded: bool) -> float | None:
+        """In a backlog if `crowded`, and otherwise alone. None with no proof to go by."""
+        whole = [span for span in self._spans if span.whole and span.circuit == circuit]
+        alike = [span for span in whole if span.crowded == crowded]
+        chosen = alike if len(alike) >= (_FEWEST_SAMPLES if crowded else 1) else whole
+        samples = [span.seconds_a_partition for span in chosen[:_SAMPLES]] or self._older(circuit)
+        if not samples:
+            return None
+        most = _OUTLIER * median(samples)
+        return fmean(min(each, most) for each in samples)
+
+    def _read(self) -> list[_Span]:
+        """Newest first."""
+        columns = (Run.queued_at, Run.started_at, Run.finished_at, Run.srs_ms)
+        query: Select[*tuple[Any, ...]] = (
+            select(Run.id, JobRow.circuit, JobRow.partitions, _WHOLE, *columns)
+            .join_from(Run, JobRow)
+            .where(~Run.direct, Run.started_at.is_not(None), *self._where)
+        )
+        # A crashed run ends when it is noticed, which may be hours after it stopped.
+        ended = query.where(Run.finished_at > 0, Run.status != Status.CRASHED)
+        queries = (
+            query.where(Run.status == Status.RUNNING),
+            ended.order_by(Run.finished_at.desc()).limit(_RUNS),
+        )
+        return self._database.read(
+            lambda session: [_Span(*row) for each in queries for row in session.execute(each)]
+        )
+
+    def _older(self, circuit: str) -> list[float]:
+        """For a circuit that is seldom proved, or only directly."""
+        work_ms = Run.total_ms - Run.queue_ms - Run.srs_ms
+        query = (
+            select(work_ms / 1000 / JobRow.partitions)
+            .join_from(Run, JobRow)
+            .where(_WHOLE, JobRow.circuit == circuit, work_ms > 0, *self._where)
+            .order_by(Run.id.desc())
+            .limit(_SAMPLES)
+        )
+        return self._database.read(
+            lambda session: [float(each or 0) for each in session.scalars(query)]
+        )
+
+
+def _share_out(spans: Sequence[_Span], now: float) -> None:
+    changes: dict[float, list[_Span]] = defaultdict(list)
+    for span in spans:
+        changes[span.started_at].append(span)
+        changes[max(span.finished_at or now, span.started_at)].append(span)
+    going: set[_Span] = set()
+    before = 0.0
+    for moment in sorted(changes):
+        for span in going:
+            span.share += (moment - before) / len(going)
+            span.crowded |= len(going) > 1
+        if not going:
+            first = changes[moment][0]
+            if 0 <= (pause := moment - max(before, first.queued_at)) <= _LONGEST_PAUSE:
+                first.share += pause
+                first.crowded |= first.queued_at < before
+        for span in changes[moment]:
+            going ^= {span}
+        before = moment

@@ -1,0 +1,93 @@
+"""Sending a message to the addresses of `notify`, through Apprise."""
+
+import logging
+import os
+import re
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from cuzk.errors import InputError
+from cuzk.proxies import bypass_proxies, is_loopback
+from cuzk.settings import Settings
+from cuzk.settings.show import HIDDEN
+
+_SECRET_VARIABLES = re.compile(r"(PREFECT|AWS|PG).*(AUTH_STRING|KEY|TOKEN|PASSWORD)")
+
+
+class Message(NamedTuple):
+    title: str
+    body: str
+    level: str = "info"
+    """One of Apprise's: info, warning or failure."""
+
+
+class Address:
+    """Most of an Apprise address may be secret, so it goes by its position and its scheme."""
+
+    def __init__(self, position: int, url: str) -> None:
+        from apprise import Apprise, AppriseAsset
+
+        logging.getLogger("apprise").propagate = False  # Its lines quote tokens.
+        scheme, _, rest = url.partition("://")
+        self.name = f"address {position} ({scheme}://{HIDDEN})"
+        self._parts = re.findall(r"[^:/@?&=,#]{3,}", f"{rest}/{unquote(rest)}")
+        with suppress(ValueError):
+            if is_loopback(host := urlsplit(url).hostname or ""):
+                bypass_proxies(host)
+        self._apprise: Any = Apprise(asset=AppriseAsset(app_id="cuzk", async_mode=False))
+        if not self._apprise.add([url]):
+            raise InputError(
+                f"notify: Apprise cannot use {self.name}: its scheme is unknown, or a part is "
+                "missing. https://github.com/caronc/apprise lists the forms"
+            )
+
+    def send(self, message: Message) -> str | None:
+        """Why it failed, if it did."""
+        said: list[str] = []
+        try:
+            if self._apprise.notify(
+                message.body,
+                message.title,
+                message.level,
+                body_format="text",
+                log_callback=lambda entry, _: said.append(entry.message),
+                log_level=logging.WARNING,
+            ):
+                return None
+        except Exception as error:  # A plugin's own.
+            said.append(type(error).__name__)
+        return _without(self._parts, " ".join(said)) or "it gave no reason"
+
+
+class Notifier:
+    def __init__(self, settings: Settings) -> None:
+        self.addresses = [Address(*each) for each in enumerate(settings.notify, start=1)]
+        self._secrets = _secrets(settings)
+
+    def send(self, message: Message, to: Iterable[Address] | None = None) -> dict[Address, str]:
+        """To all at once, so that a silent one delays no other. Returns those that failed."""
+        title, body = (_without(self._secrets, text) for text in message[:2])
+        chosen = list(self.addresses if to is None else to)
+        with ThreadPoolExecutor(max(len(chosen), 1), "notify") as pool:
+            faults = pool.map(lambda each: each.send(Message(title, body, message.level)), chosen)
+            return {each: fault for each, fault in zip(chosen, faults, strict=True) if fault}
+
+
+def _secrets(settings: Settings) -> list[str]:
+    found = [*settings.notify, (settings.lotus_miner or "").partition(":")[0]]
+    for url in (*settings.notify, settings.database_url, settings.store_url):
+        with suppress(ValueError):
+            found.append(unquote(urlsplit(url or "").password or ""))
+    for name, value in os.environ.items():
+        if _SECRET_VARIABLES.fullmatch(name):
+            found.append(value.rpartition(":")[2])
+    return [each for each in found if len(each) > 4]  # Shorter ones would blot out plain words.
+
+
+def _without(secrets: Iterable[str], text: str) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, HIDDEN)
+    return text

@@ -1,0 +1,113 @@
+"""Deadlines, the order of the queue, and forecasts."""
+
+import socket
+import time
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pytest
+from sqlalchemy import select
+
+from cuzk.deadlines import parse_deadline
+from cuzk.engine import Priority
+from cuzk.errors import InputError
+from cuzk.filecoin.registry import Kind
+from cuzk.storage.ledger import rows
+from cuzk.storage.ledger.models import JobRow, Run
+from cuzk.storage.ledger.records import JobFacts
+
+NOON = datetime(2026, 3, 1, 12, tzinfo=UTC).timestamp()
+
+
+@pytest.mark.parametrize(
+    ("given", "seconds"),
+    [
+        *[("90m", 5400), (" 1H 30m", 5400), ("45", 45), (45, 45), (timedelta(days=1), 86400)],
+        *[("2026-03-01T13:00Z", 3600), ("2026-03-01 12:00+01:00", -3600), (NOON + 7, 7)],
+        *[("6:00Z", 18 * 3600), ("12:30Z", 1800), (datetime(2026, 3, 2, 12, tzinfo=UTC), 86400)],
+    ],
+)
+def test_a_deadline_is_a_time_or_a_duration(given, seconds):
+    assert parse_deadline(given, NOON) == NOON + seconds
+
+
+@pytest.mark.parametrize("given", ["", "soon", "-5m", "25:00", "2026-13-01", "nan", "9" * 19, True])
+def test_anything_else_is_refused(given):
+    with pytest.raises(InputError, match="is no deadline"):
+        parse_deadline(given)
+
+
+def queue(site, name, kind="porep", circuit="porep-32g", **options):
+    facts = JobFacts(content_digest=str(name), kind=kind, circuit=circuit, partitions=10)
+    return site.ledger.enqueue(facts, ("none", 0), **options).job_id
+
+
+def test_within_a_priority_the_earliest_deadline_goes_first(site):
+    plain, late, early = (queue(site, n, deadline=by) for n, by in enumerate((None, 9e9, 8e9)))
+    low, post = queue(site, "low", priority=1, deadline=7e9), queue(site, "post", "wpost")
+    site.ledger.cancel(early)
+    site.ledger.retry(early)
+    order = [post, early, late, plain, low]
+    assert [job.job_id for job in site.ledger.queue()] == order
+
+
+@pytest.mark.parametrize("kind", Kind)
+def test_the_ledger_and_the_engine_agree_on_priorities(site, kind):
+    queue(site, "job", kind.value)
+    query = select(rows.PRIORITY).join_from(Run, JobRow)
+    assert site.jobs.database.read(lambda session: session.scalar(query)) == Priority.of(kind)
+
+
+def test_a_deadline_comes_from_the_flag_or_the_file_and_the_earliest_holds(served):
+    path, request = served.home / "a.json", served.request()
+    served.file(path, replace(request, deadline="2h"))
+
+    def hours(*flags):
+        return round((served.run("submit", path, *flags)["deadline"] - time.time()) / 3600)
+
+    assert [hours(), hours("--deadline", "1h"), hours("--deadline", "5h")] == [2, 1, 1]
+    served.file(path, replace(request, deadline="whenever"))
+    assert "whenever" in served.run("submit", path, code=2)["error"]
+    job = served.run("submit", path, "--deadline", "2020-01-01")
+    assert job["late"] and "already passed" in served.said
+    served.prove()
+    assert served.run("incidents")[0]["kind"] == "deadline_missed"
+
+
+def work_through(site, job_ids, end, slots, seconds):
+    """Writes the history of a device that proves in turn, while `slots` runs are open at once."""
+    finishes = end - seconds.sum() + np.cumsum(seconds)
+    first = finishes[0] - seconds[0]
+
+    def change(session):
+        for k, job_id in enumerate(job_ids):
+            _, run = rows.lock_job(session, job_id)
+            run.status, run.host, run.queued_at = "completed", socket.gethostname(), first
+            run.started_at = (finishes[k - slots] if k >= slots else first) + 0.5
+            run.finished_at = finishes[k]
+
+    site.jobs.database.write(change)
+
+
+@pytest.mark.parametrize("slots", [1, 3])
+def test_a_backlog_of_50_is_forecast_within_a_fifth(site, slots):
+    seconds = np.random.default_rng(slots).normal(4, 0.6, 60)
+    work_through(site, [queue(site, n) for n in range(10)], time.time(), slots, seconds[:10])
+    job_ids = [queue(site, n, deadline=time.time() + 150) for n in range(10, 60)]
+    status, real = site.run("status"), np.cumsum(seconds[10:])
+    assert status["eta_seconds"] == pytest.approx(real[-1], rel=0.2)
+    assert [job["eta_seconds"] for job in status["jobs"]][9:] == pytest.approx(real[9:], rel=0.2)
+    assert 8 <= len(status["late"]) <= 18 and status["late"] == job_ids[-len(status["late"]) :]
+    assert site.run("status", job_ids[-1])["late"]
+    assert f"Will be late: job {status['late'][0]}" in site.run("status", as_json=False)
+
+
+def test_no_forecast_is_made_up(site):
+    work_through(site, [queue(site, 0)], time.time(), 1, np.array([4.0]))
+    queue(site, 1), queue(site, 2, "snap", "snap-32g"), queue(site, 3)
+    status = site.run("status")
+    assert [job["eta_seconds"] for job in status["jobs"]] == [4, None, None]
+    assert status["eta_seconds"] is None and "snap-32g has been" in site.run(
+        "status", as_json=False
+    )
