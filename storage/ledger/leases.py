@@ -7,6 +7,7 @@ import socket
 import struct
 import time
 import uuid
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from cuzk.errors import CancelledError, CuzkError
-from cuzk.storage.ledger import rows
+from cuzk.incidents import DAY, Incident, Trouble
+from cuzk.storage.ledger import incidents, rows
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.models import Attempt, PartialResult, Run, Status, WorkerRow
 
@@ -102,20 +104,34 @@ def recover_orphans(database: Database, home: Path) -> list[str]:
         lambda session: (session.execute(running).all(), set(session.scalars(select(WorkerRow.id))))
     )
     alive = {worker.id for worker in live_workers(database, home)}
-    orphans = [(run_id, job_id) for run_id, job_id, owner in runs if owner not in alive]
+    orphans = sorted(tuple(run) for run in runs if run.worker_id not in alive)
     dead = known - alive
     if not orphans and not dead:
         return []
 
     def change(session: Session) -> list[str]:
+        resumed = [(job, owner) for run_id, job, owner in orphans if _crash(session, job, run_id)]
+        held = Counter(owner for _, owner in resumed)
+        for worker_id in dead | held.keys():
+            _note_death(session, worker_id, held[worker_id])
         session.execute(delete(WorkerRow).where(WorkerRow.id.in_(dead)))
-        return [job_id for run_id, job_id in sorted(orphans) if _crash(session, job_id, run_id)]
+        return [job_id for job_id, _ in resumed]
 
     recovered = database.write(change)
     for worker_id in dead:
         if _died_here(home, worker_id):
             _lock_path(home, worker_id).unlink(missing_ok=True)
     return recovered
+
+
+def _note_death(session: Session, worker_id: str, jobs: int) -> None:
+    """A command that was killed with nothing in hand is no incident."""
+    worker = session.get(WorkerRow, worker_id)
+    if jobs or (worker and worker.offer is not None):
+        who = f"process {worker.pid} on {worker.host}" if worker else "its process"
+        message = f"{who} died or stopped answering. Jobs that resume: {jobs}"
+        subject = f"worker {worker_id[:8]}"
+        incidents.add(session, Incident(Trouble.CRASH, subject, message, lasts=DAY))
 
 
 def _crash(session: Session, job_id: str, run_id: int) -> bool:

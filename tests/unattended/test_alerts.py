@@ -15,6 +15,8 @@ from cuzk.incidents import Incident, Trouble, report
 from cuzk.settings import load_settings
 from cuzk.storage.errors import StorageError
 from cuzk.storage.ledger import incidents
+from cuzk.storage.ledger.leases import Lease
+from cuzk.storage.ledger.runs import claim_run
 from cuzk.tasks.notifier import Notifier
 from tests.servers import until
 from tests.unattended.rig import TOKEN
@@ -63,6 +65,18 @@ def test_failures_and_redos_are_recorded_with_their_runs(site):
     )
     assert (redo["kind"], redo["job_id"]) == ("partition_redone", redone)
     assert site.run("incidents", "--until", "1h") == []
+
+
+def test_a_death_is_one_incident_if_it_was_of_a_service_or_held_a_job(site):
+    service, busy, _ = leases = [Lease(site.jobs.database, site.home, 30) for _ in range(3)]
+    service.offer, job = {"ready": True}, site.submit()
+    claim_run(site.jobs.database, job, busy.worker_id, None, {})
+    for lease in leases:
+        lease.renew()
+        lease._file.close()  # As its death would.
+    assert [site.jobs.recover(), site.jobs.recover()] == [[job], []]
+    told = [("crash", f"worker {lease.worker_id[:8]}") for lease in (service, busy)]
+    assert sorted(site.incidents()) == sorted(told)
 
 
 def test_a_burst_makes_one_message_and_a_failed_post_does_not_wait(make_site, listener, clock):
