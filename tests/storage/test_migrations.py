@@ -1,0 +1,87 @@
+"""A released ledger, brought up to date on both databases."""
+
+import tarfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from alembic import command
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from cuzk.errors import DeviceError
+from cuzk.storage.errors import StorageError
+from cuzk.storage.ledger import incidents
+from cuzk.storage.ledger.database import Database
+from cuzk.storage.ledger.ledger import Ledger
+from cuzk.storage.ledger.models import Base
+from cuzk.storage.ledger.runs import claim_run
+
+RELEASES = sorted((Path(__file__).parents[1] / "release/stored").iterdir())
+
+
+def contents(engine, tables):
+    with engine.connect() as connection:
+        return {
+            table.name: connection.execute(table.select().order_by(*table.primary_key)).all()
+            for table in tables
+        }
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def released(request, tmp_path, database_url, monkeypatch):
+    """An engine on the release's ledger, and its tables. PostgreSQL gets a copy of the rows."""
+    with tarfile.open(request.param / "home.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    engine, schema = sa.create_engine(f"sqlite:///{tmp_path}/ledger.db"), sa.MetaData()
+    schema.reflect(engine)
+    [[revision]] = contents(engine, [versions := schema.tables["alembic_version"]])[versions.name]
+    tables = [table for table in schema.sorted_tables if table is not versions]
+    if database_url:
+        rows, upgrade = contents(engine, tables), command.upgrade
+        engine.dispose()
+        with monkeypatch.context() as patch:
+            patch.setattr(command, "upgrade", lambda config, _: upgrade(config, revision))
+            engine = Database(tmp_path, database_url).engine
+        with engine.begin() as connection:
+            for table in (each for each in tables if rows[each.name]):
+                connection.execute(table.insert(), [row._asdict() for row in rows[table.name]])
+            connection.execute(sa.text("SELECT setval('runs_id_seq', max(id)) FROM runs"))
+    yield engine, tables
+    engine.dispose()
+
+
+def test_every_row_is_kept_and_its_jobs_go_on(released, tmp_path, database_url):
+    before = contents(*released)
+    with closing(Database(tmp_path, database_url)) as database:
+        assert before["proofs"] and contents(*released) == before
+        with database.engine.connect() as connection:
+            assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+        assert not incidents.unsent(database)  # Old failures raise no alert.
+
+        ledger = Ledger(database)
+        [queued], [failed] = ledger.queue(), ledger.failed()
+        ledger.retry(failed.job_id)
+        for first, deadline in ((queued, 9e9), (failed, 8e9)):
+            ledger.hurry(first.job_id, deadline)
+            assert ledger.queue()[0].job_id == first.job_id
+        claim_run(database, failed.job_id, "worker", None, {}).stop(DeviceError("Xid 79"))
+        assert incidents.count_here(database) == {"post_failed": 1}
+        assert (
+            database.read(lambda s: s.scalar(sa.text("SELECT job_id FROM cuzk_incidents")))
+            == failed.job_id
+        )
+
+
+def test_one_that_fails_halfway_changes_nothing(released, tmp_path, database_url):
+    engine, tables = released
+    with engine.begin() as connection:
+        connection.execute(sa.text("CREATE TABLE members (in_the_way TEXT)"))
+    before = sa.inspect(engine).get_table_names(), contents(engine, tables)
+    with pytest.raises(StorageError, match="members"):
+        Database(tmp_path, database_url)
+    assert (sa.inspect(engine).get_table_names(), contents(engine, tables)) == before
+    with engine.begin() as connection:
+        connection.execute(sa.text("DROP TABLE members"))
+    Database(tmp_path, database_url).close()
