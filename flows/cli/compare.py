@@ -1,30 +1,36 @@
-"""The command that sets two labels side by side."""
+"""The command that sets two labels, or two stretches of time, side by side."""
 
-from typing import Annotated, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from cuzk.flows.cli import options
 from cuzk.flows.cli.app import Invocation, command
-from cuzk.flows.cli.filters import chosen_runs
+from cuzk.flows.cli.filters import chosen_runs, within
 from cuzk.flows.cli.jobs import open_jobs
 from cuzk.flows.cli.tables import table
 from cuzk.storage.history import wording
+
+if TYPE_CHECKING:
+    from cuzk.storage.history.selection import Selection
+    from cuzk.storage.ledger.database import Database
 
 
 @command(tuple(flag for flag in options.FILTERS if flag.name not in ("label", "status")))
 def compare(
     cli: Invocation,
-    a: Annotated[str, typer.Argument(metavar="A", help="The label to compare against.")],
-    b: Annotated[str, typer.Argument(metavar="B", help="The label in question.")],
+    a: Annotated[str, typer.Argument(metavar="A", help="A label, or a window such as 48h..24h.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The one in question, such as 24h..")],
     threshold: options.Threshold = "10",
 ) -> None:
-    """Compare two labels phase by phase. Exit 1 if B is slower, beyond noise and the threshold."""
-    from cuzk.storage.history.comparison import Verdict, compare_labels
+    """Compare two labels or windows by phase. Exit 1 if B is slower, beyond noise and threshold."""
+    from cuzk.storage.history.comparison import Verdict, compare_sides
 
     least = options.fraction(threshold)
     with open_jobs(cli) as jobs:
-        found = compare_labels(jobs.database, chosen_runs(cli), a, b, least)
+        sides = [(name, _side(jobs.database, chosen_runs(cli), name)) for name in (a, b)]
+        found = compare_sides(jobs.database, sides, least)
     text: list[Any] = []
     for workload, each in found.items():
         differences = wording.provenance_lines(each.provenance)
@@ -43,3 +49,13 @@ def compare(
     cli.emit({"a": a, "b": b, "verdict": verdict, "circuits": circuits}, *text[:-1])
     if verdict == Verdict.SLOWER:
         raise typer.Exit(1)
+
+
+def _side(database: "Database", chosen: "Selection", name: str) -> "Selection":
+    """A label that exists is a label, whatever it looks like."""
+    from cuzk.storage.history.jobs import recent_jobs
+    from cuzk.storage.history.selection import Selection
+
+    if ".." not in name or recent_jobs(database, 1, Selection(label=name)):
+        return replace(chosen, label=name)
+    return within(chosen, name)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, TypeVar
 
@@ -34,6 +35,18 @@ def chosen_runs(cli: Invocation) -> "Selection":
         label=given.get("label"),
         status=parsed("status", _status),
         host=given.get("host"),
+    )
+
+
+def within(chosen: "Selection", window: str) -> "Selection":
+    """Of those, the runs in SINCE..UNTIL. Either end may be left out."""
+    since, until = (_moment(end) if end.strip() else None for end in window.split("..", 1))
+    if since is not None and until is not None and since >= until:
+        raise InputError(f"the window {window!r} ends before it begins; put the earlier time first")
+    return replace(
+        chosen,
+        since=max((each for each in (since, chosen.since) if each is not None), default=None),
+        until=min((each for each in (until, chosen.until) if each is not None), default=None),
     )
 
 

@@ -1,7 +1,7 @@
 """Whether one set of proofs is slower than another, and which phases make it so."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any
@@ -103,21 +103,24 @@ def compare(a: Series, b: Series, threshold: float, alpha: float = ALPHA) -> Com
     return Comparison(runs, before, after, change, threshold, verdict, phases)
 
 
-def compare_labels(
-    database: Database, selection: Selection, a: str, b: str, threshold: float
+def compare_sides(
+    database: Database, chosen: Sequence[tuple[str, Selection]], threshold: float
 ) -> dict[Workload, Comparison]:
-    """For each workload that was proved under both."""
-    sides = [read_series(database, replace(selection, label=label)) for label in (a, b)]
-    for label, side in zip((a, b), sides, strict=True):
+    """Of A and B, each with its name. For each workload that was proved in both."""
+    (a, _), (b, _) = chosen
+    sides = [read_series(database, selection) for _, selection in chosen]
+    for (name, selection), side in zip(chosen, sides, strict=True):
+        if not side and selection.label is None:
+            raise InputError(f"no completed proof among those chosen was received in {name!r}")
         if not side:
-            where = " among those chosen" * (selection != Selection())
+            where = " among those chosen" * (selection != Selection(label=name))
             raise InputError(
-                f"no completed proof{where} has the label {label!r}; "
+                f"no completed proof{where} has the label {name!r}; "
                 "`cuzk history --by label` lists the labels"
             )
     if not (shared := sorted(sides[0].keys() & sides[1].keys())):
         raise InputError(
-            f"the labels share no circuit with as many partitions: "
+            f"the two sides share no circuit with as many partitions: "
             f"{a!r} has {', '.join(map(str, sides[0]))}, "
             f"and {b!r} has {', '.join(map(str, sides[1]))}"
         )

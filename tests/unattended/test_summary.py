@@ -8,6 +8,7 @@ import pytest
 from cuzk.errors import DeviceError, InputError
 from cuzk.storage.ledger.records import DirectRun, JobFacts
 from cuzk.trace import Phase
+from tests.timing.simulation import record, seeded
 
 
 def test_it_counts_what_ended_in_its_window(site):
@@ -60,3 +61,17 @@ def test_it_counts_what_ended_in_its_window(site):
 def test_an_idle_home_has_a_summary_too(site):
     assert "Proofs: 0" in site.run("summary", as_json=False)
     assert site.run("summary")["spare_sectors_a_day"] is None
+
+
+def test_compare_takes_windows_as_well_as_labels(site):
+    now, database = time.time(), site.jobs.database
+    record(database, seeded(1), 5, now - 30 * 3600, "a..b")
+    record(database, seeded(1), 6, now - 3600)
+
+    def runs(*words):
+        return site.run("compare", *words)["circuits"][0]["runs"]
+
+    assert runs("48h..24h", "24h..") == runs("a..b", "2h..1m") == {"a": 5, "b": 6}
+    assert runs("..", "24h..", "--since", "2h") == {"a": 6, "b": 6}
+    for window, complaint in [("1h..2h", "earlier"), ("9d..8d", "received in"), ("x..", "no time")]:
+        assert complaint in site.run("compare", window, "24h..", code=2)["error"]
