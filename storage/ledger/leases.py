@@ -104,7 +104,7 @@ def recover_orphans(database: Database, home: Path) -> list[str]:
         lambda session: (session.execute(running).all(), set(session.scalars(select(WorkerRow.id))))
     )
     alive = {worker.id for worker in live_workers(database, home)}
-    orphans = sorted(tuple(run) for run in runs if run.worker_id not in alive)
+    orphans = sorted((run_id, job, str(owner)) for run_id, job, owner in runs if owner not in alive)
     dead = known - alive
     if not orphans and not dead:
         return []
