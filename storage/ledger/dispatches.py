@@ -4,20 +4,16 @@ from collections.abc import Set
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from sqlalchemy import Select, case, func, select, update
+from sqlalchemy import Select, func, select, update
 
-from cuzk.filecoin.registry import Kind
 from cuzk.storage.ledger import rows
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.models import JobRow, Run, Status
 from cuzk.storage.ledger.records import JobState
 
 _QUEUED = Run.status == Status.QUEUED
-_ORDER = (JobRow.created_at, Run.id)
-_HIGH = 3
-_URGENT = case(
-    (Run.priority > 0, Run.priority >= _HIGH), else_=JobRow.kind.in_((Kind.WPOST, Kind.WINNING))
-)
+_URGENT = rows.PRIORITY >= 3
+"""HIGH or CRITICAL."""
 
 
 class Dispatch(NamedTuple):
@@ -40,11 +36,13 @@ def queue_head(database: Database, urgent: bool, count: int, skip: Set[int]) -> 
         select(Run.id)
         .join(JobRow, JobRow.run_id == Run.id)
         .where(_QUEUED, _URGENT if urgent else ~_URGENT, Run.id.not_in(skip))
-        .order_by(*_ORDER)
+        .order_by(*rows.QUEUE_ORDER)
         .limit(count)
         .correlate(None)
     )
-    return _read(database, rows.select_states().where(Run.id.in_(first)).order_by(*_ORDER))
+    return _read(
+        database, rows.select_states().where(Run.id.in_(first)).order_by(*rows.QUEUE_ORDER)
+    )
 
 
 def queue_mark(database: Database) -> tuple[int, ...]:
@@ -56,7 +54,7 @@ def queue_mark(database: Database) -> tuple[int, ...]:
 def offered_jobs(database: Database) -> list[str]:
     """The ids of the queued jobs that Prefect has heard of, in the queue's order."""
     offered = select(JobRow.id).join(Run, Run.id == JobRow.run_id)
-    query = offered.where(Run.dispatched_at > 0, _QUEUED).order_by(*_ORDER)
+    query = offered.where(Run.dispatched_at > 0, _QUEUED).order_by(*rows.QUEUE_ORDER)
     return database.read(lambda session: list(session.scalars(query)))
 
 

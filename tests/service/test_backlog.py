@@ -87,13 +87,16 @@ def test_the_first_of_ten_thousand_can_start_before_prefect_hears_of_the_rest(ba
     assert backlog.offered() == ids[: WINDOW + 1]
 
 
-def test_a_post_and_a_higher_priority_overtake_the_backlog(backlog):
+def test_a_post_a_higher_priority_and_a_deadline_overtake_the_backlog(backlog):
     low = [backlog.add("porep", priority=1) for _ in range(WINDOW + 3)]
     assert backlog.offered() == low[:WINDOW]
     post, high = backlog.add("wpost"), backlog.add("porep", priority=3)
     assert backlog.offered()[WINDOW:] == [post, high]
     queues = [run.queue for run in backlog.prefect.runs.values()]
     assert queues == ["sealing"] * WINDOW + ["urgent"] * 2
+    due = backlog.add("porep", priority=1, deadline=time.time() + 60)
+    assert backlog.offered()[-1] == due
+    assert list(backlog.dispatcher.places()) == [post, high, due, *low[:WINDOW]]
 
 
 @pytest.mark.parametrize(
