@@ -3,7 +3,7 @@
 import time
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -87,12 +87,13 @@ def status(
     wait: Annotated[bool, typer.Option("--wait", help="Until the job, or all, finish.")] = False,
     output: Destination = None,
     check: Annotated[
-        bool, typer.Option("--check", help="Exit 1 unless this home's service is ready.")
+        bool, typer.Option("--check", help="Exit 1 unless this home's service can work.")
     ] = False,
     partition_proofs: options.PartitionProofs = None,
 ) -> None:
     """Show the services and the unfinished jobs with their forecast, or one job, or a batch."""
     from cuzk.storage.history.forecast import forecast
+    from cuzk.storage.jobs import Jobs
 
     if label is not None:
         if job is not None or check or partition_proofs:
@@ -103,14 +104,23 @@ def status(
             "-o needs a job's id or --label, --partition-proofs an id, and --check takes none"
         )
     file, parts = cli.output(output), cli.output(partition_proofs, filter(None, [output]))
-    with open_jobs(cli) as jobs:
-        if job is not None:
+    if job is not None:
+        with open_jobs(cli) as jobs:
             _status_of_job(cli, jobs, jobs.ledger.state(job), wait, file, parts)
-            return
+        return
+    jobs = Jobs(cli.settings)
+    if not (obstacle := None if wait else jobs.database.obstacle()):
+        jobs.recover()
+    with closing(jobs):
         while wait and (unfinished := jobs.ledger.unfinished()):
             _note_if_unattended(cli, jobs, unfinished[0].status)
             jobs.follow(unfinished[0].job_id)
         services, backlog = jobs.services(), forecast(jobs)
+    faults = [obstacle] if obstacle else []
+    for service in services:
+        if check and service["local"] and service["ready"] and (fault := _prefect_fault(service)):
+            service["ready"] = False
+            faults.append(fault)
     lines = [
         f"Service on {service['host']}, process {service['pid']}: "
         f"{'ready' if service['ready'] else 'not ready'}, UI at {service['ui']}"
@@ -118,13 +128,22 @@ def status(
     ]
     cli.emit(
         {"services": services, "jobs": [each.to_json() for each in backlog.jobs]}
-        | backlog_json(backlog),
+        | backlog_json(backlog)
+        | {"faults": faults},
         *(lines or ["No service is running."]),
+        *(f"Fault: {fault}" for fault in faults),
         job_table(backlog.jobs) if backlog.jobs else "No job is unfinished.",
         *backlog_lines(backlog),
     )
-    if check and not any(service["local"] and service["ready"] for service in services):
+    if check and (faults or not any(each["local"] and each["ready"] for each in services)):
         raise typer.Exit(1)
+
+
+def _prefect_fault(service: dict[str, Any]) -> str | None:
+    from cuzk.flows.runtime.server import answers
+
+    ui = service["ui"]
+    return None if answers(f"{ui}/api") else f"Prefect's server at {ui} does not answer"
 
 
 def _status_of_batch(cli: Invocation, label: str, wait: bool, output: Path | None) -> None:

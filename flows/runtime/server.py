@@ -24,6 +24,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 
 from cuzk.errors import CuzkError, InputError
 from cuzk.files import why_unwritable
+from cuzk.incidents import Trouble, report
 from cuzk.proxies import bypass_proxies, is_loopback
 from cuzk.settings import Settings
 
@@ -63,8 +64,6 @@ class PrefectServer:
         self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         os.environ.setdefault("PREFECT_HOME", str(self._folder))
         os.environ.setdefault(_CONSOLE_LEVEL, "WARNING" if resident else "CRITICAL")
-        self.is_well = False
-        """Whether it answered when last asked."""
         self.on_clock_step: Callable[[], None] = lambda: None
         self._resident = resident
         self._watcher: threading.Thread | None = None
@@ -137,13 +136,9 @@ class PrefectServer:
         if self._starting.is_locked:
             (self._folder / "created").touch()
             self._starting.release()
-        self.is_well = True
         if self._watcher is None:
             self._watcher = threading.Thread(target=self._watch, name="prefect-watch", daemon=True)
             self._watcher.start()
-
-    def keep_alive(self) -> None:
-        """Its own thread does that."""
 
     def close(self) -> None:
         with self._turn:
@@ -157,7 +152,6 @@ class PrefectServer:
         misses, offset = 0, _clock_offset()
         while not self._closed.wait(WATCH_SECONDS):
             misses = 0 if self._has_ended() or answers(self.api_url) else misses + 1
-            self.is_well = not misses and not self._has_ended()
             before, offset = offset, _clock_offset()
             stepped = offset < before - STEP_SECONDS
             try:
@@ -169,6 +163,8 @@ class PrefectServer:
                 elif self.is_child and stepped:
                     # Its scheduler and its other loops would sleep until the old time came again.
                     self._restart(f"saw the clock step back by {before - offset:.0f} s")
+                elif misses == MOST_MISSES:
+                    report(Trouble.CRASH, "Prefect's server", f"{self.ui_url} does not answer")
                 if stepped:
                     self.on_clock_step()
             except Exception as error:  # PoSt needs no Prefect, so the process stays up.
@@ -182,8 +178,8 @@ class PrefectServer:
         with self._turn:
             if self._closed.is_set():
                 return
-            self.is_well = False
             log.warning("Prefect's server %s, and is being restarted; see %s", what, self._log)
+            report(Trouble.CRASH, "Prefect's server", f"it {what}, and was restarted")
             self._reap()
             self._launch()
         self.wait()

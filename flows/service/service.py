@@ -147,10 +147,6 @@ class Service:
             )
             self._draining.set()
             self.worker.lease.offer = None
-        try:
-            self._prefect.keep_alive()
-        except CuzkError as error:
-            log.error("%s", error)  # PoSt needs no Prefect, so the process stays up.
 
     @property
     def _needs_preloads(self) -> bool:

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import re
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from cuzk.errors import InputError, KeyFileError
 from cuzk.filecoin.files import read_files
 from cuzk.files import replacing
 from cuzk.flows import cli
+from cuzk.flows.runtime import server
 from cuzk.groth16.keyfile import read_verifying_key
 from cuzk.settings import load_settings
 from cuzk.storage.jobs import Jobs
@@ -38,7 +40,7 @@ def busy(tmp_path, monkeypatch):
     monkeypatch.setattr(databases, "BUSY_SECONDS", 0.1)
     with closing(Jobs(load_settings({"home": tmp_path / "home"}))) as jobs:
         lease = Lease(jobs.database, tmp_path / "home", 3600)
-        lease.offer = {"ready": True, "ui": "http://127.0.0.1:4200"}
+        lease.offer = {"ready": True, "ui": ""}
         lease.renew()
         job = jobs.ledger.enqueue(JobFacts(content_digest="c", kind="porep"), ("reference", 1))
         claim_run(jobs.database, job.job_id, lease.worker_id, None, {})
@@ -66,6 +68,23 @@ def test_a_lock_that_outlasts_the_lease_is_named_and_costs_no_run(busy, caplog):
     renewing.join()
     assert jobs.database.obstacle() is None
     assert [job.status for job in jobs.ledger.unfinished()] == ["running"]
+
+
+def test_the_check_names_a_locked_ledger_and_a_server_that_does_not_answer(
+    busy, command, monkeypatch
+):
+    jobs, lease = busy
+    monkeypatch.setattr(server, "ANSWER_SECONDS", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as frozen:
+        lease.offer["ui"] = ui = f"http://127.0.0.1:{frozen.getsockname()[1]}"
+        lease.renew()
+        code, found = command("status", "--check")
+    assert (code, found["faults"]) == (1, [f"Prefect's server at {ui} does not answer"])
+    monkeypatch.setattr(server, "answers", lambda url: True)
+    assert command("status", "--check")[0] == 0
+    with locking(jobs):
+        code, found = command("status", "--check")
+    assert code == 1 and len(found["services"]) == 1 and "is locked by" in found["faults"][0]
 
 
 def test_a_lock_in_postgresql_is_named(tmp_path, postgres, monkeypatch):
@@ -129,6 +148,13 @@ def test_control_characters_in_a_name_are_spelled_out_in_errors(tmp_path, capsys
     assert cli.run(["synth", str(path), "--home", str(tmp_path / "home")]) == 2
     [line] = capsys.readouterr().err.splitlines()
     assert r"a\x1b[2J\nforged" in line
+
+
+def test_control_characters_in_a_name_are_spelled_out_in_results(tmp_path, capsys):
+    home = ["--home", str(tmp_path / "home")]
+    assert cli.run(["sample", "wpost-2k", "-o", str(tmp_path / NAME), *home]) == 0
+    shown = capsys.readouterr().out
+    assert r"a\x1b[2J\nforged" in shown and "\x1b" not in shown
 
 
 LOGGING = f"""

@@ -18,6 +18,7 @@ from starlette.websockets import WebSocketDisconnect
 
 from cuzk.flows.runtime import server as servers
 from cuzk.flows.runtime.server_process import LocalOnly
+from cuzk.incidents import listening
 from cuzk.settings import load_settings
 from tests.servers import until
 
@@ -108,21 +109,22 @@ def server(tmp_path, monkeypatch):
         yield server
 
 
-def test_a_frozen_server_is_unwell_and_then_replaced(server, monkeypatch):
-    frozen = server._process
-    with monkeypatch.context() as patch:
+def test_a_frozen_server_is_replaced_and_reported(server, monkeypatch):
+    frozen, incidents = server._process, []
+    with monkeypatch.context() as patch, listening(incidents.append):
         patch.setattr(servers, "ANSWER_SECONDS", 0.2)
         frozen.send_signal(signal.SIGSTOP)
-        until(lambda: not server.is_well)
+        assert not servers.answers(server.api_url)
         until(lambda: server._process is not frozen)
-    until(lambda: server.is_well)
+    server.wait()
+    assert "stopped answering" in incidents[0].message
     assert frozen.returncode == -signal.SIGKILL and servers.answers(server.api_url)
 
 
 def test_a_server_that_ends_is_replaced(server):
     ended = server._process
     ended.kill()
-    until(lambda: server._process is not ended and server.is_well)
+    until(lambda: server._process is not ended and servers.answers(server.api_url))
 
 
 def test_a_server_is_restarted_when_the_clock_steps_back(server, monkeypatch):
@@ -131,4 +133,4 @@ def test_a_server_is_restarted_when_the_clock_steps_back(server, monkeypatch):
     time.sleep(0.1)
     monkeypatch.setattr(time, "time", lambda: now() - 3600)
     until(lambda: steps)
-    assert steps != [old] and server.is_well
+    assert steps != [old] and servers.answers(server.api_url)
