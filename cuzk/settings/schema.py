@@ -129,6 +129,7 @@ class Settings:
     preload: v.Listed[v.CircuitName] = setting(
         (), "Circuits whose keys the service loads before it is ready."
     )
+    log_format: v.Word[Literal["text", "json"]] = setting("text", "How a service logs.")
     log_level: v.LogLevel = setting("info", "debug, info, warning or error.")
     gateway: v.Text = setting(_GATEWAYS[0], "Where `params fetch` downloads from first.")
     gateways: v.Listed[v.Text] = setting(_GATEWAYS, "Those that it falls back to, in turn.")

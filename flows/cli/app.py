@@ -17,7 +17,9 @@ import typer
 from cuzk.errors import InputError
 from cuzk.flows.cli import options
 from cuzk.flows.cli.exits import print_json, say
+from cuzk.flows.cli.help import CommandList, SectionedHelp
 from cuzk.flows.cli.output import OutputFile
+from cuzk.storage.history.wording import printable
 from cuzk.storage.home import make_home
 
 if TYPE_CHECKING:
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
 app = typer.Typer(
     name="cuzk",
     help="A fast, resumable Groth16 prover for Filecoin.",
+    cls=CommandList,
+    rich_markup_mode=None,
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -81,13 +85,14 @@ class Invocation:
         return read_request(inputs, **self.request_flags)
 
     def emit(self, value: Any, *for_people: "RenderableType") -> None:
-        """Print the command's result. Call it once."""
+        """Print the command's result, in which each string is one line. Call it once."""
         if self.json:
             print_json(value)
             return
         console = _console(stderr=self._stdout_is_taken)
         for part in for_people:
-            console.print(part, soft_wrap=isinstance(part, str))
+            is_line = isinstance(part, str)
+            console.print(printable(part) if is_line else part, soft_wrap=is_line)
 
     def note(self, text: str) -> None:
         """Say something that is not part of the result."""
@@ -114,7 +119,7 @@ class Invocation:
             refresh_per_second=4,
             disable=not console.is_terminal,
         ) as bar:
-            task = bar.add_task(title, total=None)
+            task = bar.add_task(printable(title), total=None)
             yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
@@ -161,7 +166,7 @@ def command(
         parameters = [*list(inspect.signature(function).parameters.values())[1:], *flags]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        group.command(name)(run)
+        group.command(name, cls=SectionedHelp)(run)
         return function
 
     return register

@@ -4,6 +4,7 @@ from typing import Any
 
 from cuzk.flows.cli import options
 from cuzk.flows.cli.app import Invocation, command
+from cuzk.storage.history.wording import printable
 
 
 @command(options.KEYS, options.ENGINE, (options.flag("listen", str, "Service", "gRPC's address."),))
@@ -24,7 +25,8 @@ def config(cli: Invocation) -> None:
         source = settings.sources.get(name, "default")
         shown[name] = {"value": value, "source": source, "meaning": RULES[name].meaning}
         is_size = RULES[name].is_size and value is not None
-        table.add_row(name, show_size(value) if is_size else _spell(value), source)
+        spelled = show_size(value) if is_size else _spell(value)
+        table.add_row(name, printable(spelled), printable(source))
     cli.emit({"settings": shown, "ignored": settings.ignored}, table)
 
 

@@ -1,5 +1,6 @@
 """How a program ends: its exit code and its last words, wherever its streams lead."""
 
+import gc
 import json
 import os
 import sys
@@ -17,6 +18,7 @@ from cuzk.storage.history.wording import printable
 INTERRUPTED = 130
 
 _owes_json: ContextVar[bool] = ContextVar("owes_json", default=False)
+_wording: ContextVar[Callable[[str], str]] = ContextVar("wording")
 
 
 def print_json(value: Any) -> None:
@@ -32,9 +34,15 @@ def say(text: str) -> None:
         print(printable(text), file=sys.stderr, flush=True)
 
 
+def word_failures(wording: Callable[[str], str]) -> None:
+    """How this command's last line is made from the message of its failure."""
+    _wording.set(wording)
+
+
 def exit_code(program: str, invoke: Callable[[], int | None], as_json: bool = False) -> int:
     """Turns every failure into one message."""
     _owes_json.set(as_json)
+    word_failures(lambda message: f"{program}: {message}")
     try:
         if (code := invoke() or 0) == INTERRUPTED:  # Typer has caught it, and said nothing.
             raise KeyboardInterrupt
@@ -46,7 +54,7 @@ def exit_code(program: str, invoke: Callable[[], int | None], as_json: bool = Fa
         if os.environ.get("CUZK_TRACEBACK") == "1":
             raise
         code, message = _explain(error)
-        say(f"{program}: {message}")
+        say(_wording.get()(message))
         if _owes_json.get():
             with suppress(OSError):
                 sectors = getattr(error, "bad_sectors", ())
@@ -64,6 +72,7 @@ def run_as_process(run: Callable[[Sequence[str]], int]) -> NoReturn:
     try:
         sys.exit(run(sys.argv[1:]))
     finally:
+        gc.freeze()  # Python's last collections would take a third of a short command's time.
         for stream in (sys.stdout, sys.stderr):
             try:
                 stream.flush()

@@ -66,6 +66,10 @@ def log_as_service(level: str, as_json: bool = False) -> None:
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_DEBUG_LEVEL", "CRITICAL")
 
 
+def as_logged(error: str) -> str:
+    return _OURS.format(logging.LogRecord("cuzk", logging.ERROR, "", 0, error, None, None))
+
+
 def _log_ours(formatter: logging.Formatter, level: str) -> None:
     _OURS.setFormatter(formatter)
     logger = logging.getLogger("cuzk")

@@ -8,6 +8,7 @@ import typer
 from cuzk.errors import KeyFileError
 from cuzk.flows.cli import options
 from cuzk.flows.cli.app import Invocation, app, command
+from cuzk.flows.cli.help import CommandList
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from cuzk.groth16.derived.derive import Outlook
     from cuzk.keys.store import KeyStore, ListedKey
 
-params = typer.Typer(help="Make, derive, list, check and download keys.")
+params = typer.Typer(cls=CommandList, help="Make, derive, list, check and download keys.")
 app.add_typer(params, name="params")
 
 Names = Annotated[

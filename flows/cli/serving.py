@@ -9,13 +9,15 @@ from pathlib import Path
 from cuzk.errors import CuzkError, InputError
 from cuzk.flows.cli import options
 from cuzk.flows.cli.app import Invocation, command
-from cuzk.flows.cli.logs import log_as_service
+from cuzk.flows.cli.exits import word_failures
+from cuzk.flows.cli.logs import as_logged, log_as_service
 from cuzk.flows.cli.options import flag
 
 WORKER: options.Flags = (
     flag("preload", str, "Service", "Circuits whose keys to load first.", metavar="LIST"),
     flag("concurrent_jobs", int, "Service", "Sectors in flight at once.", metavar="N"),
     flag("log_level", str, "Service", "debug, info, warning or error.", metavar="LEVEL"),
+    flag("log_format", str, "Service", "How the log is written.", metavar="text|json"),
 )
 HEAD: options.Flags = (
     flag("listen", str, "Service", "gRPC: HOST:PORT or unix:///PATH.", "-l", metavar="ADDR"),
@@ -50,7 +52,8 @@ def worker(cli: Invocation) -> None:
 
 
 def _run_service(cli: Invocation, head: bool) -> None:
-    log_as_service(cli.settings.log_level)
+    log_as_service(cli.settings.log_level, as_json=cli.settings.log_format == "json")
+    word_failures(as_logged)
     from cuzk.flows.service.service import Service
 
     service, stop = Service(cli.settings, head), threading.Event()
@@ -81,5 +84,7 @@ def _run_service(cli: Invocation, head: bool) -> None:
 
 def _end_at_once(reason: str, code: int) -> None:
     """Threads may be stuck in a driver, so nothing is waited for. The ledger is always whole."""
-    os.write(2, f"cuzk: {reason}; unfinished jobs resume at the next start\n".encode())
+    # Not through the handler: a signal may have come while this thread was writing to it.
+    line = as_logged(f"{reason}; unfinished jobs resume at the next start")
+    os.write(2, f"{line}\n".encode(errors="backslashreplace"))
     os._exit(code)

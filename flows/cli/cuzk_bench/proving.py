@@ -17,6 +17,7 @@ from cuzk.flows.cli.cuzk_bench.app import Address, LogLevel, Text, app, connect
 from cuzk.flows.cli.output import OutputFile
 from cuzk.flows.service.grpc.client import submission
 from cuzk.flows.service.grpc.schema import Message, pb
+from cuzk.storage.history.wording import printable
 
 ProofType = Annotated[str, typer.Option("--type", "-t", help="porep, snap, wpost or winning.")]
 C1 = Annotated[Path | None, typer.Option("--c1", help="PoRep's input.")]
@@ -74,7 +75,7 @@ def single(
     print(f"status:    {pb.AwaitProofResponse.Status.Name(result.status)}")
     print(f"job_id:    {result.job_id}")
     if result.status != _COMPLETED:
-        print(f"error:     {result.error_message}")
+        print(f"error:     {printable(result.error_message)}")
         raise typer.Exit(1)
     print(
         f"timings:   total={result.total_ms} ms (queue={result.queue_wait_ms} ms, "
@@ -125,7 +126,7 @@ def batch(
                 f"  [{number}/{count}] {status} — {seconds:.1f}s "
                 f"(prove={result.gpu_compute_ms} ms, queue={result.queue_wait_ms} ms)"
             )
-            print(f"{line} {result.error_message}".rstrip(), flush=True)
+            print(f"{line} {printable(result.error_message)}".rstrip(), flush=True)
             if result.status == _COMPLETED:
                 done.append((result, seconds))
         total = time.perf_counter() - started

@@ -11,6 +11,7 @@ from cuzk.errors import InputError
 from cuzk.filecoin.request import read_request
 from cuzk.flows.cli.cuzk_bench.app import Address, LogLevel, Text, app
 from cuzk.settings import load_settings
+from cuzk.storage.history.wording import printable
 
 
 @app.command()
@@ -34,7 +35,7 @@ def synth_only(
         raise InputError(f"--partition: this input has partitions 0 to {statement.partitions - 1}")
     partitions = range(statement.partitions) if partition is None else [partition]
     circuit = build_circuit(statement.spec, engine.cache)
-    print(f"=== Synthesis Microbenchmark ===\nc1:         {c1}")
+    print(f"=== Synthesis Microbenchmark ===\nc1:         {printable(c1)}")
     print(f"partition:  {'all' if partition is None else partition}\niterations: {iterations}\n")
     walls = []
     for iteration in range(iterations):
