@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from cuzk.errors import InputError
 from cuzk.flows import cli
 from cuzk.settings import EngineSettings, load_settings, values
-from cuzk.settings.schema import ENGINE_RULES, GIB, RULES
+from cuzk.settings.schema import ENGINE_RULES, GIB, RULES, value_of
 from cuzk.settings.show import hide_secrets, public_values
 
 UPSTREAM_NEW = """
@@ -71,6 +71,12 @@ def load(tmp_path):
 def test_every_engine_setting_can_be_set():
     assert set(ENGINE_RULES) == {field.name for field in fields(EngineSettings)}
     assert load_settings().engine == EngineSettings()
+
+
+def test_every_default_is_a_value_of_its_type_and_not_a_spelling_of_one():
+    defaults = {name: value_of(load_settings(), name) for name in RULES}
+    given = {name: value for name, value in defaults.items() if value is not None}
+    assert {name: RULES[name].parse(value) for name, value in given.items()} == given
 
 
 def test_flags_beat_variables_which_beat_the_file(load, monkeypatch, tmp_path):
