@@ -117,7 +117,8 @@ def test_a_ledger_that_cannot_grow_gives_its_folder_and_the_cause(tmp_path):
         "import resource, sys; from cuzk.flows import cli; "
         "resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192)); cli.main()"
     )
-    command = [sys.executable, "-c", program, "status", "--home", tmp_path]
+    # Without -B, Python would cache its bytecode cut short at that limit.
+    command = [sys.executable, "-B", "-c", program, "status", "--home", tmp_path]
     ended = subprocess.run(command, capture_output=True, text=True)
     assert ended.returncode == 1
     assert f"{tmp_path} cannot be written: {os.strerror(errno.EFBIG)}" in ended.stderr
