@@ -5,6 +5,8 @@ of as many partitions in its place: the same input size, tasks and aggregate, fo
 """
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 import time
@@ -15,8 +17,11 @@ from statistics import median
 from benchmarks.meters import Meter
 from benchmarks.proofs import phase_medians, timelines
 from benchmarks.rig import Figures, Rig
+from conformance.reference import build
 from conformance.simulator import simulate_sectors, write_case
 from cuzk.engine import Engine
+from cuzk.errors import InvalidProofError
+from cuzk.filecoin.batch import Batch
 from cuzk.filecoin.registry import CircuitSpec, ProofType, non_interactive_type, spec_named
 from cuzk.filecoin.registry import proof_types as types_of
 from cuzk.filecoin.request import read_request, write_request
@@ -25,6 +30,8 @@ from cuzk.settings import load_settings
 from cuzk.snarkpack.srs import SRS_NAME
 from cuzk.timings import timings_ms
 from cuzk.trace import Trace
+
+_CPU_PROOFS = 1024
 
 
 def largest_aggregate(rig: Rig) -> Figures:
@@ -35,10 +42,27 @@ def largest_aggregate(rig: Rig) -> Figures:
 
 
 def aggregate_on_the_cpu(rig: Rig) -> Figures:
-    """n = 1,024, on one thread, so that the `aggregate` phase's seconds are CPU seconds."""
-    known = _usual_type(spec_named(f"porep-{rig.size}"))
-    sectors = min(819, 1024 // known.partitions)
-    return _aggregate(replace(rig, count=1), known, sectors, "--backend", "cpu", "--threads", 1)
+    """CPU seconds for n = 1,024, from files to the aggregate. Where there is cargo, the
+    reference's too, which leave out the two checks."""
+    known, keys = _usual_type(spec_named(f"porep-{rig.size}")), rig.output / "aggregation-cpu"
+    key, sectors = simulate_sectors(known, min(819, _CPU_PROOFS // known.partitions), seed=0)
+    proofs, batch = [each.proof or b"" for each in sectors], Batch.of(sectors)
+    flags = {"home": rig.home, "params": keys, "test_params": True, "backend": "cpu"}
+    with Engine(load_settings(flags).engine) as engine:
+        srs = engine.generate_srs(2 * _CPU_PROOFS)
+        (keys / f"{known.spec.cache_name}.vk").write_bytes(key.to_bytes())
+        started = time.process_time()
+        ours = engine.aggregation(batch).prove(proofs, Trace())
+        figures = {"cpu_seconds": time.process_time() - started}
+    if not shutil.which("cargo"):
+        return figures
+    (keys / "proofs").write_bytes(b"".join(proofs))
+    command = [build("--release", "--example=aggregate"), srs, keys / "proofs", batch.binding.hex()]
+    before = sum(os.times()[2:4])
+    if subprocess.check_output(list(map(str, command))) != ours:
+        raise InvalidProofError("the reference's aggregate differs from ours")
+    theirs = sum(os.times()[2:4]) - before
+    return figures | {"reference_cpu_seconds": theirs, "ratio": figures["cpu_seconds"] / theirs}
 
 
 def non_interactive(rig: Rig) -> Figures:
@@ -57,7 +81,7 @@ def non_interactive(rig: Rig) -> Figures:
         sample.unlink(missing_ok=True)
 
 
-def _aggregate(rig: Rig, known: ProofType, count: int, *flags: object) -> Figures:
+def _aggregate(rig: Rig, known: ProofType, count: int) -> Figures:
     keys = rig.output / "aggregation"
     if not (keys / SRS_NAME).exists():
         rig.run("params", "generate", "srs", "--params", keys)
@@ -73,7 +97,7 @@ def _aggregate(rig: Rig, known: ProofType, count: int, *flags: object) -> Figure
 
     seconds, runs = [], []
     for _ in range(rig.count):  # The first may have to compile the kernels.
-        took, job = timed("aggregate", listing, "-o", proof, *flags)
+        took, job = timed("aggregate", listing, "-o", proof)
         seconds.append(took)
         runs += timelines(rig, [job])
     return {

@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from cuzk.errors import CuzkError, InputError
+from cuzk.filecoin.batch import AGGREGATE
 from cuzk.filecoin.registry import Kind
 from cuzk.flows.service.grpc.follower import Follower
 from cuzk.flows.service.grpc.lanes import LANE_OF, Lane
@@ -107,7 +108,7 @@ class Broker:
         if named:
             return await self._latest(named[0])
         state = await self._look_up(name, LEDGER_SECONDS)
-        if state is None:
+        if state is None or state.kind == AGGREGATE:  # The protocol has no such kind.
             raise UnknownJobError(f"there is no job {name!r:.100}")
         return self._jobs.get(name) or self._adopt(state)
 
