@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from prefect import State, flow, get_run_logger
-from prefect.states import Completed, Failed
+from prefect.states import Completed
 
 from cuzk.errors import CuzkError, DeviceLostError, InputError, KeyFileError
 from cuzk.filecoin.batch import sector_limits
@@ -23,6 +23,7 @@ from cuzk.storage.ledger import sectors
 from cuzk.storage.ledger.sectors import Finished
 from cuzk.tasks.aggregates import make_aggregate
 from cuzk.tasks.artifacts import publish
+from cuzk.tasks.naming import failure
 from cuzk.tasks.stages import run_alone
 from cuzk.tasks.worker import Worker, current_worker
 
@@ -30,7 +31,12 @@ from cuzk.tasks.worker import Worker, current_worker
 @flow(name="aggregate", persist_result=False)
 def aggregate(miner_id: str | None = None, now: bool = False) -> State[Any]:
     """Aggregate each miner's finished sectors once there are enough, or the oldest has waited long
-    enough, or `now`. Write each aggregate to the outbox, with its list of sectors."""
+    enough, or `now`. Write each aggregate to the outbox, with its list of sectors.
+
+    Args:
+        miner_id: Only this miner's sectors, as in f01000.
+        now: Do not wait for more sectors.
+    """
     worker, failures = current_worker.get(), []
     miner = parse_miner(miner_id) if miner_id else None
     for group in sectors.waiting(worker.jobs.database):
@@ -45,7 +51,7 @@ def aggregate(miner_id: str | None = None, now: bool = False) -> State[Any]:
     except OSError as error:
         failures.append(f"cannot write to {outbox_of(worker.settings)}: {error.strerror}")
     if failures:
-        return Failed(message="; ".join(failures))
+        return failure("; ".join(failures))
     return Completed(message=f"Aggregates delivered: {delivered}.")
 
 

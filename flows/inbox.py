@@ -1,19 +1,32 @@
 """The scheduled flow that takes in what is put in the inbox."""
 
 import time
+from typing import Any
 
-from prefect import flow, get_run_logger
+from prefect import State, flow, get_run_logger
+from prefect.states import Completed
 
-from cuzk.tasks.sweeper import sweeper_of
+from cuzk.tasks.naming import failure, listed, rename_this_run
+from cuzk.tasks.sweeper import Outcome, sweeper_of
 from cuzk.tasks.worker import current_worker
 
 SWEEP_SECONDS = 60.0
 """A sweep of a full inbox leaves the rest to the next one, and its slot to other chores."""
+IDLE = "Idle"
+"""The name of the state of a sweep that found nothing to do."""
 
 
 @flow(name="sweep-inbox", persist_result=False)
-def sweep_inbox() -> None:
+def sweep_inbox() -> State[Any]:
     """Submit the files in the inbox. The service delivers each proof as its job ends."""
     worker, end = current_worker.get(), time.monotonic() + SWEEP_SECONDS
     if sweeper := sweeper_of(worker):
         sweeper.sweep(get_run_logger(), lambda: time.monotonic() > end or worker.draining)
+    if not (sweeper and sweeper.outcomes):
+        return Completed(name=IDLE)
+    files = {kind: [n for n, each in sweeper.outcomes.items() if each is kind] for kind in Outcome}
+    words = "; ".join(f"{kind} {listed(names)}" for kind, names in files.items() if names)
+    rename_this_run(words)
+    if files[Outcome.REJECTED] or files[Outcome.LEFT]:
+        return failure(f"It {words}. Its log says why.")
+    return Completed(message=f"It {words}.")

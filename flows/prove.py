@@ -3,13 +3,14 @@
 import logging
 from contextlib import closing
 from typing import Any
+from uuid import UUID
 
-from prefect import State, flow, get_run_logger
-from prefect.exceptions import Abort
+from prefect import State, flow, get_client, get_run_logger
+from prefect.exceptions import Abort, ObjectNotFound
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Crashed, Failed
 
-from cuzk.errors import DeviceLostError
+from cuzk.errors import DeviceLostError, InputError
 from cuzk.settings import load_settings
 from cuzk.storage.history.jobs import job_tasks
 from cuzk.storage.jobs import Jobs
@@ -18,6 +19,7 @@ from cuzk.storage.ledger.records import JobState, explain
 from cuzk.storage.ledger.runs import LeaseLostError
 from cuzk.tasks.artifacts import publish
 from cuzk.tasks.client import proof_of
+from cuzk.tasks.naming import failure
 from cuzk.tasks.stages import FlowPath, show_attempts
 from cuzk.tasks.worker import current_worker
 
@@ -26,10 +28,17 @@ log = logging.getLogger("cuzk.prove")
 
 @flow(name="prove", persist_result=False)
 def prove(job_id: str) -> State[Any]:
-    """Prove a job that is in the ledger, skipping every task that the ledger has as finished."""
+    """Prove a job that is in the ledger, skipping every task that the ledger has as finished.
+
+    Args:
+        job_id: The job's id, or a start of it, as `cuzk history` lists them.
+    """
     if (worker := current_worker.get(None)) is None:
         return _prove_on_the_service(job_id)
-    job_id = worker.jobs.ledger.state(job_id).job_id
+    try:
+        job_id = worker.jobs.ledger.state(job_id).job_id
+    except InputError as error:
+        return failure(str(error))
     try:
         claimed = worker.prove(job_id, str(flow_run.id), FlowPath)
     except DeviceLostError as error:
@@ -37,11 +46,14 @@ def prove(job_id: str) -> State[Any]:
     except LeaseLostError as error:
         raise Abort(str(error)) from None  # The flow run is its new owner's to end.
     job = worker.jobs.ledger.state(job_id)
+    if job.status == Status.CANCELLED and _was_deleted():
+        raise Abort("it was deleted, which cancelled its job")
     if claimed:
         _wrap_up(job)
-    elif not job.finished and job.flow_run_id == flow_run.id:
-        raise Abort("another worker is running this flow run")
-    return final_state(job)
+    latest = worker.jobs.ledger.state(job_id)
+    if not latest.finished and latest.flow_run_id == flow_run.id:
+        raise Abort("its job has been retried, or another worker has it")
+    return failure(str(job.error)) if job.status == Status.FAILED else final_state(job)
 
 
 @flow(name=prove.name, persist_result=False)
@@ -70,6 +82,15 @@ def _prove_on_the_service(job_id: str) -> State[Any]:
         job = jobs.follow(jobs.ledger.retry(jobs.ledger.state(job_id).job_id).job_id)
         state = final_state(job)
         return Completed(message=state.message, data=proof_of(jobs, job)) if job.proof else state
+
+
+def _was_deleted() -> bool:
+    try:
+        with get_client(sync_client=True) as client:
+            client.read_flow_run(UUID(flow_run.id))
+    except ObjectNotFound:
+        return True
+    return False
 
 
 def _wrap_up(job: JobState) -> None:

@@ -5,8 +5,10 @@ from datetime import UTC, datetime, timedelta
 from prefect import flow, get_client, get_run_logger
 from prefect.client.schemas.filters import FlowFilter, FlowRunFilter, WorkPoolFilter
 
-from cuzk.flows.inbox import sweep_inbox
+from cuzk.flows.inbox import IDLE, sweep_inbox
 from cuzk.tasks.worker import current_worker
+
+IDLE_SWEEPS_LAST = 3600
 
 
 @flow(name="prune", persist_result=False)
@@ -18,18 +20,18 @@ def prune() -> None:
     if inbox := worker.jobs.inbox:
         count = inbox.prune(worker.settings.keep_for, worker.settings.store_budget)
         logger.info("Deleted %d proved inputs from the inbox", count)
-    _forget_old_sweeps(worker.settings.work_pool)
+    forget_idle_sweeps(worker.settings.work_pool)
 
 
-def _forget_old_sweeps(pool: str) -> None:
+def forget_idle_sweeps(pool: str) -> None:
     """Thousands a day would bury the proofs in the UI."""
-    before = datetime.now(UTC) - timedelta(hours=1)
+    before = datetime.now(UTC) - timedelta(seconds=IDLE_SWEEPS_LAST)
     with get_client(sync_client=True) as client:
         while runs := client.read_flow_runs(
             flow_filter=FlowFilter.model_validate({"name": {"any_": [sweep_inbox.name]}}),
             work_pool_filter=WorkPoolFilter.model_validate({"name": {"any_": [pool]}}),
             flow_run_filter=FlowRunFilter.model_validate(
-                {"state": {"type": {"any_": ["COMPLETED"]}}, "start_time": {"before_": before}}
+                {"state": {"name": {"any_": [IDLE]}}, "start_time": {"before_": before}}
             ),
         ):
             for run in runs:

@@ -9,7 +9,7 @@ from uuid import UUID
 import httpx
 from prefect import State, flow, get_client, get_run_logger
 from prefect.runtime import flow_run
-from prefect.states import Cancelled, Completed, Crashed, Failed
+from prefect.states import Cancelled, Completed, Crashed
 
 from cuzk.errors import CuzkError
 from cuzk.filecoin.request import read_request
@@ -17,7 +17,9 @@ from cuzk.settings import load_settings
 from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.records import JobState
+from cuzk.tasks.artifacts import link_to_proving
 from cuzk.tasks.client import proof_of
+from cuzk.tasks.naming import failure, listed, rename_this_run
 from cuzk.tasks.queueing import queue_request
 from cuzk.tasks.worker import Worker, current_worker
 
@@ -40,7 +42,24 @@ def submit_files(
     wait: bool = False,
 ) -> State[Any]:
     """As `cuzk submit`: queue a proof of files on the host of `cuzk serve`. With `wait`, the run
-    ends when its job does, and in the same way."""
+    ends when its job does, and in the same way.
+
+    Args:
+        inputs: The files of one request, or their folder, as whole paths on the service's host.
+        label: A name by which to find and compare it.
+        type: One of porep, snap, wpost and winning. A request file says which; a C1 needs none.
+        registered_proof: The proof type, by number or name, if the files do not say.
+        miner_id: The miner, as in f01000, if the files do not say.
+        sector_num: The sector's number, if the files do not say.
+        randomness: For a PoSt: the challenge's 32 bytes, in hex.
+        comm_r_old: For Snap: the replica's commitment before the update, in hex.
+        comm_r_new: For Snap: the replica's commitment after the update, in hex.
+        comm_d_new: For Snap: the new data's commitment, in hex.
+        deadline: When the proof is needed: a duration such as 90m, or a time.
+        wait: End when the job does, and not once it is queued.
+    """
+    if not inputs or not all(name.strip() for name in inputs):
+        return failure("inputs must name at least one file, and none may be empty")
     paths, worker = [Path(name).absolute() for name in inputs], current_worker.get(None)
     given = {
         "kind": type,
@@ -56,14 +75,18 @@ def submit_files(
     flags = {name: value or None for name, value in given.items()}
     try:
         if worker:
+            name = f"submit {listed([path.name for path in paths])}" + f" · {label}" * bool(label)
+            rename_this_run(name)
             job = _announced(worker.submit_files(paths, label, **flags))
+            rename_this_run(f"{name} · {job.job_id}")
+            link_to_proving(job)
             return _wait_in_service(worker, job) if wait else _submitted(job)
         with closing(Jobs(load_settings())) as jobs:  # It is part of somebody else's flow.
             request = read_request(paths, **flags)
             job = _announced(queue_request(jobs, request, label=label, received_at=time.time()))
             return _ended(jobs, jobs.follow(job.job_id)) if wait else _submitted(job)
     except CuzkError as error:
-        return Failed(message=str(error))
+        return failure(str(error))
 
 
 def _wait_in_service(worker: Worker, job: JobState) -> State[Any]:

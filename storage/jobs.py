@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from cuzk.deadlines import parse_deadline
 from cuzk.errors import CuzkError
 from cuzk.settings import Settings
-from cuzk.storage.ledger import batches, leases
+from cuzk.storage.ledger import aliases, batches, leases
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.ledger import Ledger, missing_input
 from cuzk.storage.ledger.models import Status
@@ -63,6 +63,7 @@ class Jobs:
     ) -> JobState:
         """Joins a job that is under way, and returns a stored proof unless `fresh`."""
         deadline = deadline or parse_deadline(request.deadline, received_at)
+        aliases.add(self.database, facts.job_id, label, request.file_names)
         job = self.ledger.find(facts.job_id)
         if job and (not job.finished or (job.status == Status.COMPLETED and not fresh)):
             self.ledger.note_seal(facts)

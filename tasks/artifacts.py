@@ -4,10 +4,13 @@ import base64
 from html import escape
 from typing import Any
 
-from prefect.artifacts import create_image_artifact, create_markdown_artifact, create_table_artifact
+from prefect import get_client
+from prefect.artifacts import create_markdown_artifact, create_table_artifact
+from prefect.client.schemas.filters import ArtifactFilter
+from prefect.runtime import flow_run
 
 from cuzk.pipeline import Stage
-from cuzk.storage.history.jobs import job_tasks
+from cuzk.storage.history.jobs import job_runs, job_tasks
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.records import JobState
 
@@ -19,22 +22,29 @@ _COLOURS = {
     Stage.ASSEMBLE: "#cc79a7",
     Stage.AGGREGATE: "#56b4e9",
 }
-_LEFT, _WIDTH, _ROW = 110, 760, 14
+_LEFT, _WIDTH, _ROW = 120, 640, 24
 _MOST_ROWS = 200
 
 Tasks = list[dict[str, Any]]
 
 
 def publish(database: Database, job: JobState) -> None:
+    """They are of the job's current run, and replace those of a run that this one retries."""
+    runs = [run for run in job_runs(database, job.job_id) if run["flow_run_id"] == flow_run.id]
+    heading = f"Try {len(runs)}, {job.status}. " * (len(runs) > 1)
+    if heading:
+        _withdraw()
     tasks = [task for task in job_tasks(database, job.job_id) if task["run_id"] == job.run_id]
     if tasks:
-        summary = ", ".join(f"{name} {ms / 1000:.2f} s" for name, ms in job.timings_ms.items())
+        times = ", ".join(f"{name} {ms / 1000:.2f} s" for name, ms in job.timings_ms.items())
+        summary = f"{heading}{times}. The total and the tasks' seconds include the queue."
         create_table_artifact(_table(tasks[:_MOST_ROWS]), key="timings", description=summary)
+        # In an image artifact, the UI would print all of the picture's address under it.
         picture = base64.b64encode(timeline(tasks[:_MOST_ROWS]).encode()).decode()
-        create_image_artifact(
-            f"data:image/svg+xml;base64,{picture}",
+        create_markdown_artifact(
+            f"![The tasks over time](data:image/svg+xml;base64,{picture})",
             key="timeline",
-            description="Dark: a task's own share of the work. Pale: waiting.",
+            description=f"{heading}Dark: a task's own share of the work. Pale: waiting.",
         )
     if job.proof is not None:
         warning = "**Made with a test key.** " if job.test_key else ""
@@ -42,6 +52,22 @@ def publish(database: Database, job: JobState) -> None:
         lines = "\n".join(text[at : at + 96] for at in range(0, len(text), 96))
         body = f"{warning}Job `{job.job_id}`, {len(job.proof)} bytes:\n\n```\n{lines}\n```"
         create_markdown_artifact(body, key="proof", description=job.title)
+
+
+def link_to_proving(job: JobState) -> None:
+    """By a search, since a job far back in the queue has no flow run yet.
+
+    The address is relative, so it holds through any tunnel.
+    """
+    link = f"[The runs of job {job.job_id}](../../runs?flow-run-search=%22{job.job_id}%22)"
+    create_markdown_artifact(link, key="proving-runs", description=link)
+
+
+def _withdraw() -> None:
+    mine = ArtifactFilter.model_validate({"flow_run_id": {"any_": [flow_run.id]}})
+    with get_client(sync_client=True) as client:
+        for artifact in client.read_artifacts(artifact_filter=mine):
+            client.delete_artifact(artifact.id)
 
 
 def _name(task: dict[str, Any]) -> str:
@@ -77,7 +103,7 @@ def timeline(tasks: Tasks) -> str:
         x, width = _LEFT + max(0, began - start) / span * _WIDTH, seconds / span * _WIDTH
         return (
             f'<rect x="{x:.1f}" y="{_ROW * row + 4}" width="{max(width, 1):.1f}" '
-            f'height="{_ROW - 3}" {style}/>'
+            f'height="{_ROW - 5}" {style}/>'
         )
 
     parts = []
@@ -85,17 +111,18 @@ def timeline(tasks: Tasks) -> str:
         x = _LEFT + _WIDTH * tick // 4
         parts.append(f'<path d="M{x} 0V{bottom}" stroke="#ddd"/>')
         parts.append(
-            f'<text x="{x}" y="{bottom + 12}" text-anchor="middle">{span * tick / 4:.2f} s</text>'
+            f'<text x="{x}" y="{bottom + 16}" text-anchor="middle">{span * tick / 4:.2f} s</text>'
         )
     for row, task in enumerate(sorted(tasks, key=lambda task: task["started_at"])):
         colour = _COLOURS[task["stage"]] if task["status"] == "completed" else "#d55e00"
-        parts.append(f'<text x="6" y="{_ROW * (row + 1)}">{escape(_name(task))}</text>')
+        parts.append(f'<text x="6" y="{_ROW * (row + 1) - 5}">{escape(_name(task))}</text>')
         whole = task["started_at"], task["seconds"] or 0
         parts.append(bar(row, *whole, f'fill="{colour}" opacity=".25"'))
         parts += [bar(row, p["started"], p["seconds"], f'fill="{colour}"') for p in _work(task)]
-    width, height = _LEFT + _WIDTH + 30, bottom + 20
+    width, height = _LEFT + _WIDTH + 40, bottom + 24
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
-        f'font-family="sans-serif" font-size="11">'
+        f'viewBox="0 0 {width} {height}" '
+        f'font-family="sans-serif" font-size="15">'
         f'<rect width="{width}" height="{height}" fill="white"/>{"".join(parts)}</svg>'
     )

@@ -54,6 +54,9 @@ class LedgerPath:
         if self._job is not None:
             self._job.cancel()
 
+    def pause(self) -> None:
+        """Only a flow run can be paused."""
+
     def stop(self, error: BaseException) -> None:
         self.run.stop(error)
 

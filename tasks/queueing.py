@@ -7,6 +7,7 @@ from cuzk.deadlines import parse_deadline
 from cuzk.filecoin.request import Request
 from cuzk.keys.store import KeyStore
 from cuzk.storage.jobs import Jobs
+from cuzk.storage.ledger import aliases
 from cuzk.storage.ledger.records import JobState
 from cuzk.tasks.handover import hand_over
 from cuzk.tasks.intake import job_facts, load_provable
@@ -24,6 +25,7 @@ def queue_request(
     service = next(iter(jobs.services()), None) if use_service else None
     if service and service["local"]:
         if job_id := hand_over(engine, request, options):
+            aliases.add(jobs.database, job_id, None, request.file_names)
             return jobs.ledger.state(job_id)
         # Its key flags need not be repeated.
         params = params or (service["params"] and Path(service["params"]))

@@ -45,6 +45,7 @@ class FlowPath(LedgerPath):
     def __init__(self, run: HeldRun, store: ArrayStore) -> None:
         super().__init__(run, store)
         self._completed: dict[Task, State[Any]] = {}
+        self._paused = False
         job, logger = run.job, get_run_logger()
         logger.info("Job %s: %d partitions of %s", job.job_id, job.partitions, job.circuit)
         if job.test_key:
@@ -56,6 +57,10 @@ class FlowPath(LedgerPath):
         self._warn(f"Partitions {list(partitions)} did not verify")
         super().reject(partitions)
 
+    def pause(self) -> None:
+        """The tasks under way may finish. Prefect does this itself only for "Suspended"."""
+        self._paused = True
+
     def stop(self, error: BaseException) -> None:
         if isinstance(error, Pause):
             self.run.suspend()
@@ -63,6 +68,8 @@ class FlowPath(LedgerPath):
             super().stop(error)
 
     def _with_retries(self, task: Task, attempt: Callable[[], T]) -> T:
+        if self._paused:
+            raise Pause("its flow run was paused")
         restoring = task.stage is Stage.SYNTHESIS and self.result(task) is not None
         name = "restore" if restoring else task.stage.value
         result: T = _run_task(name, task, partial(_timed, attempt), self._completed, self.back_off)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import cache, lru_cache, partial
 from pathlib import Path
 
@@ -61,15 +62,26 @@ class _Arrival:
         return False
 
 
+class Outcome(StrEnum):
+    """What a sweep did with a file. The gravest come first."""
+
+    REJECTED = "rejected"
+    LEFT = "could not take"
+    TAKEN = "took"
+
+
 class Sweeper:
     def __init__(self, worker: Worker, inbox: Inbox) -> None:
         self._worker, self._inbox = worker, inbox
         self._known: dict[Path, _Arrival] = {}
         self._strangers: set[Path] = set()
+        self.outcomes: dict[str, Outcome] = {}
+        """Of the latest sweep, by the files' names."""
 
     def sweep(self, log: Log, stop: Callable[[], bool] = lambda: False) -> None:
         """Submit each file that has finished arriving."""
         tried: set[Path] = set()
+        self.outcomes = {}
         has_key, being_written = cache(self._has_key), cache(_open_for_writing)
         while not stop():
             waiting = [
@@ -129,6 +141,7 @@ class Sweeper:
                 record = partial(self._record, Trouble.FILE_REJECTED, path, arrival.fault)
                 self._inbox.reject(path, arrival.fault, record)
                 log.warning("Set %s aside: %s", path.name, arrival.fault)
+                self.outcomes[path.name] = Outcome.REJECTED
         except Exception as error:
             reason = f"it is left for the next sweep: {explain(error)}"
             log.warning("%s: %s", path.name, reason)
@@ -154,6 +167,7 @@ class Sweeper:
             if arrival.unchanged:
                 self._inbox.start(path, job.job_id)
                 log.info("%s is job %s", path.name, job.job_id)
+                self.outcomes[path.name] = Outcome.TAKEN
 
     def _has_key(self, spec: CircuitSpec) -> bool:
         with suppress(KeyFileError):
@@ -162,6 +176,7 @@ class Sweeper:
         return False
 
     def _record(self, kind: Trouble, path: Path, reason: str, lasts: float = 0) -> None:
+        self.outcomes[path.name] = Outcome.LEFT
         incidents.record(self._worker.jobs.database, Incident(kind, path.name, reason, lasts=lasts))
 
 

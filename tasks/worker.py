@@ -139,6 +139,11 @@ class Worker:
             self.on_run_end(run.job)
         return True
 
+    def pause(self, job_id: str) -> None:
+        for path in self._paths.copy().values():
+            if path.run.job.job_id == job_id:
+                path.pause()
+
     def prune(self) -> Pruned:
         settings = self.settings
         return prune(self.jobs.database, self.jobs.store, settings.keep_for, settings.store_budget)

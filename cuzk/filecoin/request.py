@@ -61,6 +61,8 @@ class Request:
     comm_d_new: bytes | None = None
     sources: tuple[str, ...] = field(default=(), compare=False, repr=False)
     """What messages call the payloads, if they came from files."""
+    file_names: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """Of those files, without their folders."""
     deadline: str | None = field(default=None, compare=False, kw_only=True)
     """As `cuzk submit --deadline` takes it. It is no part of what is proved, or stored."""
 
@@ -157,7 +159,9 @@ def request_of_files(files: Iterable[tuple[str, bytes]], **flags: str | None) ->
     values: dict[str, Any] = {}
     payloads: list[tuple[str, bytes]] = []
     size = 0
+    names = []
     for source, data in files:
+        names.append(source.rpartition(os.sep)[2])
         try:
             stated, found = _read_file(source, data, flagged.get("kind", Kind.POREP))
         except InputError as error:
@@ -179,7 +183,12 @@ def request_of_files(files: Iterable[tuple[str, bytes]], **flags: str | None) ->
     if type_name is not None:
         values["registered_proof"] = proof_type(values["kind"], type_name).number
     sources = tuple(source for source, _ in payloads)
-    return Request(payloads=tuple(data for _, data in payloads), sources=sources, **values)
+    return Request(
+        payloads=tuple(data for _, data in payloads),
+        sources=sources,
+        file_names=tuple(names),
+        **values,
+    )
 
 
 def _read_file(

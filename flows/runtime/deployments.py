@@ -108,13 +108,24 @@ def _deploy(
     return client.create_deployment(
         client.create_flow(flow),
         name=pool,
-        description=inspect.getdoc(flow.fn),
+        description=(inspect.getdoc(flow.fn) or "").partition("\nArgs:")[0].strip(),
         schedules=[_schedule(schedule)] if schedule else [],
         work_pool_name=pool,
         work_queue_name=queue.value,
-        parameter_openapi_schema=flow.parameters.model_dump_for_openapi(),
+        parameter_openapi_schema=_form(flow),
         enforce_parameter_schema=True,
     )
+
+
+def _form(flow: Flow[..., Any]) -> dict[str, Any]:
+    """The UI would make "None" a tab of each optional field. The server takes null without it."""
+    schema = flow.parameters.model_dump_for_openapi()
+    for field in schema["properties"].values():
+        if {"type": "null"} in field.get("anyOf", ()):
+            [kind] = (each for each in field.pop("anyOf") if each != {"type": "null"})
+            field.update(kind)
+            field.pop("default", None)
+    return schema
 
 
 def _schedule(text: str) -> DeploymentScheduleCreate:

@@ -18,12 +18,13 @@ import anyio.to_thread
 from prefect import Flow
 from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.responses import WorkerFlowRunResponse
-from prefect.exceptions import Abort, Pause
+from prefect.exceptions import Abort, ObjectNotFound, Pause
 from prefect.flow_engine import run_flow
 from prefect.workers.base import BaseJobConfiguration, BaseWorker, BaseWorkerResult
 
 from cuzk.flows.runtime.deployments import FLOWS, HEAD_SLOTS, WORKER_TYPE, PoolQueue
 from cuzk.flows.runtime.dispatch import Dispatcher
+from cuzk.flows.runtime.reconciler import Reconciler
 from cuzk.storage.ledger.records import explain
 from cuzk.tasks.worker import Worker, current_worker
 
@@ -44,7 +45,9 @@ def run_here(worker: Worker, flow: Flow[..., Any], flow_run: FlowRun) -> None:
     try:
         run_flow(flow, flow_run=flow_run, return_type="state")
     except (Abort, Pause) as signal:
-        log.warning("left %s: %s", flow_run.name, signal)
+        log.warning("left %s: %s", flow_run.name, str(signal) or "it was paused")
+    except ObjectNotFound:
+        log.warning("left %s: its flow run was deleted", flow_run.name)
     finally:
         current_worker.reset(token)
 
@@ -56,6 +59,7 @@ class Poller(BaseWorker[BaseJobConfiguration, Any, FlowResult]):
     def __init__(self, worker: Worker, dispatcher: Dispatcher, name: str, chores: bool) -> None:
         super().__init__(worker.settings.work_pool, name=name, prefetch_seconds=0)
         self._worker, self._dispatcher = worker, dispatcher
+        self._reconciler = Reconciler(worker, dispatcher)
         jobs = worker.settings.concurrent_jobs
         self._slots = {PoolQueue.URGENT: jobs, PoolQueue.SEALING: jobs} | (
             HEAD_SLOTS if chores else {}
@@ -130,4 +134,4 @@ class Poller(BaseWorker[BaseJobConfiguration, Any, FlowResult]):
 
     def _reconcile(self, thoroughly: bool) -> None:
         self._worker.jobs.recover()
-        self._dispatcher.reconcile(queued_too=thoroughly)
+        self._reconciler.reconcile(thoroughly)

@@ -21,7 +21,8 @@ from cuzk.storage.ledger.models import (
     SectorRow,
     Status,
 )
-from cuzk.storage.ledger.records import DirectRun, JobFacts, JobState
+from cuzk.storage.ledger.pauses import is_paused, set_paused
+from cuzk.storage.ledger.records import DirectRun, JobFacts, JobState, status_after
 from cuzk.storage.ledger.stages import stage_of
 from cuzk.storage.ledger.totals import record_totals
 from cuzk.timings import covered
@@ -162,6 +163,9 @@ class Ledger:
 
         def change(session: Session) -> JobState:
             job, run = rows.lock_job(session, job_id)
+            if is_paused(run):
+                set_paused(run, False)
+                run.dispatched_at = None  # So it is handed to Prefect afresh.
             state = rows.read_state(session, job_id)
             if partition is None and state.status in (*UNFINISHED, Status.COMPLETED):
                 return state
@@ -193,6 +197,8 @@ class Ledger:
                 run.cancelling = True
             elif run.status == Status.QUEUED:
                 rows.end_run(session, run, CancelledError("the job was cancelled"))
+                if run.flow_run_id and run.dispatched_at is None:
+                    run.dispatched_at = time.time()  # Its earlier flow run is to hear of this.
             return rows.read_state(session, job_id)
 
         return self.database.write(change)
@@ -264,7 +270,7 @@ def _add_attempts(session: Session, run: Run, direct: DirectRun) -> None:
         by_task[Task(stage, None if whole else phase.partition)].append(phase)
     for task, phases in by_task.items():
         attempt = rows.add_attempt(session, run, task, phases[0].started)
-        attempt.status = Status.COMPLETED if direct.error is None else Status.FAILED
+        attempt.status = status_after(direct.error)
         attempt.cause = None if direct.error is None else type(direct.error).__name__
         attempt.seconds = covered(phases)
         rows.add_phases(session, attempt, phases)

@@ -19,7 +19,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 
 class Status(StrEnum):
-    """Of a run. An attempt is never queued or cancelled: cancelling its run fails it."""
+    """Of a run, or of an attempt, which is never queued."""
 
     QUEUED = "queued"
     RUNNING = "running"
@@ -336,3 +336,15 @@ class MemberRow(Base):
     job_id: Mapped[str | None]
     error: Mapped[str | None]
     """Why it made no job."""
+
+
+class Alias(Base):
+    """A label or a file's name under which a job was submitted."""
+
+    __tablename__ = "aliases"
+
+    job_id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    added_at: Mapped[float]
+    shown: Mapped[bool] = mapped_column(index=True)
+    """It is in the name of the job's flow run, or will be once there is one."""

@@ -156,7 +156,7 @@ def end_run(session: Session, run: Run, error: BaseException, crashed: bool = Fa
         update(Attempt)
         .where(Attempt.run_id == run.id, Attempt.status == Status.RUNNING)
         .values(
-            status=Status.CRASHED if crashed else Status.FAILED,
+            status=run.status,
             seconds=run.finished_at - Attempt.started_at,
             cause=run.cause,
             error=run.error,

@@ -14,7 +14,8 @@ from cuzk.pipeline import Stage, Task
 from cuzk.storage.ledger import rows
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.models import Attempt, JobRow, PartialResult, Run, Status
-from cuzk.storage.ledger.records import JobState, noting_key
+from cuzk.storage.ledger.pauses import set_paused
+from cuzk.storage.ledger.records import JobState, noting_key, status_after
 from cuzk.storage.ledger.totals import record_totals
 from cuzk.timings import timings_ms
 from cuzk.trace import Phase
@@ -56,6 +57,7 @@ def claim_run(
                 return None  # Cancelled in the queue, and Prefect has yet to hear of it.
             run = rows.queue_run(session, job, run)
         run.status = Status.RUNNING
+        set_paused(run, False)
         run.started_at = run.dispatched_at = claimed_at = time.time()
         run.worker_id, run.flow_run_id = worker_id, flow_run_id or run.flow_run_id
         run.provenance, run.host = provenance, provenance.get("host")
@@ -121,7 +123,7 @@ class HeldRun:
         self, attempt_id: int, seconds: float, phases: Sequence[Phase], error: BaseException
     ) -> None:
         def change(session: Session, job: JobRow, run: Run) -> None:
-            if attempt := _close(session, attempt_id, Status.FAILED, seconds, phases):
+            if attempt := _close(session, attempt_id, status_after(error), seconds, phases):
                 rows.blame(attempt, error)
 
         self._write(change)
@@ -169,9 +171,9 @@ class HeldRun:
         """End the run, and queue the job for when Prefect resumes its flow run."""
 
         def change(session: Session, job: JobRow, run: Run) -> None:
-            rows.end_run(session, run, CancelledError("its flow run was suspended"))
+            rows.end_run(session, run, CancelledError("its flow run was paused"))
             if not run.cancelling:
-                rows.queue_run(session, job, run, dispatched_at=time.time())
+                set_paused(rows.queue_run(session, job, run, dispatched_at=time.time()), True)
 
         self._end(change)
 

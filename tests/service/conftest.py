@@ -1,5 +1,6 @@
 import pytest
 
+from tests.service.browser import browse
 from tests.service.homes import Home
 
 
@@ -32,3 +33,9 @@ def served(_running_service):
     yield _running_service
     for fault in _running_service.folder.glob("faults/*"):
         fault.unlink()
+
+
+@pytest.fixture(scope="module")
+def ui(_running_service):
+    with browse(_running_service.service.ready["ui"]) as opened:
+        yield opened

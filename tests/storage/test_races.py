@@ -20,7 +20,7 @@ from cuzk.storage.ledger.runs import claim_run
 from tests.servers import until
 from tests.storage.test_ledger import FACTS, JOB, complete, finish
 
-REQUEST = SimpleNamespace(to_bytes=lambda: b"the input")
+REQUEST = SimpleNamespace(deadline=None, file_names=(), to_bytes=lambda: b"the input")
 
 
 @pytest.fixture

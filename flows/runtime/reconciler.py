@@ -1,0 +1,153 @@
+"""Carries what is done in Prefect's menus to the ledger, and the ledger's truth back.
+
+Cancel, Delete and Pause are requests, which the ledger follows. Whether a job is proved is a fact,
+so a flow run that says otherwise is put right.
+"""
+
+import logging
+import time
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from prefect import State
+from prefect.client.schemas.objects import FlowRun
+from prefect.exceptions import ObjectNotFound, PrefectHTTPStatusError
+from prefect.states import Cancelled
+
+from cuzk.flows.prove import final_state
+from cuzk.flows.runtime.dispatch import Dispatcher
+from cuzk.storage.ledger import aliases
+from cuzk.storage.ledger.dispatches import Dispatch, move_dispatch, open_dispatches
+from cuzk.storage.ledger.models import Status
+from cuzk.storage.ledger.pauses import expire_pause, is_paused, note_pause
+from cuzk.storage.ledger.records import explain
+from cuzk.tasks.naming import run_name
+from cuzk.tasks.worker import Worker
+
+GRACE_SECONDS = 15.0
+"""How long Prefect and the ledger may disagree before someone is taken to have died."""
+_LOOK_BACK = timedelta(minutes=2)
+_ENDINGS = [
+    f"prefect.flow-run.{name}"
+    for name in ("Completed", "Failed", "Crashed", "Cancelled", "Cancelling")
+]
+
+log = logging.getLogger("cuzk.worker")
+
+
+class Reconciler:
+    """Every worker runs one, and they may race."""
+
+    def __init__(self, worker: Worker, dispatcher: Dispatcher) -> None:
+        self._worker, self._dispatcher, self._client = worker, dispatcher, dispatcher.client
+        self._database, self._ledger = worker.jobs.database, worker.jobs.ledger
+        self._heard: set[str] = set()
+        """The events that have been dealt with."""
+
+    def reconcile(self, thoroughly: bool) -> None:
+        self._follow_open_jobs()
+        try:
+            self._rename()
+            if thoroughly:
+                self._check_endings()
+        except PrefectHTTPStatusError as error:  # These must not keep work from being taken.
+            log.warning("cannot update finished runs in Prefect: %s", explain(error))
+
+    def _follow_open_jobs(self) -> None:
+        mine, known = self._worker.lease.worker_id, self._dispatcher.known
+        watched = [
+            dispatch
+            for dispatch in open_dispatches(self._database)
+            if dispatch.worker_id == mine or dispatch.job.status != Status.RUNNING
+        ]
+        states = self._dispatcher.states([dispatch.job.flow_run_id for dispatch in watched])
+        for dispatch in watched:
+            job = dispatch.job
+            if job.finished:
+                self._settle(dispatch, states.get(job.flow_run_id))
+            elif (state := states.get(job.flow_run_id)) is not None:
+                self._follow(dispatch, state)
+            # If the deployment has gone too, it is not this job that somebody wanted rid of.
+            elif job.flow_run_id in known and self._dispatcher.is_deployed():
+                self._ledger.cancel(job.job_id)
+            else:
+                self._revive(dispatch, None)
+        known.update(states)
+        known.intersection_update(d.job.flow_run_id for d in watched if not d.job.finished)
+
+    def _follow(self, dispatch: Dispatch, state: State[Any]) -> None:
+        job = dispatch.job
+        # A job that is being retried may still show how its last run ended.
+        recent = _moment(state) > (dispatch.dispatched_at or 0)
+        if state.is_cancelling() or (state.is_cancelled() and recent):
+            self._ledger.cancel(job.job_id)
+        elif job.status == Status.RUNNING:
+            if state.is_paused():
+                self._worker.pause(job.job_id)
+        elif is_paused(job) and state.is_failed():
+            expire_pause(self._database, job)
+        elif is_paused(job) != state.is_paused():
+            note_pause(self._database, job, state.is_paused())
+        elif not (state.is_scheduled() or state.is_paused()):
+            self._revive(dispatch, state)
+
+    def _revive(self, dispatch: Dispatch, state: State[Any] | None) -> None:
+        """A queued job that has no flow run which will get to it."""
+        changed = max(dispatch.dispatched_at or 0, _moment(state) if state else 0)
+        if dispatch.job.status == Status.QUEUED and abs(time.time() - changed) > GRACE_SECONDS:
+            self._dispatcher.schedule(dispatch)
+
+    def _settle(self, dispatch: Dispatch, state: State[Any] | None) -> None:
+        job, truth = dispatch.job, final_state(dispatch.job)
+        finished_at = job.finished_at or 0
+        if state is None or state.type != truth.type:
+            ran = dispatch.started_at is not None
+            if (ran or state is None) and abs(time.time() - finished_at) < GRACE_SECONDS:
+                return  # Its worker is about to report.
+            if state is not None and not (ran and _is_retry(state, finished_at)):
+                self._dispatcher.end(UUID(job.flow_run_id), truth)
+        move_dispatch(self._database, dispatch, None)
+
+    def _check_endings(self) -> None:
+        """Change state acts on runs that nothing watches any more. Only its event tells of it."""
+        since = (datetime.now(UTC) - _LOOK_BACK).isoformat()
+        chosen = {"event": {"name": _ENDINGS}, "occurred": {"since": since}, "order": "DESC"}
+        page = self._client.request("POST", "/events/filter", json={"filter": chosen}).json()
+        events = {event["id"]: event["resource"]["prefect.resource.id"] for event in page["events"]}
+        ids = {events[event].rpartition(".")[2] for event in events.keys() - self._heard}
+        for flow_run in self._dispatcher.flow_runs(ids):
+            if flow_run.work_pool_name == self._worker.settings.work_pool and flow_run.state:
+                self._check_ending(flow_run, flow_run.state)
+        self._heard = set(events)
+
+    def _check_ending(self, flow_run: FlowRun, state: State[Any]) -> None:
+        job = self._ledger.find(str(flow_run.parameters.get("job_id")))
+        if job is None or job.flow_run_id != str(flow_run.id):
+            if state.is_cancelling():  # Prefect would wait for a process to be killed.
+                self._dispatcher.end(flow_run.id, Cancelled())
+        elif job.finished and state.is_final() and state.type != (truth := final_state(job)).type:
+            given_up = state.is_cancelled() and _moment(state) > (job.finished_at or 0)
+            if not (given_up and self._ledger.cancel(job.job_id).status == Status.CANCELLED):
+                self._dispatcher.end(flow_run.id, truth)
+
+    def _rename(self) -> None:
+        if not (found := aliases.unshown(self._database)):
+            return
+        jobs = {job.flow_run_id: job for job, _ in found}
+        for flow_run in self._dispatcher.flow_runs(jobs):
+            name = run_name(self._database, jobs[str(flow_run.id)])
+            if name != flow_run.name:
+                with suppress(ObjectNotFound):
+                    self._client.set_flow_run_name(flow_run.id, name)
+        aliases.mark_shown(self._database, found)
+
+
+def _moment(state: State[Any]) -> float:
+    return state.timestamp.timestamp()
+
+
+def _is_retry(state: State[Any], finished_at: float) -> bool:
+    under_way = state.is_scheduled() or state.is_pending() or state.is_running()
+    return under_way and _moment(state) > finished_at

@@ -1,0 +1,36 @@
+"""How a run is found again. Prefect's search looks at a run's name, and at nothing else."""
+
+from collections.abc import Sequence
+from typing import Any
+from uuid import UUID
+
+from prefect import State, get_client, get_run_logger
+from prefect.runtime import flow_run
+from prefect.states import Failed
+
+from cuzk.storage.history.wording import printable
+from cuzk.storage.ledger import aliases
+from cuzk.storage.ledger.database import Database
+from cuzk.storage.ledger.records import JobState
+
+_MOST_LISTED = 20
+
+
+def run_name(database: Database, job: JobState) -> str:
+    return printable(" · ".join([job.title, *aliases.read(database, job), job.job_id]))
+
+
+def listed(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_LISTED
+    return printable(", ".join(names[:_MOST_LISTED])) + f" and {more} more" * (more > 0)
+
+
+def rename_this_run(name: str) -> None:
+    with get_client(sync_client=True) as client:
+        client.set_flow_run_name(UUID(flow_run.id), printable(name))
+
+
+def failure(message: str) -> State[Any]:
+    """Prefect itself logs a flow's Failed state as information only."""
+    get_run_logger().error("%s", printable(message))
+    return Failed(message=message)

@@ -1,0 +1,61 @@
+"""Prefect's UI, in a real browser."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from tests.servers import program
+
+
+class Ui:
+    def __init__(self, page, address):
+        self.page, self.address = page, f"{address}/v2"
+
+    def open(self, path):
+        self.page.goto(f"{self.address}/{path}")
+
+    def choose(self, flow_run, action):
+        """Returns the dialog that the menu's item brings up."""
+        self.open(f"runs/flow-run/{flow_run['id']}")
+        self.page.get_by_role("button", name="Open menu").first.click()
+        self.page.get_by_role("menuitem", name=action).click()
+        return self.page.locator("[role=dialog], [role=alertdialog]")
+
+    def act(self, flow_run, action):
+        self.confirm(self.choose(flow_run, action), action)
+
+    def confirm(self, dialog, button):
+        with self.page.expect_response(_changes_a_run):
+            dialog.get_by_role("button", name=button).last.click()
+
+    def change_state(self, flow_run, state):
+        dialog = self.choose(flow_run, "Change state")
+        dialog.get_by_role("combobox").click()
+        self.page.get_by_role("option", name=state).click()
+        self.confirm(dialog, "Change")
+
+    def search(self, text):
+        """The names of the runs that are found."""
+        self.open("runs")
+        box = self.page.get_by_placeholder("Search by flow run name")
+        with self.page.expect_response(
+            lambda reply: "flow_runs/paginate" in reply.url and text in reply.request.post_data
+        ) as found:
+            box.fill(text)
+        return [run["name"] for run in found.value.json()["results"]]
+
+
+def _changes_a_run(reply):
+    return reply.request.method == "DELETE" or reply.url.endswith(("/set_state", "/resume"))
+
+
+@contextmanager
+def browse(address):
+    playwright = pytest.importorskip("playwright.sync_api")
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=program("chromium"))
+        page = browser.new_page(viewport={"width": 1400, "height": 1400})
+        page.set_default_timeout(120_000)
+        page.route(lambda url: not url.startswith(address), lambda route: route.abort())
+        yield Ui(page, address)
+        browser.close()
