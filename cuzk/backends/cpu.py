@@ -1,9 +1,9 @@
 """Host threads as a device. Each call has ended when it returns."""
 
+import math
 import platform
 import time
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,7 +31,7 @@ class _Moment:
 
 def _grain(kernel: str) -> int:
     """The fewest items that are worth starting a thread for."""
-    if kernel.endswith(("_pairs", "_pass")):
+    if kernel.endswith(("_pairs", "_pass", "_stretches")):
         return 1
     if kernel.startswith(("pairing.", "vectors.")):
         return 4
@@ -41,6 +41,8 @@ def _grain(kernel: str) -> int:
 class CpuDevice:
     name = "cpu"
     lanes = 1
+    tile_bytes = 64 << 10
+    bytes_a_product = math.inf
 
     def __init__(self, threads: int | None = None) -> None:
         self.use_threads(threads)
@@ -93,9 +95,6 @@ class CpuDevice:
             self.copy(to, source)
             to = to.part(source.size)
         return self.mark()
-
-    def beside(self) -> AbstractContextManager[None]:
-        return nullcontext()
 
     def follow(self, mark: Mark) -> None:
         pass

@@ -25,7 +25,8 @@ from cuzk.errors import DeviceError, DeviceLostError, OutOfMemoryError, Resource
 OLDEST_ARCHITECTURE = 75
 _TILE_BYTES = 64 << 10
 _STAGING_BYTES, _STAGING_BUFFERS = 64 << 20, 4
-_SIDE_BLOCKS = 4
+_CLOCK, _MEMORY_CLOCK, _BUS_BITS, _MOST_SHARED = 13, 36, 37, 97  # cudaDeviceAttr
+_CYCLES_A_PRODUCT = 9.5  # of a multiprocessor, in Fp
 _MOST_ARGUMENTS = 20
 _OUT_OF_MEMORY = 2
 _CUDA_ERRORS = (runtime.CUDARuntimeError, driver.CUDADriverError)
@@ -127,8 +128,8 @@ class _Event:
 class _Kernel:
     handle: int
     threads: int
-    tiled: bool
-    """Each item is a block with a tile of shared memory, not a thread."""
+    tile_bytes: int
+    """If not zero, each item is a block with this much shared memory, and not a thread."""
 
 
 class CudaDevice:
@@ -141,6 +142,12 @@ class CudaDevice:
         self._host, self._cache_dir = host, cache_dir
         with _explained(f"opening card {ordinal}"):
             self._properties = runtime.getDeviceProperties(ordinal)
+            clock, memory_clock, bus_bits, self.tile_bytes = (
+                runtime.deviceGetAttribute(attribute, ordinal)
+                for attribute in (_CLOCK, _MEMORY_CLOCK, _BUS_BITS, _MOST_SHARED)
+            )
+        products = self._properties["multiProcessorCount"] * clock / _CYCLES_A_PRODUCT
+        self.bytes_a_product = float(2 * memory_clock * bus_bits / 8 / products)
         self._architecture = 10 * self._properties["major"] + self._properties["minor"]
         if self._architecture < OLDEST_ARCHITECTURE:
             raise ResourceError(
@@ -158,8 +165,8 @@ class CudaDevice:
             codes = pool.map(self._compiled, PROVING_MODULES)
             runtime.setDevice(self.ordinal)
             runtime.free(0)  # Binds the context to this thread.
-            self._queue, self._copies, self._side, self._idle = (
-                cupy.cuda.Stream(non_blocking=True, priority=priority) for priority in (0, 0, -1, 0)
+            self._queue, self._copies, self._idle = (
+                cupy.cuda.Stream(non_blocking=True) for _ in range(3)
             )
             self._clock = self._read_clock()
             self._staging = deque(
@@ -218,10 +225,8 @@ class CudaDevice:
             return
         found = self._kernel(kernel)
         self._values[: 1 + len(arguments)] = [items, *as_words(arguments)]
-        blocks, shared = (items, _TILE_BYTES) if found.tiled else (-(-items // found.threads), 0)
-        if self._queue is self._side:
-            blocks = min(blocks, _SIDE_BLOCKS * self._properties["multiProcessorCount"])
-        shape = (blocks, 1, 1, found.threads, 1, 1, shared)
+        blocks = items if found.tile_bytes else -(-items // found.threads)
+        shape = (blocks, 1, 1, found.threads, 1, 1, found.tile_bytes)
         if status := _launch_kernel()(found.handle, *shape, self._queue.ptr, self._pointers, None):
             with _explained(f"launching {kernel}"):
                 raise driver.CUDADriverError(status)
@@ -257,15 +262,6 @@ class CudaDevice:
             to = to.part(source.size)
         return self._record(self._copies)
 
-    @contextmanager
-    def beside(self) -> Iterator[None]:
-        self._hold(self._side, self.mark())
-        main, self._queue = self._queue, self._side
-        try:
-            yield
-        finally:
-            self._queue = main
-
     def follow(self, mark: Mark) -> None:
         self._hold(self._queue, mark)
 
@@ -283,11 +279,13 @@ class CudaDevice:
                     self._modules[module] = driver.moduleLoadData(self._compiled(module))
                 handle = driver.moduleGetFunction(self._modules[module], function)
                 most_threads = driver.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
-                if tiled := name.endswith("_pass"):
+                tile_bytes = 0
+                if name.endswith("_pass"):
+                    tile_bytes = self.tile_bytes if name == "sorting.list_pass" else _TILE_BYTES
                     limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                    driver.funcSetAttribute(handle, limit, _TILE_BYTES)
+                    driver.funcSetAttribute(handle, limit, tile_bytes)
                 threads = driver.funcGetAttribute(most_threads, handle)
-            self._kernels[name] = _Kernel(handle, threads, tiled)
+            self._kernels[name] = _Kernel(handle, threads, tile_bytes)
         return self._kernels[name]
 
     def _stage(self, size: int) -> Buffer:

@@ -1,7 +1,6 @@
 """What the algorithms need from a device: memory, and an ordered queue of kernels and copies."""
 
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -56,6 +55,10 @@ class Device(Protocol):
     name: str
     lanes: int
     """Threads that run in step. Arrays of partial sums are interleaved by this many."""
+    tile_bytes: int
+    """The most shared memory that a block can have."""
+    bytes_a_product: float
+    """What its memory can move in the time of one product in Fp."""
 
     def start(self) -> None:
         """Takes the device for the calling thread, and compiles its kernels."""
@@ -88,10 +91,6 @@ class Device(Protocol):
 
     def gather(self, to: Buffer, sources: Iterable[Buffer], after: Mark) -> Mark:
         """Transfers several stretches, end to end."""
-
-    def beside(self) -> AbstractContextManager[None]:
-        """Kernels launched within may overlap the queue's later work, on a quarter of the device.
-        A mark made within is theirs."""
 
     def follow(self, mark: Mark) -> None:
         """Holds later work back until something beside the queue has ended."""

@@ -12,21 +12,23 @@ from itertools import product
 
 import numpy as np
 
-from cuzk.backends.buckets import MOST_ENTRIES, BucketPass, run_passes
+from cuzk.backends.buckets import BucketPass
 from cuzk.backends.device import Buffer
 from cuzk.backends.limits import AFFINE_ROUNDS, MOST_PATTERN_BITS, WINDOW_BITS
 from cuzk.backends.ntt import SCALAR_BYTES
-from cuzk.backends.points import Bases, Group, PendingSum
+from cuzk.backends.points import G1, Bases, Group, PendingSum
+from cuzk.backends.sorting import Sort, key_bytes
 from cuzk.backends.wires import DeviceWires
 from cuzk.backends.workspace import ALIGNMENT, Tuning, Workspace
 from cuzk.errors import OutOfMemoryError
 
 _SCALAR_BITS = 256  # One more than a scalar has, for the top digit's sign.
-_MOST_BUCKET_BITS = 21
+_MOST_POINTS, _MOST_KEYS, _MOST_BUCKETS = 2**27, 2**29, 2**23  # in one pass
 _FEWEST_STREAMED_CHUNKS = 4
 
 # Rough costs, in field products.
-_AFFINE_SUM, _MIXED_SUM, _BUCKET, _SORT, _INVERSION, _LAUNCH = 6.3, 12, 34, 0.8, 35, 15
+_AFFINE_SUM, _MIXED_SUM, _BUCKET, _SORT, _INVERSION, _LAUNCH = 6.3, 10, 34, 0.5, 35, 15
+_AFFINE_SUM_BYTES = 750  # It moves about 530, at seven tenths of the memory's speed.
 
 
 def add_products(
@@ -43,8 +45,8 @@ def add_products(
 
     def need(points: int) -> int:
         widths, rounds = _plan_windows(space, bases.group, points)
-        widest = BucketPass(space, bases.group, points, 1, widths[0] - 1, rounds)
-        return widest.working_bytes + 4 * points
+        widest = BucketPass(space, bases.group, Sort(points, 1, widths[0] - 1), rounds)
+        return widest.working_bytes + 2 * key_bytes(points)
 
     with space.scope(), closing(bases.chunks(space, partial(_chunk_size, space, need))) as chunks:
         for first, chunk in chunks:
@@ -71,27 +73,31 @@ def add_bits(
 
     def plan(points: int) -> BucketPass:
         bits = max(len(masks), min(18, points.bit_length() - 9))
-        rounds = space.tuning.affine_rounds or min(5, max(1, points.bit_length() - bits - 4))
-        return BucketPass(space, bases.group, points, 1, bits, rounds)
+        rounds = space.tuning.affine_rounds
+        if rounds is None:
+            pay = _affine_cost(space, bases.group) < _MIXED_SUM
+            rounds = min(5, max(1, points.bit_length() - bits - 4)) if pay else 0
+        return BucketPass(space, bases.group, Sort(points, 1, bits), rounds)
+
+    def need(points: int) -> int:
+        return plan(points).working_bytes + key_bytes(points)
 
     with space.scope():
         whole = [mask.part(0, wires.wires.mask.nbytes).address for mask in masks]
         addresses = space.put(np.array(whole, np.uint64))
-        size = partial(_chunk_size, space, lambda points: plan(points).working_bytes)
+        size = partial(_chunk_size, space, need)
         with closing(bases.chunks(space, size)) as chunks:
             for first, chunk in chunks:
                 buckets, words = plan(chunk.count), wires.wires.words(first, chunk.count)
-                spread_bits = buckets.bits - len(masks)
+                spread_bits = buckets.sort.bits - len(masks)
                 wanted = wires.table, 32 * words.start, first, chunk.count
-                write_keys = partial(
-                    space.device.launch,
-                    "sorting.key_patterns",
-                    32 * len(words),
-                    *(*wanted, addresses, len(masks), spread_bits),
-                )
-                [folds] = run_passes(chunk, buckets, [(buckets, write_keys)])
+                with space.scope():
+                    keys = space.take(key_bytes(chunk.count))
+                    patterns = addresses, len(masks), spread_bits, keys
+                    space.device.launch("sorting.key_patterns", 32 * len(words), *wanted, *patterns)
+                    folds = buckets.run(chunk, keys)
                 for position, total in enumerate(totals):
-                    total.include(folds, [1 + spread_bits + position], [0])
+                    total.include(folds, [1 + position], [0])
 
 
 def _add_windows(
@@ -105,37 +111,46 @@ def _add_windows(
     widths, rounds = _plan_windows(space, bases.group, points)
 
     def plan(windows: int, width: int) -> BucketPass:
-        return BucketPass(space, bases.group, points, windows, width - 1, rounds)
+        return BucketPass(space, bases.group, Sort(points, windows, width - 1), rounds)
 
-    alike = Counter(widths)
-    most = min(
-        MOST_ENTRIES // 2 // points, 2 << _MOST_BUCKET_BITS >> widths[0], max(alike.values())
-    )
-    while most > 1 and plan(most, widths[0]).working_bytes > space.free:
+    alike, window_bytes = Counter(widths), key_bytes(points)
+    # Affine rounds are not cut into slices, so their passes are shorter.
+    most_keys = _MOST_KEYS // 2 if rounds else _MOST_KEYS
+    most = max(1, min(most_keys // points, 2 * _MOST_BUCKETS >> widths[0], max(alike.values())))
+
+    def spare(windows: int) -> int:
+        return space.free - ALIGNMENT - plan(windows, widths[0]).working_bytes
+
+    while most > 1 and spare(most) < most * window_bytes:
         most -= 1
-    most = max(most, 1)
+    # Writing keys reads whole scalars, so it is done for several passes at once.
+    keyed = max(most, min(spare(most), 8 * _MOST_KEYS) // window_bytes // most * most)
 
-    passes, weights = [], []
     for scalars, total in zip(vectors, totals, strict=True):
         first_bit = 0
         for width, count in alike.items():
-            for group in np.array_split(np.arange(count), -(-count // most)):
-                digits = scalars, picks, points, first_bit, width, len(group)
-                write_keys = partial(space.device.launch, "sorting.key_digits", points, *digits)
-                passes.append((plan(len(group), width), write_keys))
-                # Bucket b weighs b + 1: the window's total once, and then b bit by bit.
-                exponents = width * np.arange(len(group))[:, None] + [0, *range(width - 1)]
-                weights.append((total, first_bit + exponents.ravel()))
-                first_bit += width * len(group)
+            for batch in _even_parts(count, keyed):
+                with space.scope():
+                    keys = space.take(batch * window_bytes)
+                    digits = scalars, picks, points, first_bit, width, batch, keys
+                    space.device.launch("sorting.key_digits", points, *digits)
+                    for windows in _even_parts(batch, most):
+                        folds = plan(windows, width).run(bases, keys)
+                        # Bucket b weighs b + 1: the window's total once, and then b bit by bit.
+                        weights = width * np.arange(windows)[:, None] + [0, *range(width - 1)]
+                        total.include(folds, np.arange(weights.size), first_bit + weights.ravel())
+                        first_bit += width * windows
+                        keys = keys.part(windows * window_bytes)
 
-    results = run_passes(bases, plan(most, widths[0]), passes)
-    for folds, (total, exponents) in zip(results, weights, strict=True):
-        total.include(folds, np.arange(len(exponents)), exponents)
+
+def _even_parts(count: int, most: int) -> list[int]:
+    parts = -(-count // most)
+    return [(count + index) // parts for index in range(parts)]
 
 
 def _chunk_size(space: Workspace, need: Callable[[int], int], bases: Bases) -> int:
     """The most points that a chunk can have."""
-    chunks = -(-bases.count // (MOST_ENTRIES // 2))
+    chunks = -(-bases.count // _MOST_POINTS)
     if not bases.resident:  # Nothing hides the first chunk's copy.
         chunks = max(chunks, min(_FEWEST_STREAMED_CHUNKS, bases.count >> 22))
     while True:
@@ -153,11 +168,20 @@ def _plan_windows(space: Workspace, group: Group, points: int) -> tuple[tuple[in
     """The windows' widths, widest first, and the rounds of affine additions."""
     device = space.device
     threads = device.resident_threads(f"{group.name}.add_pairs") if device.lanes > 1 else 0
-    return _cheapest_windows(points, threads, space.tuning)
+    return _cheapest_windows(points, threads, _affine_cost(space, group), space.tuning)
+
+
+def _affine_cost(space: Workspace, group: Group) -> float:
+    """On most consumer cards an affine sum waits for memory, and loses to one in XYZZ form.
+    G2's has twice the bytes and three times the products."""
+    moved = _AFFINE_SUM_BYTES * (1 if group is G1 else 2 / 3)
+    return max(_AFFINE_SUM, moved / space.device.bytes_a_product)
 
 
 @lru_cache(maxsize=4096)
-def _cheapest_windows(points: int, threads: int, tuning: Tuning) -> tuple[tuple[int, ...], int]:
+def _cheapest_windows(
+    points: int, threads: int, affine: float, tuning: Tuning
+) -> tuple[tuple[int, ...], int]:
     def split(windows: int) -> tuple[int, ...]:
         return tuple((_SCALAR_BITS + i) // windows for i in reversed(range(windows)))
 
@@ -167,13 +191,13 @@ def _cheapest_windows(points: int, threads: int, tuning: Tuning) -> tuple[tuple[
         keys = len(widths) * points
         run = 1 << rounds
         partials = (keys + min(buckets, keys) * (run - 1) / 2) / run
-        additions = partials * ((run - 1) * _AFFINE_SUM + _MIXED_SUM)
+        additions = partials * ((run - 1) * affine + _MIXED_SUM)
         # However little there is to do, each step takes as long as one on a full device.
-        passes = max(len(set(widths)), keys / (MOST_ENTRIES // 2))
+        passes = max(len(set(widths)), keys / _MOST_KEYS)
         waits = passes * threads * (rounds * _INVERSION + widths[0] * _LAUNCH)
         return additions + keys * _SORT + buckets * (_BUCKET - _MIXED_SUM) + waits
 
     widest = [tuning.window_bits] if tuning.window_bits else WINDOW_BITS
     splits = [split(-(-_SCALAR_BITS // width)) for width in widest]
-    rounds = [tuning.affine_rounds] if tuning.affine_rounds else AFFINE_ROUNDS
+    rounds = AFFINE_ROUNDS if tuning.affine_rounds is None else [tuning.affine_rounds]
     return min(product(splits, rounds), key=cost)

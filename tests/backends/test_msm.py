@@ -109,18 +109,22 @@ EDGE_CASES = {
 }
 
 
+@pytest.mark.parametrize("rounds", [0, 2])
 @pytest.mark.parametrize("case", EDGE_CASES)
-def test_edge_cases(space, group, case):
+def test_edge_cases(space, group, case, rounds):
+    space.tuning = Tuning(affine_rounds=rounds)
     check_msm(space, group, *EDGE_CASES[case])
 
 
-@pytest.mark.parametrize("count", [1, 2, 31, 33, 1001])
+@pytest.mark.parametrize("count", [1, 2, 31, 33, 1001, 15001])
 def test_random_scalars(space, group, count):
     check_msm(space, group, *random_terms(count))
 
 
 @pytest.mark.parametrize(
-    "tuning", [Tuning(4, 1), Tuning(5, 6, 2), Tuning(7, 3), Tuning(11, 2, 3)], ids=repr
+    "tuning",
+    [Tuning(4, 1), Tuning(5, 6, 2), Tuning(7, 3), Tuning(11, 2, 3), Tuning(4, 0), Tuning(13, 0, 2)],
+    ids=repr,
 )
 def test_no_tuning_changes_the_sum(space, group, tuning):
     space.tuning = tuning
@@ -131,6 +135,17 @@ def test_no_tuning_changes_the_sum(space, group, tuning):
 def test_little_memory_means_more_chunks(space, group, resident):
     check_msm(space, group, *random_terms(3001), resident, room=group.point_bytes << 10)
     assert len(space._slices) > 1
+
+
+@pytest.mark.parametrize("tile_words", [200, 600, 1500])
+def test_a_bin_that_overflows_shared_memory_is_listed_whole(space, group, tile_words, monkeypatch):
+    """At once if it is crowded, and else in sweeps, one of which has a single full bucket."""
+    scalars, logs = random_terms(2000)
+    scalars[:700] = [R // 3] * 700
+    space.device.resident_threads("sorting.list_pass")  # A card sets the kernel's size once.
+    monkeypatch.setattr(space.device, "tile_bytes", 4 * tile_words)
+    space.tuning = Tuning(window_bits=7, affine_rounds=1)
+    check_msm(space, group, scalars, logs)
 
 
 def test_no_memory_is_an_error(space, group):

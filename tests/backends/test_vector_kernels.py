@@ -12,7 +12,7 @@ from cuzk.backends.cpu import CpuDevice
 from cuzk.backends.device import as_words
 from cuzk.backends.ntt import TWIDDLE_BYTES, Transforms, combine
 from cuzk.backends.points import G1, G2
-from cuzk.backends.workspace import Workspace
+from cuzk.backends.workspace import Tuning, Workspace
 from cuzk.field import to_scalars
 from tests.backends.test_msm import EDGE_CASES, check_msm, decode, on_device, pool, random_terms
 from tests.backends.test_ntt import scalars
@@ -65,6 +65,7 @@ def coordinates(chance, count):
 @groups
 @pytest.mark.parametrize("case", ["P+P", "P-P", "equal buckets", "opposite buckets", "random"])
 def test_sums_of_products(space, group, case):
+    space.tuning = Tuning(affine_rounds=2)
     check_msm(space, group, *EDGE_CASES.get(case, random_terms(150)))
     assert space.device.compared >= {"decode_points", "add_listed_pairs", "fold_buckets"}
 

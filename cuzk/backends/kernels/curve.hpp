@@ -47,23 +47,31 @@ struct Xyzz {
       *this = q;
       return;
     }
-    x = x * q.zz, y = y * q.zzz;
-    F p = q.x * zz - x, r = q.y * zzz - y;
-    zz = zz * q.zz, zzz = zzz * q.zzz;
+    const auto [p, r] = align_with(q);
     add_aligned(p, r);
   }
 
- private:
-  // Adds the point (x + p, y + r, zz, zzz).
-  INLINE void add_aligned(const F& p, const F& r) {
-    if (p.is_zero()) {
-      *this = r.is_zero() ? twice(*this) : Xyzz{};
-      return;
-    }
-    F pp = p.square(), ppp = p * pp, q = x * pp;
+  // Rescales this point so that q is (x + p, y + r, zz, zzz), and gives p and r.
+  INLINE Affine<F> align_with(const Xyzz& q) {
+    x = x * q.zz, y = y * q.zzz;
+    const F p = q.x * zz - x, r = q.y * zzz - y;
+    zz = zz * q.zz, zzz = zzz * q.zzz;
+    return {p, r};
+  }
+
+  // Adds the point (x + p, y + r, zz, zzz), where p is not zero.
+  INLINE void add_distinct(const F& p, const F& r) {
+    const F pp = p.square(), ppp = p * pp;
     zz = zz * pp, zzz = zzz * ppp;
+    const F q = x * pp;
     x = r.square() - ppp - q - q;
-    y = r * (q - x) - y * ppp;
+    y = determinant(r, q - x, y, ppp);
+  }
+
+ private:
+  INLINE void add_aligned(const F& p, const F& r) {
+    if (p.is_zero()) *this = r.is_zero() ? twice(*this) : Xyzz{};
+    else add_distinct(p, r);
   }
 };
 

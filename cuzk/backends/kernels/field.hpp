@@ -55,19 +55,20 @@ struct alignas(16) Field {
   }
 
   INLINE friend Field operator-(const Field& a, const Field& b) {
-    Field difference = a;
+    return difference(a, b, modulus());
+  }
+
+  // a - b, plus `wrap` if that is negative.
+  INLINE static Field difference(Field a, const Field& b, const Field& wrap) {
 #ifdef CUZK_ADX
-    adx::subtract<LIMBS>(difference.limbs, b.limbs, modulus().limbs);
+    adx::subtract<LIMBS>(a.limbs, b.limbs, wrap.limbs);
 #else
-    Chain chain;
-    UNROLL for (int i = 0; i < LIMBS; i++)
-      difference.limbs[i] = chain.subtract(a.limbs[i], b.limbs[i]);
+    Chain chain, back;
+    UNROLL for (int i = 0; i < LIMBS; i++) a.limbs[i] = chain.subtract(a.limbs[i], b.limbs[i]);
     const Limb borrowed = chain.subtract(0, 0);
-    const Field p = modulus();
-    Chain back;
-    UNROLL for (int i = 0; i < LIMBS; i++) back.add_if(borrowed, difference.limbs[i], p.limbs[i]);
+    UNROLL for (int i = 0; i < LIMBS; i++) back.add_if(borrowed, a.limbs[i], wrap.limbs[i]);
 #endif
-    return difference;
+    return a;
   }
 
   INLINE Field operator-() const { return zero() - *this; }
@@ -97,7 +98,8 @@ struct alignas(16) Field {
   INLINE Field& operator-=(const Field& b) { return *this = *this - b; }
   INLINE Field& operator*=(const Field& b) { return *this = *this * b; }
 
- private:
+  // The rest are the steps of a product, which lockstep.hpp shares.
+
   template <u64 (*word)(int)>
   INLINE static constexpr Field constant() {
     Field x{};
@@ -130,8 +132,8 @@ struct alignas(16) Field {
     Field multiples, x;
     UNROLL for (int i = 0; i < LIMBS; i++) {
       Limb *even = totals[i & 1] + i, *odd = totals[~i & 1] + i;
-      add_row<SQUARE>(even, odd, a, b.limbs[i], i);
-      Chain chain;
+      Chain odds, evens, chain;
+      add_row<SQUARE>(even, odd, a, b.limbs[i], i, odds, evens);
       if (i > 0) even[0] = chain.add(even[0], odd[0]);
       if (sparse) clear_by_complement(even, odd, chain, multiples.limbs[i] = even[0]);
       else clear(even, odd, chain);
@@ -144,13 +146,13 @@ struct alignas(16) Field {
 
   // Adds a·factor. A square takes each cross term once, from the doubled operand.
   template <bool SQUARE>
-  INLINE static void add_row(Limb* even, Limb* odd, Field a, Limb factor, int i) {
+  INLINE static void add_row(Limb* even, Limb* odd, Field a, Limb factor, int i, Chain& odds,
+                             Chain& evens) {
     const int first = SQUARE ? i : 0;
     UNROLL for (int j = LIMBS - 1; j > 0; j--) {
       if (SQUARE && j > i) a.limbs[j] <<= 1;
       if (SQUARE && j > i + 1) a.limbs[j] |= a.limbs[j - 1] >> (LIMB_BITS - 1);
     }
-    Chain odds, evens;
     UNROLL for (int j = 1; j < LIMBS; j += 2)
       if (j >= first) odds.add_product(odd[j], odd[j + 1], a.limbs[j], factor);
     UNROLL for (int j = 0; j < LIMBS; j += 2)

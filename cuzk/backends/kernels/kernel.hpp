@@ -9,10 +9,15 @@
 #ifdef __CUDACC__
 
 #define SHAPED_KERNEL(threads, blocks, name, ...) \
+  static_assert(MODULE[0]);                       \
   extern "C" __global__ __launch_bounds__(threads, blocks) void name(u64 items, __VA_ARGS__)
 #define FOR_EACH(i)                                                             \
   NO_UNROLL for (u64 i = u64(blockIdx.x) * blockDim.x + threadIdx.x; i < items; \
                  i += gridDim.x * blockDim.x)
+// Spare threads of the last block take part too, as not `wanted`.
+#define FOR_EACH_IN_LOCKSTEP(i, wanted)                                                   \
+  for (u64 i = u64(blockIdx.x) * blockDim.x + threadIdx.x, wanted = i < items, once = 1; \
+       once; once = 0)
 #define FOR_EACH_TILE(tile) for (u64 tile = blockIdx.x, once = 1; once; once = 0)
 #define FOR_EACH_IN_TILE(i, count) for (u32 i = threadIdx.x; i < (count); i += blockDim.x)
 #define TILE_MEMORY(name, quads) extern __shared__ Quad name[]
@@ -23,6 +28,8 @@ constexpr u32 LANES = 32;
 
 INLINE void tile_barrier() { __syncthreads(); }
 INLINE u32 fetch_add(u32* counter, u32 amount) { return atomicAdd(counter, amount); }
+INLINE u32 fetch_add_in_tile(u32* counter) { return atomicAdd(counter, 1); }
+INLINE bool in_any_lane(bool condition) { return __any_sync(~0u, condition); }
 INLINE u32 count_ones(u32 x) { return __popc(x); }
 INLINE u32 reverse_bits(u32 x, u32 width) { return width ? __brev(x) >> (32 - width) : 0; }
 }  // namespace cuzk
@@ -38,6 +45,7 @@ INLINE u32 reverse_bits(u32 x, u32 width) { return width ? __brev(x) >> (32 - wi
   const bool name##_registered = register_kernel<name>(MODULE, #name, name); \
   void name(Items items, __VA_ARGS__)
 #define FOR_EACH(i) for (u64 i = items.begin; i < items.end; i++)
+#define FOR_EACH_IN_LOCKSTEP(i, wanted) FOR_EACH(i) if (const bool wanted = true)
 #define FOR_EACH_TILE(tile) FOR_EACH(tile)
 #define FOR_EACH_IN_TILE(i, count) for (u32 i = 0; i < (count); i++)
 #define TILE_MEMORY(name, quads) Quad name[quads]
@@ -49,6 +57,8 @@ INLINE void tile_barrier() {}
 INLINE u32 fetch_add(u32* counter, u32 amount) {
   return __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED);
 }
+INLINE u32 fetch_add_in_tile(u32* counter) { return (*counter)++; }
+INLINE bool in_any_lane(bool condition) { return condition; }
 INLINE u32 count_ones(u32 x) { return __builtin_popcount(x); }
 INLINE u32 reverse_bits(u32 x, u32 width) {
   x = (x & 0x55555555) << 1 | (x >> 1 & 0x55555555);
@@ -85,5 +95,3 @@ bool register_kernel(std::string module, const char* name, void (*)(Items, Param
 #endif
 
 #define KERNEL(name, ...) SHAPED_KERNEL(128, 1, name, __VA_ARGS__)
-// One that may run beside others: four of its blocks fit a quarter of the registers.
-#define SIDE_KERNEL(name, ...) SHAPED_KERNEL(128, 16, name, __VA_ARGS__)

@@ -4,19 +4,15 @@
 
 namespace cuzk {
 
-#ifndef MULTIPLIER_PARTS
-#define MULTIPLIER_PARTS 4
-#endif
-
 #if defined(__CUDACC__) || defined(CUZK_GPU_LIMBS)
 
 // Cut x into PARTS pieces of SPAN limbs. With the constant already shifted for each piece, modulo
 // r, their products add up to only SPAN limbs more than a scalar. So SPAN + 1 limbs are left to
 // clear, not eight: 82 wide products in all, where Montgomery's takes 112.
 struct Multiplier {
-  static constexpr int PARTS = MULTIPLIER_PARTS, LIMBS = Fr::LIMBS, SPAN = LIMBS / PARTS;
+  static constexpr int PARTS = 4, LIMBS = Fr::LIMBS, SPAN = LIMBS / PARTS;
   static constexpr int STEPS = SPAN + 1;
-  Fr parts[8];
+  Fr parts[PARTS];
 
   // From Montgomery form. Part j is the constant times 2^(32·(SPAN·j + STEPS)).
   INLINE static Multiplier of(const Fr& constant) {
@@ -73,7 +69,7 @@ struct Multiplier {
 
 // A host's product gains nothing from it. The size is the same.
 struct Multiplier {
-  Fr constant, unused[7];
+  Fr constant, unused[3];
 
   INLINE static Multiplier of(const Fr& constant) { return {constant, {}}; }
   INLINE Fr times(const Fr& x) const { return x * constant; }

@@ -1,6 +1,6 @@
 // Kernels on curve points. Compiled once with GROUP = 1 and once with GROUP = 2.
 // Points are in Montgomery form, except in the bytes of a key file.
-#include "pairs.hpp"
+#include "buckets.hpp"
 
 #if GROUP == 1
 namespace cuzk::g1 {
@@ -16,8 +16,8 @@ using HotF = Fp2;
 INLINE F curve_b_over_4() { return {Fp::one(), Fp::one()}; }
 #endif
 
-// 128 registers a thread in G1, and 255 in G2.
-#define POINT_KERNEL(name, ...) SHAPED_KERNEL(128, 4 / GROUP, name, __VA_ARGS__)
+// 168 registers a thread in G1, and 255 in G2. Blocks have the four warps of lockstep.hpp.
+#define POINT_KERNEL(name, ...) SHAPED_KERNEL(128, GROUP == 1 ? 3 : 2, name, __VA_ARGS__)
 
 using Point = Affine<F>;
 using Sum = Xyzz<F>;
@@ -40,53 +40,33 @@ POINT_KERNEL(add_pairs, u64 threads, const u32* length, u64 rounds, u64 rounds_l
   FOR_EACH(i) add_share<HotF>(StripedPoints<HotF>{in}, {out}, sums, i, threads);
 }
 
-// Bucket b owns the partial sums from starts[b] >> rounds up to the next bucket's. So that no
-// thread walks a crowded bucket alone, each aligned run of 32^level of them that lies within one
-// bucket is summed beforehand. Level l's sums start at runs + l's offset.
-constexpr u32 RUN_BITS = 5;
-
-INLINE u64 level_offset(u64 capacity, u32 level) {
-  u64 offset = 0;
-  for (u32 below = 1; below < level; below++) offset += capacity >> (RUN_BITS * below);
-  return offset;
+// Items are threads from `first_thread`, in whole warps.
+POINT_KERNEL(add_listed_stretches, u64 first_thread, u64 threads, const u32* starts, u64 buckets,
+             u64 rounds, Sum* sums, Head<F>* heads, const Point* bases, const Pair* entries) {
+  const BucketList list{starts, u32(buckets), u32(rounds)};
+  FOR_EACH(i)
+    add_stretch(ListedPoints<F>{bases, entries}, list, sums, heads, first_thread + i, threads);
 }
 
-// Adds up partial sums from `at` to `end`, using runs of at most `levels` levels.
-INLINE Sum sum_range(Quad* partials, const Sum* runs, u64 capacity, u32 levels, u32 at, u32 end) {
-  Sum sum{};
-  while (at < end) {
-    u32 level = 0;
-    for (u32 next = 1 << RUN_BITS; level < levels && at % next == 0 && end - at >= next;
-         next <<= RUN_BITS)
-      level++;
-    if (level == 0) sum += StripedPoints<F>{partials}[at];
-    else sum += runs[level_offset(capacity, level) + (at >> (RUN_BITS * level))];
-    at += 1 << (RUN_BITS * level);
-  }
-  return sum;
+POINT_KERNEL(add_stretches, u64 first_thread, u64 threads, const u32* starts, u64 buckets,
+             u64 rounds, Sum* sums, Head<F>* heads, Quad* partials) {
+  const BucketList list{starts, u32(buckets), u32(rounds)};
+  FOR_EACH(i) add_stretch(StripedPoints<F>{partials}, list, sums, heads, first_thread + i, threads);
 }
 
-POINT_KERNEL(sum_runs, const u32* starts, u64 buckets, u64 rounds, Quad* partials,
-             u64 capacity, u64 level, Sum* runs) {
-  FOR_EACH(run) {
-    const u32 first = run << (RUN_BITS * level), end = (run + 1) << (RUN_BITS * level);
-    u32 low = 0, high = buckets + 1;  // finds the first bucket that starts after `first`
-    while (low < high) {
-      const u32 middle = (low + high) / 2;
-      if (starts[middle] >> rounds <= first) low = middle + 1;
-      else high = middle;
+// One level of a tree over each bucket's heads, which joins `fan` of them, `step` apart. The last
+// level is given the buckets, and adds each one's total to it.
+POINT_KERNEL(join_heads, Head<F>* heads, u64 threads, u64 step, u64 fan, Sum* buckets) {
+  FOR_EACH(i) {
+    Head<F>& head = heads[i];
+    const bool leads = head.bucket != NOTHING && head.rank % u32(step * fan) == 0;
+    for (u64 other = i + step; other < i + step * fan; other += step) {
+      const bool wanted = leads && other < threads && heads[other].bucket == head.bucket;
+      if (!in_any_lane(wanted)) break;
+      add_in_lockstep(&head.sum, &heads[other].sum, wanted);
     }
-    if (low > buckets || starts[low] >> rounds < end) continue;
-    runs[level_offset(capacity, level) + run] =
-        sum_range(partials, runs, capacity, level - 1, first, end);
+    if (buckets) add_in_lockstep(buckets + head.bucket, &head.sum, leads);
   }
-}
-
-POINT_KERNEL(sum_buckets, const u32* starts, u64 rounds, Quad* partials,
-             u64 capacity, u64 levels, const Sum* runs, Sum* buckets) {
-  FOR_EACH(bucket)
-    buckets[bucket] = sum_range(partials, runs, capacity, levels, starts[bucket] >> rounds,
-                                starts[bucket + 1] >> rounds);
 }
 
 // One step towards the sums by bit. A window has 2^bits buckets, and its live stretches, of
@@ -95,12 +75,10 @@ POINT_KERNEL(sum_buckets, const u32* starts, u64 rounds, Quad* partials,
 // the sum of those whose index has bit j.
 POINT_KERNEL(fold_buckets, Sum* buckets, u64 bits, u64 half_bits) {
   const u32 stretches = bits - half_bits, half = 1u << half_bits;
-  FOR_EACH(i) {
+  FOR_EACH_IN_LOCKSTEP(i, wanted) {
     const u32 stretch = u32(i >> half_bits) % stretches, window = u32(i >> half_bits) / stretches;
     Sum* lower = buckets + (u64(window) << bits) + (stretch ? half << stretch : 0) + i % half;
-    Sum sum = lower[0];
-    sum += lower[half];
-    lower[0] = sum;
+    add_in_lockstep(lower, lower + half, wanted);
   }
 }
 

@@ -6,9 +6,12 @@
 namespace cuzk::sorting {
 constexpr char MODULE[] = "sorting";
 
-SIDE_KERNEL(fill, Quad* out, u64 word) {
+KERNEL(fill, Quad* out, u64 word) {
   FOR_EACH(i) out[i] = {{u32(word), u32(word), u32(word), u32(word)}};
 }
+
+// Each window's keys start at a whole quad.
+INLINE u32 stride_of(u32 points) { return (points + 3) / 4 * 4; }
 
 // `width` bits of a plain scalar, at most 32.
 INLINE u32 bits_at(const u32* words, u32 position, u32 width) {
@@ -20,8 +23,8 @@ INLINE u32 bits_at(const u32* words, u32 position, u32 width) {
 // Booth's signed digits, which need no carry: a window, less 2^width if its top bit is set, plus
 // the bit below it. Digit ±d goes to its window's bucket d - 1. `picks`, if given, says which
 // scalar goes with each point.
-SIDE_KERNEL(key_digits, const u32* scalars, const u32* picks, u64 points, u64 first_bit, u64 width,
-       u64 windows, u32* keys, u32* counts) {
+KERNEL(key_digits, const u32* scalars, const u32* picks, u64 points, u64 first_bit, u64 width,
+       u64 windows, u32* keys) {
   FOR_EACH(i) {
     const u32* scalar = scalars + 8 * u64(picks ? picks[i] : i);
     for (u32 window = 0; window < windows; window++) {
@@ -30,21 +33,15 @@ SIDE_KERNEL(key_digits, const u32* scalars, const u32* picks, u64 points, u64 fi
           position ? bits_at(scalar, position - 1, width + 1) : bits_at(scalar, 0, width) << 1;
       const bool negative = bits >> width;
       const u32 rounded = (bits + 1) / 2, magnitude = negative ? (1u << width) - rounded : rounded;
-      u32 key = NOTHING;
-      if (magnitude) {
-        const u32 bucket = (window << (width - 1)) + magnitude - 1;
-        fetch_add(counts + bucket, 1);
-        key = bucket | (negative ? NEGATED : 0);
-      }
-      keys[window * points + i] = key;
+      keys[window * stride_of(points) + i] = magnitude ? (magnitude - 1) | (negative ? NEGATED : 0) : NOTHING;
     }
   }
 }
 
-// A bit wire's bucket is the pattern of its values across `assignments`, above `spread_bits` that
-// keep buckets small. Items are wires from `first_wire`; keys are for points from `first_point`.
+// A bit wire's bucket is the pattern of its values across `assignments`, below `spread_bits` that
+// even out the bins. Items are wires from `first_wire`; keys are for points from `first_point`.
 KERNEL(key_patterns, const MaskWord* query, u64 first_wire, u64 first_point, u64 points,
-       const u32* const* bits, u64 assignments, u64 spread_bits, u32* keys, u32* counts) {
+       const u32* const* bits, u64 assignments, u64 spread_bits, u32* keys) {
   FOR_EACH(i) {
     const u32 wire = first_wire + i;
     const MaskWord word = query[wire / 32];
@@ -52,9 +49,7 @@ KERNEL(key_patterns, const MaskWord* query, u64 first_wire, u64 first_point, u64
     if (!word.has(wire) || point >= points) continue;
     u32 pattern = 0;
     for (u32 k = 0; k < assignments; k++) pattern |= (bits[k][wire / 32] >> wire % 32 & 1) << k;
-    const u32 bucket = pattern << spread_bits | (point & ((1u << spread_bits) - 1));
-    if (pattern) fetch_add(counts + bucket, 1);
-    keys[point] = pattern ? bucket : NOTHING;
+    keys[point] = pattern ? point % (1u << spread_bits) << assignments | pattern : NOTHING;
   }
 }
 
@@ -78,7 +73,7 @@ INLINE u32 padded(u32 count, u32 rounds) {
   return (count + (1u << rounds) - 1) >> rounds << rounds;
 }
 
-SIDE_KERNEL(sum_spans, const u32* counts, u64 length, u64 span, u64 rounds, u32* totals) {
+KERNEL(sum_spans, const u32* counts, u64 length, u64 span, u64 rounds, u32* totals) {
   FOR_EACH(i) {
     u32 total = 0;
     for (u64 at = i * span; at < smaller((i + 1) * span, length); at++)
@@ -87,34 +82,161 @@ SIDE_KERNEL(sum_spans, const u32* counts, u64 length, u64 span, u64 rounds, u32*
   }
 }
 
-// Replaces the counts by their prefix sums, and copies those to `copy` if it is given.
-SIDE_KERNEL(scan_spans, u32* counts, u64 length, u64 span, u64 rounds, const u32* bases,
-            u32* copy) {
+// Replaces the counts by their prefix sums.
+KERNEL(scan_spans, u32* counts, u64 length, u64 span, u64 rounds, const u32* bases) {
   FOR_EACH(i) {
     u32 total = bases ? bases[i] : 0;
     for (u64 at = i * span; at < smaller((i + 1) * span, length); at++) {
       const u32 count = padded(counts[at], rounds);
       counts[at] = total;
-      if (copy) copy[at] = total;
       total += count;
     }
   }
 }
 
-// Lists each point whose bucket is among `buckets` from `first_bucket`. Items are keys, four each.
-SIDE_KERNEL(scatter, const Quad* keys, u64 length, u64 points, u64 first_bucket, u64 buckets,
-       u32* cursors, u32* entries) {
-  FOR_EACH(i) {
-    const Quad four = keys[i];
-    u32 places[4];
-    UNROLL for (u32 k = 0; k < 4; k++) {
-      const u32 bucket = four.words[k] & ~NEGATED;
-      const bool wanted = 4 * i + k < length && bucket - u32(first_bucket) < u32(buckets);
-      places[k] = wanted ? fetch_add(cursors + bucket, 1) : NOTHING;
+// The sort has two levels, so that all its counters lie in shared memory. A key's high bits are
+// its bin. First each tile of keys is grouped by bin, in place, as records. Then one block for
+// each bin visits its segment of every tile: once to count, and once to list the points.
+constexpr u32 TILE_WORDS = 16384, MOST_BINS = 2048, SPANS = 64;
+constexpr u32 TILE_KEYS = TILE_WORDS - MOST_BINS - SPANS;
+constexpr u32 SPAN = MOST_BINS / SPANS + 1;  // odd, so that neighbouring spans share no bank
+constexpr u32 PLACE_SHIFT = 16;              // A record: sign, place in the tile, and the low bits.
+
+// Calls visit(index, word) for those of a quad's words that lie from `low` to `high`.
+template <class Visit>
+INLINE void visit_quad(const u32* words, u32 quad, u32 low, u32 high, Visit visit) {
+  const Quad four = reinterpret_cast<const Quad*>(words)[quad];
+  UNROLL for (u32 k = 0; k < 4; k++)
+    if (4 * quad + k - low < high - low) visit(4 * quad + k, four.words[k]);
+}
+
+struct Binning {
+  u32 points, tiles, bin_bits, low_bits;
+
+  INLINE u32 first_key(u32 window, u32 tile) const {
+    return window * stride_of(points) + tile * TILE_KEYS;
+  }
+
+  // Calls visit(entry, low bits) for each record of a bin, which counts through all windows.
+  template <class Visit>
+  INLINE void visit_bin(const u32* records, const u32* segments, u32 bin, Visit visit) const {
+    // With few tiles, several threads share a segment.
+    const u32 sharer_bits = LANES == 1 || tiles > 512 ? 0 : tiles > 128 ? 1 : tiles > 32 ? 2 : 4;
+    FOR_EACH_IN_TILE(i, tiles << sharer_bits) {
+      const u32 tile = i >> sharer_bits, segment = segments[bin * tiles + tile];
+      const u32 first = first_key(bin >> bin_bits, tile);
+      const u32 low = first + (segment & 0xffff), high = first + (segment >> 16);
+      for (u32 quad = low / 4 + i % (1 << sharer_bits); 4 * quad < high; quad += 1 << sharer_bits)
+        visit_quad(records, quad, low, high, [&](u32, u32 record) {
+          const u32 point = tile * TILE_KEYS + ((record & ~NEGATED) >> PLACE_SHIFT);
+          visit(point | (record & NEGATED), record % (1 << PLACE_SHIFT));
+        });
     }
-    UNROLL for (u32 k = 0; k < 4; k++)
-      if (places[k] != NOTHING)
-        entries[places[k]] = u32(4 * i + k) % u32(points) | (four.words[k] & NEGATED);
+  }
+};
+
+#define SORT_KERNEL(threads, name, ...)                                                         \
+  SHAPED_KERNEL(threads, 1, name, u32* keys, u32* segments, u64 points, u64 tiles, u64 bin_bits, \
+                u64 low_bits, ##__VA_ARGS__)
+
+// Items are tiles, through all windows. A segment is its start, and its end times 2^16.
+SORT_KERNEL(512, group_pass) {
+  TILE_MEMORY(memory, TILE_WORDS / 4);
+  u32* records = reinterpret_cast<u32*>(memory);
+  u32 *cursors = records + TILE_KEYS, *totals = cursors + MOST_BINS;
+  const Binning binning{u32(points), u32(tiles), u32(bin_bits), u32(low_bits)};
+  const u32 bins = 1 << bin_bits, spans = (bins + SPAN - 1) / SPAN;
+  FOR_EACH_TILE(item) {
+    const u32 window = u32(item) / binning.tiles, tile = u32(item) % binning.tiles;
+    const u32 low = binning.first_key(window, tile);
+    const u32 high = smaller(low + TILE_KEYS, binning.first_key(window, 0) + binning.points);
+    const u32 quads = (high - low + 3) / 4;
+    FOR_EACH_IN_TILE(bin, bins) cursors[bin] = 0;
+    tile_barrier();
+    FOR_EACH_IN_TILE(i, quads) visit_quad(keys, low / 4 + i, low, high, [&](u32, u32 key) {
+      if (key != NOTHING) fetch_add_in_tile(cursors + ((key & ~NEGATED) >> binning.low_bits));
+    });
+    tile_barrier();
+    FOR_EACH_IN_TILE(span, spans) {
+      u32 total = 0;
+      for (u32 bin = span * SPAN; bin < smaller(bins, (span + 1) * SPAN); bin++)
+        total += cursors[bin];
+      totals[span] = total;
+    }
+    tile_barrier();
+    FOR_EACH_IN_TILE(span, spans) {
+      u32 total = 0;
+      for (u32 before = 0; before < span; before++) total += totals[before];
+      for (u32 bin = span * SPAN; bin < smaller(bins, (span + 1) * SPAN); bin++) {
+        const u32 count = cursors[bin];
+        cursors[bin] = total, total += count;
+      }
+    }
+    tile_barrier();
+    FOR_EACH_IN_TILE(i, quads) visit_quad(keys, low / 4 + i, low, high, [&](u32 at, u32 key) {
+      if (key == NOTHING) return;
+      const u32 place = fetch_add_in_tile(cursors + ((key & ~NEGATED) >> binning.low_bits));
+      records[place] = (key & (NEGATED | ((1 << binning.low_bits) - 1))) | (at - low) << PLACE_SHIFT;
+    });
+    tile_barrier();
+    FOR_EACH_IN_TILE(i, cursors[bins - 1]) keys[low + i] = records[i];
+    FOR_EACH_IN_TILE(bin, bins)
+      segments[(window * bins + bin) * binning.tiles + tile] =
+          (bin ? cursors[bin - 1] : 0) | cursors[bin] << 16;
+  }
+}
+
+// Items are bins, through all windows.
+SORT_KERNEL(1024, count_pass, u32* counts) {
+  TILE_MEMORY(memory, TILE_WORDS / 4);
+  u32* counters = reinterpret_cast<u32*>(memory);
+  const Binning binning{u32(points), u32(tiles), u32(bin_bits), u32(low_bits)};
+  FOR_EACH_TILE(bin) {
+    FOR_EACH_IN_TILE(i, 1u << low_bits) counters[i] = 0;
+    tile_barrier();
+    binning.visit_bin(keys, segments, bin, [&](u32, u32 low) { fetch_add_in_tile(counters + low); });
+    tile_barrier();
+    FOR_EACH_IN_TILE(i, 1u << low_bits) counts[(bin << low_bits) + i] = counters[i];
+  }
+}
+
+// Scattered writes to global memory are several times slower than the rest of the sort. So the list
+// is put together in shared memory, which has `words` in all, as many buckets at a time as fit.
+// NOTHING pads each bucket, and the whole list to a multiple of `whole`.
+SORT_KERNEL(1024, list_pass, const u32* all_starts, u32* entries, u64 words, u64 bins, u64 whole) {
+  TILE_MEMORY(memory, TILE_WORDS / 4);
+  constexpr u32 MOST_SWEEPS = 6;
+  const u32 buckets = 1 << low_bits, room = words - buckets;
+  u32 *cursors = reinterpret_cast<u32*>(memory), *staged = cursors + buckets;
+  const Binning binning{u32(points), u32(tiles), u32(bin_bits), u32(low_bits)};
+  FOR_EACH_TILE(bin) {
+    const u32* starts = all_starts + (bin << low_bits);
+    const bool crowded = starts[buckets] - starts[0] > MOST_SWEEPS * room;
+    FOR_EACH_IN_TILE(i, buckets) cursors[i] = starts[i];
+    for (u32 low = 0, end; low < buckets; low = end) {
+      const u32 first = starts[low];
+      end = buckets;
+      if (!crowded && starts[end] - first > room) {
+        end = low + 1;
+        for (u32 step = buckets / 2; step; step /= 2)
+          if (end + step <= buckets && starts[end + step] - first <= room) end += step;
+      }
+      const u32 length = starts[end] - first;
+      u32* out = length <= room ? staged : entries + first;
+      tile_barrier();
+      if (length)
+        binning.visit_bin(keys, segments, bin, [&](u32 entry, u32 bucket) {
+          if (bucket - low < end - low) out[fetch_add_in_tile(cursors + bucket) - first] = entry;
+        });
+      tile_barrier();
+      FOR_EACH_IN_TILE(i, end - low)
+        for (u32 at = cursors[low + i], next = starts[low + i + 1]; at < next; at++)
+          out[at - first] = NOTHING;
+      tile_barrier();
+      if (length <= room) FOR_EACH_IN_TILE(i, length) entries[first + i] = staged[i];
+    }
+    if (bin + 1 == bins)
+      FOR_EACH_IN_TILE(i, -starts[buckets] % u32(whole)) entries[starts[buckets] + i] = NOTHING;
   }
 }
 

@@ -1,0 +1,204 @@
+// Where additions take their points from, and how a card fetches them ahead of the arithmetic.
+#pragma once
+#include "curve.hpp"
+#include "indexing.hpp"
+
+namespace cuzk {
+
+// Each source of points says with `pair(i)` which two make up sum i.
+struct alignas(8) Pair {
+  u32 left, right;
+};
+
+// An array in which LANES neighbouring points are interleaved, 16 bytes at a time, so that a
+// warp's accesses coalesce. Its length is a multiple of LANES.
+template <class F>
+struct StripedPoints {
+  static constexpr u32 QUADS = sizeof(F) / sizeof(Quad);
+  Quad* quads;
+
+  INLINE Pair pair(u32 i) const { return {2 * i, 2 * i + 1}; }
+  INLINE F x(u32 i) const { return get(start(i)); }
+  INLINE F y(u32 i) const { return get(start(i) + QUADS * LANES); }
+  INLINE void set_x(u32 i, const F& x) const { set(start(i), x); }
+  INLINE void set_y(u32 i, const F& y) const { set(start(i) + QUADS * LANES, y); }
+  INLINE Affine<F> operator[](u32 i) const { return {x(i), y(i)}; }
+  INLINE void prefetch(u32) const {}
+
+  INLINE Quad* start(u32 i) const {
+    return quads + u64(i / LANES) * (2 * QUADS * LANES) + i % LANES;
+  }
+
+  INLINE static F get(const Quad* from) {
+    F value;
+    UNROLL for (u32 k = 0; k < QUADS; k++) reinterpret_cast<Quad*>(&value)[k] = from[k * LANES];
+    return value;
+  }
+
+  INLINE static void set(Quad* to, const F& value) {
+    UNROLL for (u32 k = 0; k < QUADS; k++) to[k * LANES] = reinterpret_cast<const Quad*>(&value)[k];
+  }
+};
+
+template <class F>
+struct ListedPoints {
+  const Affine<F>* bases;
+  const Pair* entries;
+
+  INLINE Pair pair(u32 i) const { return entries[i]; }
+  INLINE F x(u32 entry) const { return entry == NOTHING ? F::zero() : bases[entry & ~NEGATED].x; }
+
+  INLINE F y(u32 entry) const {
+    const F y = entry == NOTHING ? F::zero() : bases[entry & ~NEGATED].y;
+    return entry & NEGATED ? -y : y;
+  }
+
+  INLINE u32 entry(u32 i) const { return reinterpret_cast<const u32*>(entries)[i]; }
+
+  // For a list without NOTHING.
+  INLINE Affine<F> operator[](u32 i) const {
+    const u32 chosen = entry(i);
+    Affine<F> point = bases[chosen & ~NEGATED];
+    if (chosen & NEGATED) point.y = -point.y;
+    return point;
+  }
+
+  // A card has Fetcher for this.
+  INLINE void prefetch(u32 i) const {
+#ifndef __CUDACC__
+    for (const u32 entry : {entries[i].left, entries[i].right})
+      for (u32 at = 0; entry != NOTHING && at < sizeof(Affine<F>); at += 64)
+        __builtin_prefetch(reinterpret_cast<const char*>(bases + (entry & ~NEGATED)) + at);
+#endif
+  }
+};
+
+// A sum's two points, and what the forward sweep left in its place.
+template <class F>
+struct Operands {
+  F x1, y1, x2, y2, before;
+};
+
+// Gives a sweep its operands: the sums from `i`, `STEP` apart. Going forward only x1 and x2 are set.
+template <class F, class Source, int STEP>
+struct Fetcher {
+  static constexpr u32 AHEAD = 8;
+  const Source& points;
+  const StripedPoints<F>& out;
+
+  INLINE Fetcher(const Source& points, const StripedPoints<F>& out, u32, u32)
+      : points(points), out(out) {}
+
+  // `left` sums follow this one.
+  INLINE Operands<F> take(u32 i, u32 left) {
+    const Pair pair = points.pair(i);
+    if (left >= AHEAD) points.prefetch(i + AHEAD * STEP);
+    if (STEP > 0) return {points.x(pair.left), {}, points.x(pair.right)};
+    return {points.x(pair.left), points.y(pair.left), points.x(pair.right), points.y(pair.right),
+            out.x(i)};
+  }
+};
+
+#if __CUDA_ARCH__ >= 800
+
+// Copies from global to shared memory, which have ended after `finish_copies`.
+INLINE void start_copy(Quad* to, const Quad* from, bool zeros_instead = false) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p;}"
+               :
+               : "r"(u32(__cvta_generic_to_shared(to))), "l"(__cvta_generic_to_global(from)),
+                 "r"(u32(zeros_instead))
+               : "memory");
+}
+
+INLINE void start_copy(Pair* to, const Pair* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 8;"
+               :
+               : "r"(u32(__cvta_generic_to_shared(to))), "l"(__cvta_generic_to_global(from))
+               : "memory");
+}
+
+INLINE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// For each lane, one sum's operands and the next one's pair. Fifteen quads apart, operands share
+// no bank.
+struct Stage {
+  Operands<Fp> operands[LANES];
+  Pair pairs[LANES];
+
+  INLINE static Stage& of_this_warp() {
+    __shared__ Stage stages[4];
+    return stages[threadIdx.x / LANES];
+  }
+};
+
+// In G1 the next sum's operands are copied to shared memory while this one is worked on. A warp
+// copies together, so that each point is asked for once and whole.
+template <class Source, int STEP>
+struct Fetcher<Fp, Source, STEP> {
+  static constexpr u32 QUADS = sizeof(Fp) / sizeof(Quad), WANTED = STEP > 0 ? QUADS : 2 * QUADS;
+  const Source& points;
+  const StripedPoints<Fp>& out;
+  Stage& stage = Stage::of_this_warp();
+  const u32 lane = threadIdx.x % LANES;
+  Pair signs{};
+
+  INLINE Fetcher(const Source& points, const StripedPoints<Fp>& out, u32 i, u32 left)
+      : points(points), out(out) {
+    stage.pairs[lane] = points.pair(i);
+    __syncwarp();
+    request(i, left);
+  }
+
+  INLINE Operands<Fp> take(u32 i, u32 left) {
+    finish_copies();
+    __syncwarp();
+    Operands<Fp> operands = stage.operands[lane];
+    if (STEP < 0 && signs.left & NEGATED) operands.y1 = -operands.y1;
+    if (STEP < 0 && signs.right & NEGATED) operands.y2 = -operands.y2;
+    __syncwarp();
+    if (left) request(i + STEP, left - 1);
+    return operands;
+  }
+
+ private:
+  INLINE Quad* place(u32 owner, u32 side, u32 quad) const {
+    return reinterpret_cast<Quad*>(stage.operands + owner) + 2 * QUADS * side + quad;
+  }
+
+  INLINE void request(u32 i, u32 left) {
+    copy_points(points, i, left);
+    if (STEP < 0)
+      UNROLL for (u32 k = 0; k < QUADS; k++)
+        start_copy(place(lane, 2, k), out.start(i) + k * LANES);
+  }
+
+  INLINE void copy_points(const StripedPoints<Fp>& from, u32 i, u32) {
+    const Quad* first = from.start(2 * (i - lane)) + lane;
+    UNROLL for (u32 half = 0; half < 2; half++) UNROLL for (u32 k = 0; k < WANTED; k++)
+      start_copy(place(LANES / 2 * half + lane / 2, lane % 2, k),
+                 first + (2 * QUADS * half + k) * LANES);
+  }
+
+  // Teams of four or eight lanes take a point each.
+  INLINE void copy_points(const ListedPoints<Fp>& from, u32 i, u32 left) {
+    constexpr u32 TEAM = STEP > 0 ? 4 : 8;
+    const u32 quad = lane % TEAM;
+    const char* bases = reinterpret_cast<const char*>(from.bases) + quad * sizeof(Quad);
+    signs = stage.pairs[lane];
+    Pair pairs[TEAM];
+    UNROLL for (u32 k = 0; k < TEAM; k++) pairs[k] = stage.pairs[(k * LANES + lane) / TEAM];
+    if (quad < WANTED)
+      UNROLL for (u32 k = 0; k < TEAM; k++) UNROLL for (u32 side = 0; side < 2; side++) {
+        const u32 entry = side ? pairs[k].right : pairs[k].left;
+        const char* point = bases + u64(2 * entry) * sizeof(Fp);  // Doubling drops the sign.
+        start_copy(place(k * LANES / TEAM + lane / TEAM, side, quad),
+                   reinterpret_cast<const Quad*>(point), entry == NOTHING);
+      }
+    __syncwarp();
+    if (left) start_copy(stage.pairs + lane, from.entries + (i + STEP));
+  }
+};
+
+#endif
+
+}  // namespace cuzk
