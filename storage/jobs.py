@@ -1,5 +1,6 @@
 """Submitting jobs and following them. This needs the ledger and the store, but not Prefect."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 POLL_SECONDS = 0.1
 RESTART_SECONDS = 120.0
 """How long a job waits for a service that has stopped to come back."""
+_LEAST_BYTES = 32 << 10
+"""What the files and folders of a tiny input take on a disk."""
 
 
 class Jobs:
@@ -92,7 +95,15 @@ class Jobs:
         if not save or self.ledger.request(facts.job_id) is not None:
             return self.ledger.record_direct(facts, run)
         with self._storing(request, facts.job_id) as stored:
-            self.ledger.record_direct(facts, run, stored)
+            self.ledger.record_direct(facts, run, (stored[0], max(stored[1], _LEAST_BYTES)))
+        self._keep_to_budget()
+
+    def _keep_to_budget(self) -> None:
+        """Anyone who can call may send junk, far faster than a schedule would prune it."""
+        from cuzk.storage.ledger.pruning import prune_jobs
+
+        with suppress(CuzkError):  # The run is recorded, and the next pruning makes up for this.
+            prune_jobs(self.database, self.store, math.inf, self.settings.store_budget)
 
     @contextmanager
     def _storing(self, request: "Request", job_id: str) -> Iterator[tuple[str, int]]:
