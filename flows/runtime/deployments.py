@@ -64,7 +64,7 @@ def register_proving(client: SyncPrefectClient, settings: Settings) -> UUID:
 
 def register_chores(client: SyncPrefectClient, settings: Settings) -> None:
     pool = settings.work_pool
-    _clear_chores(client, pool)
+    clear_chores(client, pool, ["SCHEDULED", "PENDING", "RUNNING"])
     _deploy(client, pool, prune, PoolQueue.CHORES, settings.prune_schedule)
     _deploy(client, pool, check_regressions, PoolQueue.CHORES, settings.regression_schedule)
     _deploy(client, pool, aggregate, PoolQueue.CHORES, settings.aggregate_schedule)
@@ -78,9 +78,12 @@ def register_chores(client: SyncPrefectClient, settings: Settings) -> None:
             client.delete_deployment(stale.id)
 
 
-def _clear_chores(client: SyncPrefectClient, pool: str) -> None:
-    """Of what the last service was cut short in, and what fell due while there was none."""
-    unfinished = {"state": {"type": {"any_": ["SCHEDULED", "PENDING", "RUNNING"]}}}
+def clear_chores(client: SyncPrefectClient, pool: str, states: list[str]) -> None:
+    """Of what the last service was cut short in, and what fell due while there was none.
+
+    Prefect schedules them anew, as it must after the clock has stepped back.
+    """
+    unfinished = {"state": {"type": {"any_": states}}}
     kept = 0
     while runs := client.read_flow_runs(
         flow_run_filter=FlowRunFilter.model_validate(unfinished),

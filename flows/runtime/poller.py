@@ -122,9 +122,13 @@ class Poller(BaseWorker[BaseJobConfiguration, Any, FlowResult]):
         if not free or self._worker.fatal:
             return []
         taken = []
-        for entry in await self.client.get_scheduled_flow_runs_for_work_pool(
+        due = await self.client.get_scheduled_flow_runs_for_work_pool(
             self._work_pool_name, [str(queue) for queue in free], datetime.now(UTC)
-        ):
+        )
+        if len(due) > 1:  # Prefect goes by age alone. What was started by hand goes first.
+            places = await anyio.to_thread.run_sync(self._dispatcher.places)
+            due.sort(key=lambda each: places.get(str(each.flow_run.parameters.get("job_id")), -1))
+        for entry in due:
             queue = entry.flow_run.work_queue_name
             if free[queue] > 0 and entry.flow_run.id not in in_hand:
                 free[queue] -= 1

@@ -193,6 +193,13 @@ class Service:
                 raise InputError(f"the {name}, {folder}, is not a folder that cuzk can write to")
         return {"inbox": str(inbox), "outbox": str(outbox)}
 
+    def _reschedule(self) -> None:
+        from cuzk.flows.runtime.client import connect
+        from cuzk.flows.runtime.deployments import clear_chores
+
+        with connect(self._prefect) as client:
+            clear_chores(client, self.settings.work_pool, ["SCHEDULED"])
+
     def _start_polling(self) -> None:
         from cuzk.flows.runtime import deployments
         from cuzk.flows.runtime.client import connect, flush
@@ -205,6 +212,7 @@ class Service:
             deployment = deployments.register_proving(client, settings)
             if self._head:
                 deployments.register_chores(client, settings)
+                self._prefect.on_clock_step = self._reschedule
 
         def poll() -> None:
             name = f"{socket.gethostname()} {self.worker.lease.worker_id[:8]}"

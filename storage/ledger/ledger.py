@@ -3,7 +3,7 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
@@ -112,6 +112,13 @@ class Ledger:
             return rows.read_state(session, job_id)
 
         return self.database.write(change)
+
+    def unfinished_among(self, job_ids: Collection[str]) -> set[str]:
+        """It costs the same however long the backlog is."""
+        query = select(JobRow.id, Run.status).join(Run, Run.id == JobRow.run_id)
+        chosen = query.where(JobRow.id.in_(job_ids))
+        found = self.database.read(lambda session: session.execute(chosen).all())
+        return {job_id for job_id, status in found if status in UNFINISHED}
 
     def tasks_finished(self, job_id: str) -> int:
         query = select(func.count()).where(PartialResult.job_id == job_id)

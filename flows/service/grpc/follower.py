@@ -32,9 +32,8 @@ class Follower:
             self._changed.notify()
             return self._followed[job_id]
 
-    def refresh(self) -> list[JobState]:
-        self.unfinished = unfinished = self._jobs.ledger.unfinished()
-        return unfinished
+    def refresh(self) -> None:
+        self.unfinished = self._jobs.ledger.unfinished()
 
     def close(self) -> None:
         with self._changed:
@@ -50,7 +49,7 @@ class Follower:
                     return
                 followed = set(self._followed)
             try:
-                self._settle(followed - {state.job_id for state in self.refresh()})
+                self._settle(followed - self._jobs.ledger.unfinished_among(followed))
                 failing = False
             except Exception as error:
                 if not failing:
