@@ -32,7 +32,7 @@ foreach(source ${modules})
   install(TARGETS ${name} LIBRARY DESTINATION ${package})
 endforeach()
 
-# Kernels for AVX-512, which are chosen at run time. They compile to nothing for other architectures.
+# Kernels for AVX-512, chosen at run time. They compile to nothing for other architectures.
 file(GLOB vector_kernels CONFIGURE_DEPENDS cuzk/backends/kernels/ifma/*.cpp)
 target_sources(_cpu PRIVATE ${vector_kernels})
 set_source_files_properties(${vector_kernels} PROPERTIES COMPILE_OPTIONS -Wno-psabi)

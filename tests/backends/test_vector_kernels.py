@@ -2,6 +2,7 @@
 kind this processor runs against the model, so with these they check both."""
 
 import random
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -86,6 +87,27 @@ def test_pairs_of_edge_values(space, group, sums):
     launch(f"{group.name}.add_listed_pairs", 1, 1, length, 1, 0, first, bases, entries)
     launch(f"{group.name}.add_pairs", 3, 3, length, 2, 0, second, first)
     assert space.device.compared == {"add_listed_pairs", "add_pairs"}
+
+
+@groups
+@pytest.mark.parametrize("threads", [1, 5, 900])
+@pytest.mark.parametrize("sizes", [[0], [700], [0, 0, 1, 2, 3, 9]], ids=["empty", "full", "mixed"])
+def test_stretches_of_edge_values(space, group, threads, sizes):
+    """Of so few points, many equal or cancel the sum before them."""
+    chance, parts, size = random.Random(threads), group.point_bytes // 48, 2 * group.point_bytes
+    counts = chance.choices(sizes, k=200 if len(sizes) > 1 else 1)
+    points = [[0] * parts] + [coordinates(chance, parts) for _ in range(5)]
+    chosen = chance.choices(range(len(points)), k=sum(counts))
+    entries = space.put(np.array([i | chance.choice([0, NEGATED]) for i in chosen], np.uint32))
+    starts = space.put(np.cumsum([0, *counts], dtype=np.uint32))
+    for kernel, *source in (
+        ("add_listed_stretches", put_numbers(space, chain(*points)), entries),
+        ("add_stretches", put_numbers(space, chain(*(points[i] for i in chosen)))),
+    ):
+        outputs = space.filled(size * len(counts)), space.take((size + 16) * threads)
+        shape = 0, threads, starts, len(counts), 0
+        space.device.launch(f"{group.name}.{kernel}", threads, *shape, *outputs, *source)
+    assert space.device.compared == {"add_listed_stretches", "add_stretches"}
 
 
 @groups

@@ -8,8 +8,8 @@
 #define GROUP 2
 #include "points.cu"
 
+#include "buckets.hpp"
 #include "decoder.hpp"
-#include "pairs.hpp"
 
 namespace cuzk::ifma {
 namespace {
@@ -34,26 +34,30 @@ void add_pairs(Items items, u64 threads, const u32* length, u64 rounds, u64 roun
   add_shares<F>(items, threads, sums, StripedPoints<F>{in}, out);
 }
 
-// *sums[lane] += *others[lane], for the first `count` lanes. The formula gives zz = 0 in a lane
-// that has infinity, or equal or opposite points, and such a lane is added on its own.
-template <class F>
-WIDE_OUTLINE void add_sums(Xyzz<F>** sums, Xyzz<F>* const* others, u32 count) {
-  using Wide = Lanes<DEGREE_OF<F>>;
-  Xyzz<Wide> sum, other;
-  for (u32 i = 0; i < 4; i++)
-    (&sum.x)[i] = Wide::load(sums, i), (&other.x)[i] = Wide::load(others, i);
-  sum += other;
-  const Mask special = sum.zz.zeros();
-  Xyzz<F> unwanted;
-  for (u32 lane = 0; lane < WIDTH; lane++) {
-    if (lane < count && special >> lane & 1) *sums[lane] += *others[lane];
-    if (lane >= count || special >> lane & 1) sums[lane] = &unwanted;
-  }
-  for (u32 i = 0; i < 4; i++) (&sum.x)[i].store(sums, i);
+template <class F, class Source>
+void add_any_stretches(Items items, u64 first_thread, u64 threads, const BucketList& list,
+                       Xyzz<F>* sums, Head<F>* heads, const Source& points) {
+  const Items own{first_thread + items.begin, first_thread + items.end};
+  StretchAdder<F, Source>(points, {list, sums, heads, own, u32(threads)}).run();
 }
 
 template <class F>
-void fold_buckets(Items items, Xyzz<F>* buckets, u64 bits, u64 half_bits) {
+void add_listed_stretches(Items items, u64 first_thread, u64 threads, const u32* starts,
+                          u64 buckets, u64 rounds, Xyzz<F>* sums, Head<F>* heads,
+                          const Affine<F>* bases, const Pair* entries) {
+  add_any_stretches(items, first_thread, threads, {starts, u32(buckets), u32(rounds)}, sums, heads,
+                    ListedPoints<F>{bases, entries});
+}
+
+template <class F>
+void add_stretches(Items items, u64 first_thread, u64 threads, const u32* starts, u64 buckets,
+                   u64 rounds, Xyzz<F>* sums, Head<F>* heads, Quad* partials) {
+  add_any_stretches(items, first_thread, threads, {starts, u32(buckets), u32(rounds)}, sums, heads,
+                    StripedPoints<F>{partials});
+}
+
+template <class F>
+WIDE_OUTLINE void fold_buckets(Items items, Xyzz<F>* buckets, u64 bits, u64 half_bits) {
   const u32 stretches = bits - half_bits, half = 1u << half_bits;
   for (u64 first = items.begin; first < items.end; first += WIDTH) {
     Xyzz<F>*lower[WIDTH], *upper[WIDTH];
@@ -65,7 +69,9 @@ void fold_buckets(Items items, Xyzz<F>* buckets, u64 bits, u64 half_bits) {
       prefetch(lower[lane] + WIDTH, sizeof *buckets);
       prefetch(upper[lane] + WIDTH, sizeof *buckets);
     }
-    add_sums(lower, upper, smaller<u64>(WIDTH, items.end - first));
+    const Mask wanted = (1 << smaller<u64>(WIDTH, items.end - first)) - 1;
+    for (u32 left = add_to_sums(lower, load_sums(upper), wanted); left; left &= left - 1)
+      add_carefully(lower[__builtin_ctz(left)], upper[__builtin_ctz(left)]);
   }
 }
 
@@ -77,8 +83,9 @@ void decode_points(Items items, const Encoded* in, Affine<F>* out, u32* faults, 
 }
 
 template <class F, class Encoded>
-void decode_chosen_points(Items items, const Encoded* in, Affine<F>* out, u32* faults,
-                          const MaskWord* chosen, const MaskWord* others, u64 first_wire) {
+WIDE_OUTLINE void decode_chosen_points(Items items, const Encoded* in, Affine<F>* out, u32* faults,
+                                       const MaskWord* chosen, const MaskWord* others,
+                                       u64 first_wire) {
   Decoder<F, Encoded> decoder{faults};
   const u32 chosen_before = chosen[first_wire / 32].before;
   const u32 all_before = chosen_before + others[first_wire / 32].before;
@@ -94,6 +101,8 @@ void decode_chosen_points(Items items, const Encoded* in, Affine<F>* out, u32* f
 #define REPLACE_GROUP(g)                                             \
   REPLACE(g, add_listed_pairs, add_listed_pairs<g::HotF>);           \
   REPLACE(g, add_pairs, add_pairs<g::HotF>);                         \
+  REPLACE(g, add_listed_stretches, add_listed_stretches<g::F>);      \
+  REPLACE(g, add_stretches, add_stretches<g::F>);                    \
   REPLACE(g, fold_buckets, fold_buckets<g::F>);                      \
   REPLACE(g, decode_points, decode_points<g::F, g::Encoded>);        \
   REPLACE(g, decode_chosen_points, decode_chosen_points<g::F, g::Encoded>)

@@ -60,7 +60,6 @@ struct Lanes {
   }
 
   WIDE Mask zeros() const { return equals(Lanes{}); }
-  WIDE bool is_zero() const { return zeros() == 0xff; }
 
   WIDE auto square() const {
     if constexpr (DEGREE == 1) {
