@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 
 import cuzk
+from cuzk.filecoin.statement import load_statement
 from cuzk.flows import cli
 from cuzk.keys import manifest
 from cuzk.settings import load_settings
@@ -181,3 +182,12 @@ def test_a_generated_srs_serves_the_largest_aggregate(run, tmp_path):
     verify = "verify", "--sectors", listing, "--proof", tmp_path / "out"
     assert run(*verify, *with_keys)["valid"]
     assert "another SRS" in run(*verify, *WITH_KEYS, code=1)["error"]
+
+
+def test_a_non_interactive_sample_is_sealed_or_refused(run, tmp_path):
+    sample = "sample", "--non-interactive", "-o", tmp_path / "c1.json"
+    run(*sample, "porep-2k")
+    statement = load_statement(cuzk.read_request(tmp_path / "c1.json"))
+    assert (statement.proof_type.number, statement.partitions) == (15, 13)
+    assert "takes sealing" in run(*sample, "porep-32g", code=2)["error"]
+    assert "only PoRep" in run(*sample, "snap-2k", code=2)["error"]
