@@ -3,7 +3,7 @@
 import math
 import platform
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,6 +51,9 @@ class CpuDevice:
         self.threads = threads or usable_threads()
 
     def start(self) -> None:
+        pass
+
+    def compile(self, modules: Sequence[str]) -> None:
         pass
 
     def describe(self) -> dict[str, str]:

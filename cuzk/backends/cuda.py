@@ -4,7 +4,7 @@ import ctypes
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -177,6 +177,10 @@ class CudaDevice:
             loaded = map(driver.moduleLoadData, codes)
             self._modules = dict(zip(PROVING_MODULES, loaded, strict=True))
             self._kernels = {}
+
+    def compile(self, modules: Sequence[str]) -> None:
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(self._compiled, (each for each in modules if each not in self._modules)))
 
     def use_threads(self, threads: int | None) -> None:
         self._host.use_threads(threads)

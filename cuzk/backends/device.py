@@ -1,6 +1,6 @@
 """What the algorithms need from a device: memory, and an ordered queue of kernels and copies."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -62,6 +62,9 @@ class Device(Protocol):
 
     def start(self) -> None:
         """Takes the device for the calling thread, and compiles its kernels."""
+
+    def compile(self, modules: Sequence[str]) -> None:
+        """Fills the cache for modules that are loaded on first use. Any thread may call it."""
 
     def use_threads(self, threads: int | None) -> None:
         """Sets how many host threads it may use; None means all."""

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
-from cuzk.backends.compiler import source_hash
+from cuzk.backends.compiler import AGGREGATING_MODULES, source_hash
 from cuzk.backends.ntt import MOST_BITS
 from cuzk.backends.points import G1
 from cuzk.backends.workspace import Workspace
@@ -344,7 +344,9 @@ class Engine:
     def _aggregating(self, proofs: int, action: Callable[[Workspace], T]) -> T:
         self.start()
         least, most = working_bytes(proofs)
-        if not self._has_cards:
+        if self._has_cards:  # Here, and not on the thread that a WinningPoSt would need.
+            self._runners[0].device.compile(AGGREGATING_MODULES)
+        else:
             most = min(most, least + _AGGREGATING_ON_A_CPU)
         return self._with_scratch(least, most, lambda _, space: action(space))
 

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 ARCHITECTURES = 75, 86, 89, 90, 120
-SLOW = "g2", "derive"
+SLOW = "g2", "derive", "vectors"
 BUILDS = [
     pytest.param(module, each, marks=[pytest.mark.long] * (each != 90 or module in SLOW))
     for module in MODULES

@@ -68,6 +68,7 @@ def test_no_aggregate_leaves_unverified(engine, faults):
     assert isinstance(rig.Proving(engine, partitions=3).error(), InvalidProofError)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("prove", ["ledger"], indirect=True)
 def test_a_job_resumes_at_its_aggregate(engine, prove, faults):
     faults += [DeviceError("the card fell over")] * 2

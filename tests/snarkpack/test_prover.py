@@ -17,7 +17,7 @@ from tests.golden_aggregates import (
     golden_srs,
 )
 
-QUICK = [f"porep-2k-{end}" for end in ("x1", "x3", "x5", "synth-x6", "ni-x1")]
+QUICK = [f"porep-2k-{end}" for end in ("x1", "x5", "ni-x1")]
 
 
 def joined(sectors):
