@@ -23,6 +23,7 @@ class Trouble(StrEnum):
     UNDELIVERED = auto()
     FILE_REJECTED = auto()
     REQUEST_REFUSED = auto()
+    FLOW_FAILED = auto()
     PARTITION_REDONE = auto()
     FALLBACK = auto()
     DISAGREEMENT = auto()

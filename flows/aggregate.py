@@ -25,7 +25,7 @@ from cuzk.tasks.aggregates import make_aggregate
 from cuzk.tasks.artifacts import publish
 from cuzk.tasks.naming import failure
 from cuzk.tasks.stages import run_alone
-from cuzk.tasks.worker import Worker, current_worker
+from cuzk.tasks.worker import Worker, this_worker
 
 
 @flow(name="aggregate", persist_result=False)
@@ -37,7 +37,7 @@ def aggregate(miner_id: str | None = None, now: bool = False) -> State[Any]:
         miner_id: Only this miner's sectors, as in f01000.
         now: Do not wait for more sectors.
     """
-    worker, failures = current_worker.get(), []
+    worker, failures = this_worker(), []
     miner = parse_miner(miner_id) if miner_id else None
     for group in sectors.waiting(worker.jobs.database):
         if miner in (None, group[0].job.miner_id):

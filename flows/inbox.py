@@ -8,7 +8,7 @@ from prefect.states import Completed
 
 from cuzk.tasks.naming import failure, listed, rename_this_run
 from cuzk.tasks.sweeper import Outcome, sweeper_of
-from cuzk.tasks.worker import current_worker
+from cuzk.tasks.worker import this_worker
 
 SWEEP_SECONDS = 60.0
 """A sweep of a full inbox leaves the rest to the next one, and its slot to other chores."""
@@ -19,7 +19,7 @@ IDLE = "Idle"
 @flow(name="sweep-inbox", persist_result=False)
 def sweep_inbox() -> State[Any]:
     """Submit the files in the inbox. The service delivers each proof as its job ends."""
-    worker, end = current_worker.get(), time.monotonic() + SWEEP_SECONDS
+    worker, end = this_worker(), time.monotonic() + SWEEP_SECONDS
     if sweeper := sweeper_of(worker):
         sweeper.sweep(get_run_logger(), lambda: time.monotonic() > end or worker.draining)
     if not (sweeper and sweeper.outcomes):

@@ -6,7 +6,7 @@ from prefect import flow, get_client, get_run_logger
 from prefect.client.schemas.filters import FlowFilter, FlowRunFilter, WorkPoolFilter
 
 from cuzk.flows.inbox import IDLE, sweep_inbox
-from cuzk.tasks.worker import current_worker
+from cuzk.tasks.worker import this_worker
 
 IDLE_SWEEPS_LAST = 3600
 
@@ -14,7 +14,7 @@ IDLE_SWEEPS_LAST = 3600
 @flow(name="prune", persist_result=False)
 def prune() -> None:
     """Delete finished jobs' inputs and assignments, by age and by the store's budget."""
-    worker, logger = current_worker.get(), get_run_logger()
+    worker, logger = this_worker(), get_run_logger()
     pruned = worker.prune()
     logger.info("Pruned %d jobs: %d bytes freed, %d kept", *vars(pruned).values())
     if inbox := worker.jobs.inbox:

@@ -7,7 +7,7 @@ from prefect.events import emit_event
 
 from cuzk.incidents import DAY, Incident, Trouble
 from cuzk.storage.ledger import incidents
-from cuzk.tasks.worker import current_worker
+from cuzk.tasks.worker import this_worker
 
 EVENT = "cuzk.timing.regression"
 
@@ -17,7 +17,7 @@ def check_regressions() -> None:
     """Compare recent proofs with their history. A slowdown raises an event and a warning."""
     from cuzk.storage.history.regressions import recent_regressions  # Proving needs no SciPy.
 
-    worker, logger = current_worker.get(), get_run_logger()
+    worker, logger = this_worker(), get_run_logger()
     window, percent = worker.settings.regression_window, worker.settings.regression_threshold
     found = recent_regressions(worker.jobs.database, time.time(), window, percent / 100)
     for regression in found:

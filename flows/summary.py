@@ -10,7 +10,7 @@ from prefect.states import Completed, Failed
 
 from cuzk.settings.values import duration
 from cuzk.tasks.notifier import Message, Notifier
-from cuzk.tasks.worker import current_worker
+from cuzk.tasks.worker import this_worker
 
 
 @flow(name="summary", persist_result=False)
@@ -19,7 +19,7 @@ def summary(since: str | None = None) -> State[Any]:
     such as 12h, and by default `summary_period`."""
     from cuzk.storage.history.period import read_period
 
-    worker, now = current_worker.get(), time.time()
+    worker, now = this_worker(), time.time()
     try:
         seconds = duration(since) if since else worker.settings.summary_period
     except ValueError as error:

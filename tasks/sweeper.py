@@ -75,6 +75,8 @@ class Sweeper:
         self._worker, self._inbox = worker, inbox
         self._known: dict[Path, _Arrival] = {}
         self._strangers: set[Path] = set()
+        self._keys: dict[CircuitSpec, bool] = {}
+        """Whether a circuit has one, as far as this sweep knows. One that is found may be unfit."""
         self.outcomes: dict[str, Outcome] = {}
         """Of the latest sweep, by the files' names."""
 
@@ -82,13 +84,10 @@ class Sweeper:
         """Submit each file that has finished arriving."""
         tried: set[Path] = set()
         self.outcomes = {}
-        has_key, being_written = cache(self._has_key), cache(_open_for_writing)
+        self._keys, being_written = {}, cache(_open_for_writing)
         while not stop():
-            waiting = [
-                each
-                for each in self._scan(log)
-                if each.path not in tried and (not each.needs_key_of or has_key(each.needs_key_of))
-            ]
+            untried = (each for each in self._scan(log) if each.path not in tried)
+            waiting = [each for each in untried if not self._lacks_key(each)]
             if not waiting:
                 return
             _rank(waiting)
@@ -96,7 +95,8 @@ class Sweeper:
             end = time.monotonic() + ROUND_SECONDS
             for arrival in sorted(waiting, key=lambda a: (-a.priority, a.deadline, a.changed_at)):
                 tried.add(arrival.path)
-                self._take(arrival, log, being_written)
+                if not self._lacks_key(arrival):
+                    self._take(arrival, log, being_written)
                 if time.monotonic() > end or stop():
                     break
 
@@ -160,7 +160,7 @@ class Sweeper:
         except KeyFileError as error:
             log.warning("%s waits for its key: %s", path.name, error)
             self._record(Trouble.KEY_MISSING, path, str(error), DAY)
-            arrival.needs_key_of = statement.spec
+            arrival.needs_key_of, self._keys[statement.spec] = statement.spec, False
         except (InputError, ResourceError) as error:
             arrival.fault = str(error)
         else:
@@ -169,11 +169,12 @@ class Sweeper:
                 log.info("%s is job %s", path.name, job.job_id)
                 self.outcomes[path.name] = Outcome.TAKEN
 
-    def _has_key(self, spec: CircuitSpec) -> bool:
-        with suppress(KeyFileError):
-            self._worker.engine.find_key(spec)
-            return True
-        return False
+    def _lacks_key(self, arrival: _Arrival) -> bool:
+        if (spec := arrival.needs_key_of) and spec not in self._keys:
+            self._keys[spec] = False
+            with suppress(KeyFileError):
+                self._keys[spec] = bool(self._worker.engine.find_key(spec))
+        return spec is not None and not self._keys[spec]
 
     def _record(self, kind: Trouble, path: Path, reason: str, lasts: float = 0) -> None:
         self.outcomes[path.name] = Outcome.LEFT

@@ -37,6 +37,15 @@ current_worker: ContextVar["Worker"] = ContextVar("worker")
 log = logging.getLogger("cuzk.worker")
 
 
+def this_worker() -> "Worker":
+    """For a flow that is of no use without one."""
+    if (worker := current_worker.get(None)) is None:
+        raise InputError(
+            "this flow runs only inside `cuzk serve`: start its deployment, with run_deployment"
+        )
+    return worker
+
+
 class _Loaded(NamedTuple):
     """A statement that its submitter has already parsed, and the time that went into it."""
 

@@ -15,7 +15,7 @@ from uuid import UUID
 import anyio
 import anyio.abc
 import anyio.to_thread
-from prefect import Flow
+from prefect import Flow, State
 from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.responses import WorkerFlowRunResponse
 from prefect.exceptions import Abort, ObjectNotFound, Pause
@@ -25,6 +25,7 @@ from prefect.workers.base import BaseJobConfiguration, BaseWorker, BaseWorkerRes
 from cuzk.flows.runtime.deployments import FLOWS, HEAD_SLOTS, WORKER_TYPE, PoolQueue
 from cuzk.flows.runtime.dispatch import Dispatcher
 from cuzk.flows.runtime.reconciler import Reconciler
+from cuzk.incidents import Trouble, report
 from cuzk.storage.ledger.records import explain
 from cuzk.tasks.worker import Worker, current_worker
 
@@ -43,7 +44,11 @@ class FlowResult(BaseWorkerResult):
 def run_here(worker: Worker, flow: Flow[..., Any], flow_run: FlowRun) -> None:
     token = current_worker.set(worker)
     try:
-        run_flow(flow, flow_run=flow_run, return_type="state")
+        state = run_flow(flow, flow_run=flow_run, return_type="state")
+        # A proof's and a sweep's failures are recorded where they happen.
+        chore = flow_run.work_queue_name in (PoolQueue.CHORES, PoolQueue.SUBMISSIONS)
+        if chore and isinstance(state, State) and state.is_failed():
+            report(Trouble.FLOW_FAILED, flow.name, state.message)
     except (Abort, Pause) as signal:
         log.warning("left %s: %s", flow_run.name, str(signal) or "it was paused")
     except ObjectNotFound:

@@ -78,6 +78,8 @@ def test_a_night(make_home, prefect_url, tmp_path):
         ]
         assert (ended[:2], ended[3]) == ([early, late], plain)
 
+        start_run(home, "summary", since="whenever")
+        until(lambda: "flow failed (1)" in listener.titles, "the flow's alert")
         await_state(home, summary := start_run(home, "summary", since="1h"), "Completed")
         assert listener.titles[-1] == "4 proved, 0 failed, 0 unfinished"
         [artifact] = home.api("artifacts/filter", flow_runs={"id": {"any_": [summary]}})

@@ -1,7 +1,9 @@
 """Deadlines, the order of the queue, and forecasts."""
 
 import socket
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -16,6 +18,7 @@ from cuzk.filecoin.registry import Kind
 from cuzk.storage.ledger import rows
 from cuzk.storage.ledger.models import JobRow, Run
 from cuzk.storage.ledger.records import JobFacts
+from tests.rpc.rig import StandInJob
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC).timestamp()
 
@@ -101,6 +104,29 @@ def test_a_backlog_of_50_is_forecast_within_a_fifth(site, slots):
     assert 8 <= len(status["late"]) <= 18 and status["late"] == job_ids[-len(status["late"]) :]
     assert site.run("status", job_ids[-1])["late"]
     assert f"Will be late: job {status['late'][0]}" in site.run("status", as_json=False)
+
+
+@pytest.mark.long
+def test_a_real_workers_backlog_of_50_is_forecast_within_a_fifth(site, monkeypatch):
+    device = threading.Lock()
+
+    def take_a_turn(*_):
+        with device:
+            time.sleep(1)
+        return b"sum"
+
+    def drain():
+        with ThreadPoolExecutor(3) as slots:
+            list(slots.map(site.prove, [job.job_id for job in site.ledger.queue()]))
+
+    monkeypatch.setattr(StandInJob, "sum_g1", take_a_turn)
+    for count in (6, 50):
+        for _ in range(count):
+            site.submit()
+        eta, started = site.run("status")["eta_seconds"], time.monotonic()
+        drain()
+    print(f"forecast {eta} s, took {time.monotonic() - started:.1f} s")
+    assert eta == pytest.approx(time.monotonic() - started, rel=0.2)
 
 
 def test_no_forecast_is_made_up(site):

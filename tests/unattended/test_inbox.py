@@ -59,6 +59,9 @@ def test_files_whose_key_is_missing_are_parsed_once_and_hold_up_no_other(site, p
     site.sweep()
     assert sorted(parsed) == ["a", "b", "good"] and site.places() == ["a", "b", "proving"]
     assert sorted(site.incidents()) == [("key_missing", "a"), ("key_missing", "b")]
+    site.engine.find_key = find  # It is there now, but unfit: only one file is tried with it.
+    site.sweep()
+    assert len(parsed) == 4
     keys.add(Kind.WINNING)
     site.sweep()
     assert site.places() == ["proving"] * 3

@@ -116,7 +116,7 @@ class Watch:
 
     def _check(self) -> None:
         """What was found last time too is not offered again: a backlog may have thousands."""
-        now, earlier, self._found = time.monotonic(), self._found, {}
+        now, earlier, self._found, cpu = time.monotonic(), self._found, {}, time.thread_time()
         for check in (low_disks(self._jobs.settings), late_jobs(self._jobs) if self._head else ()):
             for incident in check:
                 key = incident.kind, incident.subject
@@ -124,3 +124,5 @@ class Watch:
                     self._reported.append(incident)
                     earlier[key] = now
                 self._found[key] = earlier[key]
+        # The forecast of a long backlog holds the GIL, which the device's thread needs.
+        self._closed.wait(50 * (time.thread_time() - cpu))
