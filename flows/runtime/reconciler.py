@@ -16,22 +16,23 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.exceptions import ObjectNotFound, PrefectHTTPStatusError
 from prefect.states import Cancelled
 
+from cuzk.errors import InputError
 from cuzk.flows.prove import final_state
 from cuzk.flows.runtime.dispatch import Dispatcher
 from cuzk.storage.ledger import aliases
 from cuzk.storage.ledger.dispatches import Dispatch, move_dispatch, open_dispatches
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.pauses import expire_pause, is_paused, note_pause
-from cuzk.storage.ledger.records import explain
+from cuzk.storage.ledger.records import JobState, explain
 from cuzk.tasks.naming import run_name
 from cuzk.tasks.worker import Worker
 
 GRACE_SECONDS = 15.0
 """How long Prefect and the ledger may disagree before someone is taken to have died."""
 _LOOK_BACK = timedelta(minutes=2)
-_ENDINGS = [
+_EVENTS = [
     f"prefect.flow-run.{name}"
-    for name in ("Completed", "Failed", "Crashed", "Cancelled", "Cancelling")
+    for name in ("Completed", "Failed", "Crashed", "Cancelled", "Cancelling", "AwaitingRetry")
 ]
 
 log = logging.getLogger("cuzk.worker")
@@ -51,7 +52,7 @@ class Reconciler:
         try:
             self._rename()
             if thoroughly:
-                self._check_endings()
+                self._follow_events()
         except PrefectHTTPStatusError as error:  # These must not keep work from being taken.
             log.warning("cannot update finished runs in Prefect: %s", explain(error))
 
@@ -110,27 +111,36 @@ class Reconciler:
                 self._dispatcher.end(UUID(job.flow_run_id), truth)
         move_dispatch(self._database, dispatch, None)
 
-    def _check_endings(self) -> None:
-        """Change state acts on runs that nothing watches any more. Only its event tells of it."""
+    def _follow_events(self) -> None:
+        """Retry and Change state act on runs that nothing watches, so only an event tells."""
         since = (datetime.now(UTC) - _LOOK_BACK).isoformat()
-        chosen = {"event": {"name": _ENDINGS}, "occurred": {"since": since}, "order": "DESC"}
+        chosen = {"event": {"name": _EVENTS}, "occurred": {"since": since}, "order": "DESC"}
         page = self._client.request("POST", "/events/filter", json={"filter": chosen}).json()
         events = {event["id"]: event["resource"]["prefect.resource.id"] for event in page["events"]}
         ids = {events[event].rpartition(".")[2] for event in events.keys() - self._heard}
         for flow_run in self._dispatcher.flow_runs(ids):
             if flow_run.work_pool_name == self._worker.settings.work_pool and flow_run.state:
-                self._check_ending(flow_run, flow_run.state)
+                self._follow_event(flow_run, flow_run.state)
         self._heard = set(events)
 
-    def _check_ending(self, flow_run: FlowRun, state: State[Any]) -> None:
+    def _follow_event(self, flow_run: FlowRun, state: State[Any]) -> None:
         job = self._ledger.find(str(flow_run.parameters.get("job_id")))
         if job is None or job.flow_run_id != str(flow_run.id):
             if state.is_cancelling():  # Prefect would wait for a process to be killed.
                 self._dispatcher.end(flow_run.id, Cancelled())
-        elif job.finished and state.is_final() and state.type != (truth := final_state(job)).type:
-            given_up = state.is_cancelled() and _moment(state) > (job.finished_at or 0)
-            if not (given_up and self._ledger.cancel(job.job_id).status == Status.CANCELLED):
-                self._dispatcher.end(flow_run.id, truth)
+        elif job.finished and _moment(state) > (job.finished_at or 0):
+            self._follow_finished(job, flow_run.id, state)
+
+    def _follow_finished(self, job: JobState, flow_run_id: UUID, state: State[Any]) -> None:
+        if state.is_scheduled():  # A retry that waits for a slot.
+            with suppress(InputError):  # The run itself will fail with this.
+                if (job := self._ledger.retry(job.job_id)).status == Status.QUEUED:
+                    move_dispatch(self._database, Dispatch(job, None, None, None), time.time())
+        elif state.is_final() or state.is_cancelling():
+            if job.status == Status.FAILED and (state.is_cancelled() or state.is_cancelling()):
+                job = self._ledger.cancel(job.job_id)
+            if job.finished and state.type != (truth := final_state(job)).type:
+                self._dispatcher.end(flow_run_id, truth)
 
     def _rename(self) -> None:
         if not (found := aliases.unshown(self._database)):

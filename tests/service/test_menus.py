@@ -118,6 +118,23 @@ def test_change_state_gives_up_a_failed_job_but_cannot_prove_it(served, ui):
     assert served.run("status", job)["status"] == "completed"
 
 
+def test_a_retry_that_waits_for_a_slot_is_queued_and_can_be_cancelled(served):
+    served.plant("sum_g1-0", "InputError")
+    job = served.run("prove", served.sample(), code=2)["job_id"]
+    flow_run = served.await_flow_run(job, "Failed")
+    other, path, hold, _ = held(served)
+    force(served, flow_run, type="SCHEDULED", name="AwaitingRetry")
+    served.await_status(job, "queued")
+    for _ in range(2):  # The second comes before the retry is noticed.
+        force(served, flow_run, type="CANCELLING")
+        served.await_flow_run(job, "Cancelled")
+        served.await_status(job, "cancelled")
+        force(served, flow_run, type="SCHEDULED", name="AwaitingRetry")
+    hold.unlink()
+    served.await_proof(other, path)
+    served.await_flow_run(job, "Completed")
+
+
 def test_no_forced_state_but_cancelled_stops_a_job(served):
     running, path, hold, flow_run = held(served)
     queued = served.submit(second := served.sample())
