@@ -75,7 +75,8 @@ def submit_files(
     flags = {name: value or None for name, value in given.items()}
     try:
         if worker:
-            name = f"submit {listed([path.name for path in paths])}" + f" · {label}" * bool(label)
+            chosen = str(flow_run.name).partition(" · ")[0]  # A retry has the rest already.
+            name = " · ".join(filter(None, (chosen, listed([p.name for p in paths]), label)))
             rename_this_run(name)
             job = _announced(worker.submit_files(paths, label, **flags))
             rename_this_run(f"{name} · {job.job_id}")

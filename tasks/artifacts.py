@@ -60,7 +60,7 @@ def link_to_proving(job: JobState) -> None:
     The address is relative, so it holds through any tunnel.
     """
     link = f"[The runs of job {job.job_id}](../../runs?flow-run-search=%22{job.job_id}%22)"
-    create_markdown_artifact(link, key="proving-runs", description=link)
+    create_markdown_artifact(link, key="proving-runs", description="Open this for a link to them.")
 
 
 def _withdraw() -> None:

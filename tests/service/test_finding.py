@@ -53,17 +53,22 @@ def test_the_form_explains_itself_and_its_run_links_to_the_proof(served, ui):
     assert "None" not in ui.page.locator("form").inner_text()
 
     create = f"deployments/{deployment['id']}/create_flow_run"
-    parameters = {"inputs": [str(path := served.sample())], "label": None}
-    flow_run = ended(served, served.api(create, parameters=parameters)["id"])
-    assert path.name in flow_run["name"]
+    ui.page.get_by_role("button", name="Add item").first.click()
+    ui.page.locator("textarea").first.fill(str(path := served.sample()))
+    with ui.page.expect_response(lambda reply: reply.url.endswith(create)) as created:
+        ui.page.locator("button[type=submit]").click()
+    flow_run = ended(served, created.value.json()["id"])
+    assert flow_run["name"].startswith(f"{created.value.json()['name']} · {path.name} · ")
     ui.open(f"runs/flow-run/{flow_run['id']}")
     ui.page.get_by_role("tab", name="Artifacts").click()
-    ui.page.get_by_role("link", name="The runs of job").last.click()
+    ui.page.get_by_text("proving-runs").click()
+    ui.page.get_by_role("link", name="The runs of job").click()
     ui.page.get_by_text(f"wpost-2k · {path.name} · ").first.wait_for()
     look(ui, "linked")
 
     for inputs in [""], [" "], []:
-        refused = ended(served, served.api(create, parameters={"inputs": inputs})["id"])
+        parameters = {"inputs": inputs, "label": None}
+        refused = ended(served, served.api(create, parameters=parameters)["id"])
         assert "none may be empty" in errors(served, refused)[0]
 
 
