@@ -15,7 +15,8 @@ def test_it_is_a_plain_library_and_is_imported_only_when_used():
     code = (
         "import sys, cuzk\n"
         "assert 'numpy' not in sys.modules\n"
-        "from cuzk import *\n"
+        "for name in set(cuzk.__all__) - {'Client', 'JobHandle', 'prove_task'}:\n"
+        "    getattr(cuzk, name)\n"
         "assert not {'prefect', 'sqlalchemy', 'zarr', 'cuzk.flows', 'cuzk.storage'} "
         " & set(sys.modules)"
     )

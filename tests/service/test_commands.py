@@ -90,7 +90,7 @@ def test_the_direct_path_needs_no_ledger(home):
         (["retry", "abc"], "no job"),
         (["status", "-o", "proof"], "needs a job"),
         (["serve", "--inbox", POREP / "c1.json"], "is not a folder"),
-        (["cancel"], "Missing argument"),
+        (["cancel"], "give a job's id"),
         (["serve", "--inbox-schedule", "* * * * funday"], "cron"),
         (["worker"], "PREFECT_API_URL"),
     ],
