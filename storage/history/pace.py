@@ -2,12 +2,14 @@
 
 Runs overlap, so a run's own length says little of how fast a queue moves. Instead each moment is
 shared among the runs that were under way in it, and a pause before a run that was waiting is that
-run's. Over a busy stretch the shares add up to its length.
+run's. Over a busy stretch the shares add up to its length. A stretch's first runs also pay for
+filling the pipeline, which a long backlog does only once, so it is forecast by the later ones.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from statistics import fmean, median
 from typing import Any
 
@@ -37,6 +39,8 @@ class _Span:
     share: float = 0.0
     crowded: bool = False
     """It ran beside another, or waited for one."""
+    steady: bool = False
+    """It ended after as many others as its stretch began with."""
 
     @property
     def seconds_a_partition(self) -> float:
@@ -51,7 +55,8 @@ class Pace:
         self._database = database
         self._where = [] if host is None else [Run.host == host]
         self._spans = self._read()
-        _share_out(self._spans, now)
+        for stretch in _share_out(self._spans, now):
+            _leave_out_the_start(stretch)
         self.spent = {span.run_id: span.share for span in self._spans if not span.finished_at}
         """By the runs under way."""
 
@@ -59,6 +64,8 @@ class Pace:
         """In a backlog if `crowded`, and otherwise alone. None with no proof to go by."""
         whole = [span for span in self._spans if span.whole and span.circuit == circuit]
         alike = [span for span in whole if span.crowded == crowded]
+        if crowded and len(steady := [span for span in whole if span.steady]) >= _FEWEST_SAMPLES:
+            alike = steady
         chosen = alike if len(alike) >= (_FEWEST_SAMPLES if crowded else 1) else whole
         samples = [span.seconds_a_partition for span in chosen[:_SAMPLES]] or self._older(circuit)
         if not samples:
@@ -99,7 +106,9 @@ class Pace:
         )
 
 
-def _share_out(spans: Sequence[_Span], now: float) -> None:
+def _share_out(spans: Sequence[_Span], now: float) -> list[list[_Span]]:
+    """Returns the busy stretches, each with its runs in the order of their starts."""
+    stretches: list[list[_Span]] = []
     changes: dict[float, list[_Span]] = defaultdict(list)
     for span in spans:
         changes[span.started_at].append(span)
@@ -112,9 +121,28 @@ def _share_out(spans: Sequence[_Span], now: float) -> None:
             span.crowded |= len(going) > 1
         if not going:
             first = changes[moment][0]
-            if 0 <= (pause := moment - max(before, first.queued_at)) <= _LONGEST_PAUSE:
+            if brief := 0 <= (pause := moment - max(before, first.queued_at)) <= _LONGEST_PAUSE:
                 first.share += pause
                 first.crowded |= first.queued_at < before
+            if not (brief and first.queued_at < before):
+                stretches.append([])
         for span in changes[moment]:
+            if span not in going:
+                stretches[-1].append(span)
             going ^= {span}
         before = moment
+    return stretches
+
+
+def _leave_out_the_start(stretch: Sequence[_Span]) -> None:
+    """Makes the later runs' shares add up to the time in which they ended, whether the device
+    takes its runs in turn or all at once."""
+    ends = sorted(
+        ((span.finished_at, span) for span in stretch if span.finished_at), key=itemgetter(0)
+    )
+    opening = sum(span.started_at < ends[0][0] for span in stretch) if ends else 0
+    later = [span for _, span in ends[opening:]]
+    if opening and (shared := sum(span.share for span in later)):
+        scale = (ends[-1][0] - ends[opening - 1][0]) / shared
+        for span in later:
+            span.share, span.steady = span.share * scale, True

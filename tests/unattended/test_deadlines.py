@@ -78,10 +78,10 @@ def test_a_deadline_comes_from_the_flag_or_the_file_and_the_earliest_holds(serve
     assert served.run("incidents")[0]["kind"] == "deadline_missed"
 
 
-def work_through(site, job_ids, end, slots, seconds):
+def work_through(site, job_ids, end, slots, seconds, filling=0):
     """Writes the history of a device that proves in turn, while `slots` runs are open at once."""
     finishes = end - seconds.sum() + np.cumsum(seconds)
-    first = finishes[0] - seconds[0]
+    first = finishes[0] - seconds[0] - filling
 
     def change(session):
         for k, job_id in enumerate(job_ids):
@@ -96,7 +96,9 @@ def work_through(site, job_ids, end, slots, seconds):
 @pytest.mark.parametrize("slots", [1, 3])
 def test_a_backlog_of_50_is_forecast_within_a_fifth(site, slots):
     seconds = np.random.default_rng(slots).normal(4, 0.6, 60)
-    work_through(site, [queue(site, n) for n in range(10)], time.time(), slots, seconds[:10])
+    work_through(
+        site, [queue(site, n) for n in range(10)], time.time(), slots, seconds[:10], filling=15
+    )
     job_ids = [queue(site, n, deadline=time.time() + 150) for n in range(10, 60)]
     status, real = site.run("status"), np.cumsum(seconds[10:])
     assert status["eta_seconds"] == pytest.approx(real[-1], rel=0.2)
@@ -107,8 +109,8 @@ def test_a_backlog_of_50_is_forecast_within_a_fifth(site, slots):
 
 
 @pytest.mark.long
-def test_a_real_workers_backlog_of_50_is_forecast_within_a_fifth(site, monkeypatch):
-    device = threading.Lock()
+def test_a_real_workers_backlog_of_50_is_forecast_within_a_fifth(make_site, monkeypatch):
+    site, device = make_site(), threading.Lock()
 
     def take_a_turn(*_):
         with device:
@@ -127,6 +129,14 @@ def test_a_real_workers_backlog_of_50_is_forecast_within_a_fifth(site, monkeypat
         drain()
     print(f"forecast {eta} s, took {time.monotonic() - started:.1f} s")
     assert eta == pytest.approx(time.monotonic() - started, rel=0.2)
+
+
+def test_runs_that_end_together_are_forecast_as_well(site):
+    in_threes = np.array([12, 0.01, 0.01] * 3)
+    work_through(site, [queue(site, n) for n in range(9)], time.time(), 3, in_threes, filling=15)
+    for n in range(9, 59):
+        queue(site, n)
+    assert site.run("status")["eta_seconds"] == pytest.approx(50 * 4, rel=0.05)
 
 
 def test_no_forecast_is_made_up(site):
