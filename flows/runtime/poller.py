@@ -20,6 +20,8 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.responses import WorkerFlowRunResponse
 from prefect.exceptions import Abort, ObjectNotFound, Pause
 from prefect.flow_engine import run_flow
+from prefect.states import Pending
+from prefect.utilities.engine import propose_state
 from prefect.workers.base import BaseJobConfiguration, BaseWorker, BaseWorkerResult
 
 from cuzk.flows.runtime.deployments import FLOWS, HEAD_SLOTS, WORKER_TYPE, PoolQueue
@@ -33,6 +35,7 @@ TICK_SECONDS = 0.1
 """Between looks at the ledger, unless a job is submitted or ends in this process."""
 POLL_SECONDS = 2.0
 """Between looks at Prefect, when nothing has happened here."""
+_LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 
 log = logging.getLogger("cuzk.worker")
 
@@ -117,6 +120,18 @@ class Poller(BaseWorker[BaseJobConfiguration, Any, FlowResult]):
             self._slot_freed = True
             self._worker.jobs.notify()
         return FlowResult(identifier=self.name, status_code=0)
+
+    async def _propose_pending_state(self, flow_run: FlowRun) -> bool:
+        """The run is due, and stays so. Left with its scheduled time, it would sleep in its slot
+        for as long as the clock then stepped back."""
+        pending: State[Any] = Pending(state_details={"scheduled_time": _LONG_AGO})
+        try:
+            return (await propose_state(self.client, pending, flow_run_id=flow_run.id)).is_pending()
+        except Abort:  # Another worker has it.
+            return False
+        except Exception as error:
+            log.warning("cannot take %s just now: %s", flow_run.name, explain(error))
+            return False
 
     async def _get_scheduled_flow_runs(self) -> list[WorkerFlowRunResponse]:
         """BaseWorker has one limit for all its queues, and we need one for each."""
