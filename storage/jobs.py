@@ -66,12 +66,13 @@ class Jobs:
     ) -> JobState:
         """Joins a job that is under way, and returns a stored proof unless `fresh`."""
         deadline = deadline or parse_deadline(request.deadline, received_at)
-        aliases.add(self.database, facts.job_id, label, request.file_names)
         job = self.ledger.find(facts.job_id)
         if job and (not job.finished or (job.status == Status.COMPLETED and not fresh)):
+            aliases.add(self.database, facts.job_id, label, request.file_names)
             self.ledger.note_seal(facts)
         else:
             with self._storing(request, facts.job_id) as stored:
+                aliases.add(self.database, facts.job_id, label, request.file_names)
                 job = self.ledger.enqueue(
                     facts,
                     stored,
