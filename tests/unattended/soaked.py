@@ -1,7 +1,8 @@
 """`cuzk serve` with a stand-in engine, and a plain loop in the place of Prefect.
 
 A request's miner says what goes wrong with its job. WinningPoSt has a key only while CUZK_HOME has
-a file named `key`. SIGUSR1 sets the clock back by an hour.
+a file named `key`, and a job stalls only while it has one named `stall`.
+SIGUSR1 sets the clock back by an hour.
 """
 
 import logging
@@ -12,7 +13,7 @@ from contextlib import nullcontext
 from unittest.mock import Mock
 
 from cuzk import pipeline
-from cuzk.errors import DeviceError, InvalidProofError, KeyFileError
+from cuzk.errors import CancelledError, DeviceError, InvalidProofError, KeyFileError
 from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.statement import load_statement
 from cuzk.flows.cli import main
@@ -22,7 +23,7 @@ from cuzk.tasks import intake, sweeper, worker
 from tests.engine.rig import TINY, WINNING
 from tests.rpc.rig import Impatient, StandInEngine, StandInJob
 
-SOUND, FAILS, REDOES = 1000, 1001, 1002
+SOUND, FAILS, REDOES, STALLS = range(1000, 1004)
 
 
 def load_tiny(request, threads=None):
@@ -36,6 +37,12 @@ class Job(StandInJob):
         with trace.phase("synthesis", k):
             if self._statement.miner_id == FAILS:
                 raise DeviceError("planted")
+        while (
+            self._statement.miner_id == STALLS and (self._engine.settings.home / "stall").exists()
+        ):
+            if self._cancelled:
+                raise CancelledError("the job was cancelled")
+            time.sleep(0.1)
 
     def assemble(self, k, g1, g2, trace):
         if self._statement.miner_id == REDOES and not self.spoilt:

@@ -29,7 +29,7 @@ from tests.engine.rig import TINY, WINNING, MiB
 from tests.rpc.rig import COMPLETED, FAILED, sample, stamp
 from tests.servers import until
 from tests.unattended.rig import TOKEN
-from tests.unattended.soaked import FAILS, REDOES, SOUND, load_tiny
+from tests.unattended.soaked import FAILS, REDOES, SOUND, STALLS, load_tiny
 
 ROUNDS = int(os.environ.get("SOAK_ROUNDS", 50))
 """Of 100 jobs. The service is killed in the first two fifths, and one process does the rest."""
@@ -54,7 +54,7 @@ class Night:
         self.random, self.client = np.random.default_rng(17), cuzk.Client(home)
         self.jobs = self.client._jobs
         self.expected = Counter({Trouble.DISK_LOW: 1})
-        self.requests = self.cancelled = 0
+        self.requests = 0
         self.start()
 
     def start(self):
@@ -110,6 +110,8 @@ class Night:
                     job.result(600)
             else:
                 assert job.result(600).data == proof_of(request)
+        if n % 5 == 0:
+            dropped[f"{n}-retried"] = self.cancel_and_retry(f"{n}-retried")
         return dropped
 
     def through_a_client(self, n):
@@ -139,14 +141,18 @@ class Night:
         (os.mkfifo if n % 2 else os.mkdir)(self.inbox / f"{n}-no-file")
         self.expected.update([Trouble.UNDELIVERED, Trouble.KEY_MISSING, Trouble.POST_FAILED])
         self.expected[Trouble.FILE_REJECTED] += 6
-
-        for job in self.jobs.ledger.queue()[-1:]:  # As an operator might, and then think better.
-            if job.miner_id == SOUND and not job.label:
-                self.jobs.ledger.cancel(job.job_id)
-                self.cancelled += self.jobs.wait(job.job_id, 600).status == "cancelled"
-                time.sleep(1.5)
-                self.jobs.ledger.retry(job.job_id)
         return good
+
+    def cancel_and_retry(self, name):
+        """A job of the inbox, whose file is set aside in between."""
+        (self.home / "stall").touch()
+        request = self.drop(name, self.request(STALLS))
+        [path] = until(lambda: list(self.inbox.glob(f"proving/*/{name}")), "its job")
+        self.jobs.ledger.cancel(path.parent.name)
+        until((self.inbox / "rejected" / name).exists, "its file to be set aside")
+        (self.home / "stall").unlink()
+        self.jobs.ledger.retry(path.parent.name)
+        return request
 
     def over_grpc(self):
         """Sixty-five."""
@@ -205,7 +211,7 @@ def test_5000_jobs_with_kills_and_faults(tmp_path_factory, listener):
         night.process.terminate()
         assert night.process.wait(240) == 0
 
-        assert night.requests >= 100 * ROUNDS and night.cancelled
+        assert night.requests >= 100 * ROUNDS
         for name, request in files.items():
             assert (night.outbox / f"{name}.proof").read_bytes() == proof_of(request)
         assert len(list(night.inbox.glob("rejected/*.reason.txt"))) >= 6 * ROUNDS
