@@ -43,25 +43,35 @@ def compile_module(module: str, architecture: int, cache_dir: Path | None = None
         raise ResourceError(
             f"NVRTC cannot be loaded; install cuzk[cuda12] or cuzk[cuda13]: {error}"
         ) from error
-    file, *options = MODULES[module]
-    options += [f"--gpu-architecture=sm_{architecture}", "--std=c++17"]
-    recipe = repr((source_hash(), file, options, version))
+    recipe = repr((source_hash(), MODULES[module][0], _options(module, architecture), version))
     path = cache_dir and cache_dir / f"{hashlib.sha256(recipe.encode()).hexdigest()}.cubin"
     if path and (cached := _read_sealed(path)):
         return cached
+    code, _ = run_nvrtc(module, architecture)  # Its warnings are for the tests to find.
+    if path:
+        _write_sealed(path, code)
+    return code
 
+
+def run_nvrtc(module: str, architecture: int, *extra_options: str) -> tuple[bytes, str]:
+    """The machine code and the compiler's log."""
+    from cupy_backends.cuda.libs import nvrtc
+
+    file, options = MODULES[module][0], [*_options(module, architecture), *extra_options]
     program = nvrtc.createProgram((KERNELS / file).read_text("utf-8"), file, [], [])
     try:
         nvrtc.compileProgram(program, [*options, f"--include-path={KERNELS}"])
-        code: bytes = nvrtc.getCUBIN(program) + b"\0"  # CuPy drops the last byte, as if of text
+        # CuPy drops the code's last byte, as if of text.
+        return nvrtc.getCUBIN(program) + b"\0", nvrtc.getProgramLog(program)
     except nvrtc.NVRTCError as error:
         log = nvrtc.getProgramLog(program)
         raise DeviceError(f"NVRTC cannot compile {file} for sm_{architecture}: {log}") from error
     finally:
         nvrtc.destroyProgram(program)
-    if path:
-        _write_sealed(path, code)
-    return code
+
+
+def _options(module: str, architecture: int) -> list[str]:
+    return [*MODULES[module][1:], f"--gpu-architecture=sm_{architecture}", "--std=c++17"]
 
 
 def _read_sealed(path: Path) -> bytes | None:

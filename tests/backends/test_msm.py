@@ -1,12 +1,14 @@
 import json
 import random
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from cuzk.backends import multiples
+from cuzk.backends import msm, multiples
 from cuzk.backends.msm import add_bits, add_products
 from cuzk.backends.points import G1, G2, Bases, PendingSum
 from cuzk.backends.selftest import check_kernels
@@ -146,6 +148,16 @@ def test_a_bin_that_overflows_shared_memory_is_listed_whole(space, group, tile_w
     monkeypatch.setattr(space.device, "tile_bytes", 4 * tile_words)
     space.tuning = Tuning(window_bits=7, affine_rounds=1)
     check_msm(space, group, scalars, logs)
+
+
+@pytest.mark.parametrize(("bytes_a_product", "affine"), [(122, True), (29, False)])
+def test_affine_rounds_are_for_cards_with_fast_memory(space, group, bytes_a_product, affine):
+    """An H100's and an RTX 4090's."""
+    card = SimpleNamespace(
+        lanes=32, bytes_a_product=bytes_a_product, resident_threads=lambda kernel: 50688
+    )
+    _, rounds = msm._plan_windows(replace(space, device=card), group, 2**27)
+    assert (rounds > 0) == affine
 
 
 def test_no_memory_is_an_error(space, group):
