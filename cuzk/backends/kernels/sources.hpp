@@ -92,7 +92,7 @@ struct Fetcher {
   // `left` sums follow this one.
   INLINE Operands<F> take(u32 i, u32 left) {
     const Pair pair = points.pair(i);
-    if (left >= AHEAD) points.prefetch(i + AHEAD * STEP);
+    if (left >= AHEAD) points.prefetch(i + AHEAD * u32(STEP));
     if (STEP > 0) return {points.x(pair.left), {}, points.x(pair.right)};
     return {points.x(pair.left), points.y(pair.left), points.x(pair.right), points.y(pair.right),
             out.x(i)};
@@ -156,7 +156,7 @@ struct Fetcher<Fp, Source, STEP> {
     if (STEP < 0 && signs.left & NEGATED) operands.y1 = -operands.y1;
     if (STEP < 0 && signs.right & NEGATED) operands.y2 = -operands.y2;
     __syncwarp();
-    if (left) request(i + STEP, left - 1);
+    if (left) request(i + u32(STEP), left - 1);
     return operands;
   }
 
@@ -195,7 +195,7 @@ struct Fetcher<Fp, Source, STEP> {
                    reinterpret_cast<const Quad*>(point), entry == NOTHING);
       }
     __syncwarp();
-    if (left) start_copy(stage.pairs + lane, from.entries + (i + STEP));
+    if (left) start_copy(stage.pairs + lane, from.entries + (i + u32(STEP)));
   }
 };
 
