@@ -192,6 +192,12 @@ def alone(rack: Rack, kind: Kind, **flags: Any) -> Figures:
     return figures | {"forecast": forecast, "card_gib": rack.card_gib(), "key_load": load}
 
 
+def on_an_empty_card(rack: Rack, kind: Kind, **flags: Any) -> Figures:
+    """A cap is lowered by what is in use when memory is divided, and 10 GiB has none to spare."""
+    rack.close()
+    return alone(rack, kind, **flags)
+
+
 def mixed(rack: Rack, **flags: Any) -> Figures:
     """WindowPoSts during sustained sealing. A sector's time runs from the end of the one before."""
     kinds, chance = (Kind.POREP, Kind.WPOST), random.Random(0)
@@ -253,6 +259,6 @@ RACK_ROWS: dict[str, Callable[[Rack], Figures]] = {
     "porep-small-host": partial(alone, kind=Kind.POREP, **_SMALL_HOST),
     "mixed-23g": partial(mixed, vram="23GiB"),
     "mixed": mixed,
-    "wpost-10g": partial(alone, kind=Kind.WPOST, vram="10GiB"),
+    "wpost-10g": partial(on_an_empty_card, kind=Kind.WPOST, vram="10GiB"),
     "wpost-small-host": partial(alone, kind=Kind.WPOST, **_SMALL_HOST),
 }
