@@ -34,7 +34,8 @@ ANSWER_SECONDS = 4.0
 MOST_MISSES = 5
 STEP_SECONDS = 10.0
 """A smaller step of the clock is waited out."""
-RECORDING_SECONDS = 0.3
+RECORDING_SECONDS = 1
+"""Prefect rounds it down to whole seconds, and with none its server spins."""
 PASSWORD = "PREFECT_SERVER_API_AUTH_STRING"
 _CONSOLE_LEVEL = "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"
 _SERVER_DEFAULTS = {

@@ -134,3 +134,9 @@ def test_a_server_is_restarted_when_the_clock_steps_back(server, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: now() - 3600)
     until(lambda: steps)
     assert steps != [old] and servers.answers(server.api_url)
+
+
+def test_the_recorder_s_interval_survives_prefect_s_rounding():
+    """At zero its loop would take a whole core."""
+    name = "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL"
+    assert int(float(servers._SERVER_DEFAULTS[name])) > 0
