@@ -53,8 +53,8 @@ def claim_run(
         if run.status in (Status.RUNNING, Status.COMPLETED):
             return None
         if run.status != Status.QUEUED:
-            if run.started_at is None and run.dispatched_at is not None:
-                return None  # Cancelled in the queue, and Prefect has yet to hear of it.
+            if run.started_at is None and (run.dispatched_at is not None or not flow_run_id):
+                return None  # Cancelled in the queue, and the caller has yet to hear of it.
             run = rows.queue_run(session, job, run)
         run.status = Status.RUNNING
         set_paused(run, False)

@@ -134,3 +134,10 @@ def test_the_lease_is_still_renewed_after_an_unforeseen_error(jobs, monkeypatch,
     until(lambda: len(renewals) > 1 or not worker._watcher.is_alive())
     worker.close()
     assert len(renewals) > 1 and "no connection is free" in caplog.text
+
+
+def test_a_job_cancelled_just_before_its_own_process_claims_it_stays_cancelled(jobs):
+    jobs.submit(REQUEST, FACTS)
+    jobs.ledger.cancel(JOB)
+    assert claim_run(jobs.database, JOB, "worker", None, {}) is None
+    assert jobs.ledger.state(JOB).status == "cancelled"
