@@ -134,7 +134,8 @@ def write_request(request: Request, path: str | os.PathLike[str]) -> None:
     if bare and request.payloads:
         content = request.payloads[0]
     else:
-        content = msgspec.json.encode(header | {"vanilla_proofs": request.payloads})
+        payloads = list(map(bytes, request.payloads))  # msgspec refuses the subclass Unreadable.
+        content = msgspec.json.encode(header | {"vanilla_proofs": payloads})
     try:
         Path(path).write_bytes(content)
     except OSError as error:
