@@ -142,18 +142,19 @@ class CudaDevice:
         self._host, self._cache_dir = host, cache_dir
         with _explained(f"opening card {ordinal}"):
             self._properties = runtime.getDeviceProperties(ordinal)
-            clock, memory_clock, bus_bits, self.tile_bytes = (
-                runtime.deviceGetAttribute(attribute, ordinal)
-                for attribute in (_CLOCK, _MEMORY_CLOCK, _BUS_BITS, _MOST_SHARED)
-            )
-        products = self._properties["multiProcessorCount"] * clock / _CYCLES_A_PRODUCT
-        self.bytes_a_product = float(2 * memory_clock * bus_bits / 8 / products)
         self._architecture = 10 * self._properties["major"] + self._properties["minor"]
         if self._architecture < OLDEST_ARCHITECTURE:
             raise ResourceError(
                 f"{self.describe()['device']} is sm_{self._architecture}; "
                 f"cuzk needs sm_{OLDEST_ARCHITECTURE} (Turing) or newer"
             )
+        with _explained(f"opening card {ordinal}"):
+            clock, memory_clock, bus_bits, self.tile_bytes = (
+                runtime.deviceGetAttribute(attribute, ordinal)
+                for attribute in (_CLOCK, _MEMORY_CLOCK, _BUS_BITS, _MOST_SHARED)
+            )
+        products = self._properties["multiProcessorCount"] * clock / _CYCLES_A_PRODUCT
+        self.bytes_a_product = float(2 * memory_clock * bus_bits / 8 / products)
         self._kernels: dict[str, _Kernel] = {}
         self._values = (ctypes.c_uint64 * _MOST_ARGUMENTS)()
         self._pointers = (ctypes.c_void_p * _MOST_ARGUMENTS)(

@@ -101,8 +101,8 @@ def test_defect_9_auto_memory_honours_the_cgroup(tmp_path, monkeypatch):
     assert engine.pinned_budget + engine.working_memory_budget == 1 << 30
 
 
-def test_defect_9_a_job_above_the_budget_fails_at_once(real):
-    result = real(total_budget="64KiB").prove(sample(Kind.WPOST))
+def test_defect_9_a_job_above_the_device_s_memory_fails_at_once(real):
+    result = real(vram="64KiB").prove(sample(Kind.WPOST))
     assert result.status == FAILED
     assert "cannot be proved here" in result.error_message
 

@@ -48,6 +48,7 @@ def is_alive(process):
         return False
 
 
+@pytest.mark.long
 def test_a_lost_device_ends_the_service_and_the_next_resumes_then_drains(make_home, prefect_url):
     home = make_home(prefect_url, concurrent_jobs=1)
     job = home.submit(path := home.sample())

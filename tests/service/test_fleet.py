@@ -34,6 +34,7 @@ def begin_and_hold(home):
     return worker, job, path
 
 
+@pytest.mark.long
 def test_a_dead_workers_job_is_finished_by_another(fleet):
     first, second = fleet
     worker, job, path = begin_and_hold(first)

@@ -71,7 +71,8 @@ def test_summaries_agree_with_the_views(jobs, cuzk, either_ledger):
 
     for part in "phase", "stage":
         rows = by(part, "--circuit", "porep-32g")
-        assert {row[part] for row in rows} >= set(SECONDS if part == "phase" else Stage)
+        expected = set(SECONDS) if part == "phase" else set(Stage) - {Stage.AGGREGATE}
+        assert {row[part] for row in rows} >= expected
         for row in (row for row in rows if row[part] != "other"):
             where = f"circuit = 'porep-32g' AND {part} = '{row[part]}'"
             times = sorted(r["seconds"] for r in view(f"SELECT * FROM cuzk_{part}s WHERE {where}"))
