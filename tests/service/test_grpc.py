@@ -19,6 +19,7 @@ from tests.servers import until
 from tests.service.homes import once_each
 
 
+@pytest.mark.long
 def test_defect_11_started_as_upstream_is_it_drains_on_sigterm(
     make_home, prefect_url, wpost_params
 ):
