@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 POLL_SECONDS = 0.1
 RESTART_SECONDS = 120.0
 """How long a job waits for a service that has stopped to come back."""
-_LEAST_BYTES = 32 << 10
+LEAST_STORED_BYTES = 32 << 10
 """What the files and folders of a tiny input take on a disk."""
 
 
@@ -96,7 +96,7 @@ class Jobs:
         if not save or self.ledger.request(facts.job_id) is not None:
             return self.ledger.record_direct(facts, run)
         with self._storing(request, facts.job_id) as stored:
-            self.ledger.record_direct(facts, run, (stored[0], max(stored[1], _LEAST_BYTES)))
+            self.ledger.record_direct(facts, run, (stored[0], max(stored[1], LEAST_STORED_BYTES)))
         self._keep_to_budget()
 
     def _keep_to_budget(self) -> None:

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 from cuzk.errors import CuzkError, InputError
@@ -80,6 +81,10 @@ def _run_service(cli: Invocation, head: bool) -> None:
         raise
     finally:
         service.close()
+    # A background thread that returns from native code while Python is ending aborts the process.
+    with suppress(OSError):
+        sys.stdout.flush()
+    os._exit(0)
 
 
 def _end_at_once(reason: str, code: int) -> None:

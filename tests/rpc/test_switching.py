@@ -168,7 +168,7 @@ def test_nothing_of_ours_holds_up_the_answer_and_what_is_left_is_saved(beside, m
 
 @pytest.mark.long
 def test_saved_requests_stay_within_the_budget_and_a_replay_counts(beside, run, wpost_params):
-    rig = beside("shadow", store_budget="30k")
+    rig = beside("shadow", store_budget="80KiB")
     rig.worker.fatal = DeviceLostError("there is no card for us")
     for request in (*(sample(Kind.WPOST, seed) for seed in range(3)), POST):
         rig.prove(request)

@@ -30,6 +30,7 @@ from cuzk.provenance import provenance
 from cuzk.settings import Settings
 from cuzk.storage.errors import StorageError
 from cuzk.storage.history.relays import disagreement
+from cuzk.storage.jobs import LEAST_STORED_BYTES
 from cuzk.storage.ledger import relays
 from cuzk.storage.ledger.models import Relay, Verdict
 from cuzk.storage.ledger.pruning import prune
@@ -199,7 +200,7 @@ class Shadow:
     def _write(self, request: Request, facts: JobFacts, run: DirectRun, relay: Relay) -> None:
         """The request is saved only within `store_budget`, and the rest in any case."""
         jobs, settings = self._worker.jobs, self._settings
-        room = settings.store_budget - request_bytes(request)
+        room = settings.store_budget - max(request_bytes(request), LEAST_STORED_BYTES)
         save = bool(request.payloads) and room >= 0
         try:
             if save:
