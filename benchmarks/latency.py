@@ -1,12 +1,15 @@
 """How long PoSt waits while the card is busy with other proofs."""
 
 import random
+import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import cycle
+from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -21,6 +24,61 @@ from cuzk.trace import Trace
 
 _WINNING_TRIES, _WINDOW_TRIES = 50, 20
 _MEAN_GAP_SECONDS = 0.15
+_LATE_SECONDS, _LOOK_SECONDS = 0.15, 0.02
+_IDLE_FILES = {"threading.py", "thread.py", "queue.py"}
+
+
+class Latencies:
+    """Times requests one after another, and keeps what explains the slowest."""
+
+    def __init__(self) -> None:
+        self.seconds: list[float] = []
+        self._slowest: Figures = {}
+        self._began = time.time()
+
+    @contextmanager
+    def timing(self) -> Iterator[Trace]:
+        trace, done, started = Trace(), threading.Event(), time.time()
+        with ThreadPoolExecutor(1) as pool:
+            looks = pool.submit(_look_at_threads, done)
+            try:
+                yield trace
+                seconds = time.time() - started
+            finally:
+                done.set()
+        if seconds > max(self.seconds, default=0):
+            phases = sorted((p.started - started, p.seconds, p.name) for p in trace.phases)
+            self._slowest = {
+                "arrived": started - self._began,
+                "phases": [f"{name} {at:.3f}+{took:.3f}" for at, took, name in phases],
+                **looks.result(),
+            }
+        self.seconds.append(seconds)
+
+    def figures(self) -> Figures:
+        if not self.seconds:
+            return {"tries": 0}
+        found = np.percentile(self.seconds, [50, 99, 100]).tolist()
+        spread = dict(zip(("median", "p99", "most"), found, strict=True))
+        return {"tries": len(self.seconds), **spread, "slowest": self._slowest}
+
+
+def _look_at_threads(done: threading.Event) -> Figures:
+    """Once a request is late: where the other threads are, and the longest that this one slept
+    too long, which is a hold of the GIL or a lack of cores."""
+    seen: Counter[str] = Counter()
+    stall, pause = 0.0, _LATE_SECONDS
+    while True:
+        due = time.perf_counter() + pause
+        ended = done.wait(pause)
+        stall, pause = max(stall, time.perf_counter() - due), _LOOK_SECONDS
+        if ended:
+            return {"longest_stall": stall, "threads": dict(seen.most_common(6))}
+        names = {thread.ident: thread.name for thread in threading.enumerate()}
+        for ident, frame in sys._current_frames().items():
+            file = Path(frame.f_code.co_filename).name
+            if ident != threading.get_ident() and file not in _IDLE_FILES:
+                seen[f"{names.get(ident)} {file}:{frame.f_lineno} {frame.f_code.co_name}"] += 1
 
 
 def post_during(rig: Rig, kind: str) -> Figures:

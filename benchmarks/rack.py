@@ -18,8 +18,7 @@ from itertools import pairwise
 from statistics import median
 from typing import Any
 
-import numpy as np
-
+from benchmarks.latency import Latencies
 from benchmarks.meters import GIB
 from benchmarks.rig import Figures, Rig
 from cuzk.engine import Engine, Job, Priority
@@ -87,7 +86,7 @@ class Rack:
             seconds = time.perf_counter() - started
         key = next(key for key in self.engine.status().keys if key.circuit == spec.name)
         tiers = [size / GIB for size in (key.device_bytes, key.host_bytes, key.file_bytes)]
-        figures = {"seconds": seconds, "card_host_file_gib": tiers, "winning": spread(winning)}
+        figures = {"seconds": seconds, "card_host_file_gib": tiers, "winning": winning.figures()}
         return report(f"{kind} key load", figures)
 
     def forecast(self, kind: Kind, sealing: Kind | None = None) -> Figures:
@@ -129,18 +128,18 @@ class Rack:
         return (device.total_bytes - device.free_bytes) / GIB
 
     @contextmanager
-    def winning_posts(self, mean_gap: float) -> Iterator[list[float]]:
-        stop, seconds, chance = threading.Event(), [], random.Random(0)
+    def winning_posts(self, mean_gap: float) -> Iterator[Latencies]:
+        stop, latencies, chance = threading.Event(), Latencies(), random.Random(0)
 
         def keep_arriving() -> None:
             while not stop.wait(chance.uniform(0, 2 * mean_gap)):
-                started, ended = self.prove(Kind.WINNING)
-                seconds.append(ended - started)
+                with latencies.timing() as trace:
+                    self.prove(Kind.WINNING, trace)
 
         with ThreadPoolExecutor(1) as pool:
             arriving = pool.submit(keep_arriving)
             try:
-                yield seconds
+                yield latencies
             finally:
                 stop.set()
             arriving.result()
@@ -188,14 +187,8 @@ def alone(rack: Rack, kind: Kind, **flags: Any) -> Figures:
     load, forecast = rack.load(kind), rack.forecast(kind)
     with rack.winning_posts(_WINNING_GAP) as winning:
         seconds = [rack.timed(kind, "alone") for _ in range(rack.rig.count)]
-    figures = {"seconds": seconds, "median_seconds": median(seconds), "winning": spread(winning)}
+    figures = {"seconds": seconds, "median_seconds": median(seconds), "winning": winning.figures()}
     return figures | {"forecast": forecast, "card_gib": rack.card_gib(), "key_load": load}
-
-
-def on_an_empty_card(rack: Rack, kind: Kind, **flags: Any) -> Figures:
-    """A cap is lowered by what is in use when memory is divided, and 10 GiB has none to spare."""
-    rack.close()
-    return alone(rack, kind, **flags)
 
 
 def mixed(rack: Rack, **flags: Any) -> Figures:
@@ -233,16 +226,11 @@ def mixed(rack: Rack, **flags: Any) -> Figures:
         "wpost_alone_seconds": post_alone,
         "sector_alone_seconds": first - began,
         "interrupted_sectors": sectors,
-        "winning": spread(winning),
+        "winning": winning.figures(),
         "forecast": forecasts,
         "card_gib": card_gib,
         "key_loads": loads,
     }
-
-
-def spread(seconds: list[float]) -> Figures:
-    found = np.percentile(seconds, [50, 99, 100]).tolist() if seconds else []
-    return {"tries": len(seconds), **dict(zip(("median", "p99", "most"), found, strict=False))}
 
 
 def report(what: str, figures: Figures) -> Figures:
@@ -259,6 +247,6 @@ RACK_ROWS: dict[str, Callable[[Rack], Figures]] = {
     "porep-small-host": partial(alone, kind=Kind.POREP, **_SMALL_HOST),
     "mixed-23g": partial(mixed, vram="23GiB"),
     "mixed": mixed,
-    "wpost-10g": partial(on_an_empty_card, kind=Kind.WPOST, vram="10GiB"),
+    "wpost-10g": partial(alone, kind=Kind.WPOST, vram="10GiB"),
     "wpost-small-host": partial(alone, kind=Kind.WPOST, **_SMALL_HOST),
 }

@@ -2,6 +2,7 @@
 
 import atexit
 import logging
+import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -58,6 +59,9 @@ _TILES_ON_A_CARD, _TILES_ON_A_CPU = 3 << 30, 128 << 20
 """The same for deriving a key."""
 _AGGREGATING_ON_A_CPU = 64 << 20
 _SECTORS_IN_SYNTHESIS = 2
+_SWITCH_SECONDS = 0.0005
+"""A WinningPoSt takes the GIL back about 150 times, and a device's thread after most calls to its
+driver. Each time, a thread that is checking a key or a request keeps it for this long."""
 
 
 class Engine:
@@ -93,6 +97,7 @@ class Engine:
                 devices = open_devices(self.settings)
                 check_reservations(self.settings, devices)
                 atexit.register(self.close)
+                sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_SECONDS))
                 self._runners = [Runner(device, self._queue) for device in devices]
                 self._fallback.beside_cards = self._has_cards
             self._on_each(self._runners, Runner.prepare)
@@ -428,7 +433,7 @@ class Engine:
         self.evict(spec)
 
     def _divide_memory(self, kept: HostKeys | None = None) -> None:
-        for_keys, shares = divide(self.settings, [runner.logical for runner in self._runners])
+        for_keys, shares = divide(self.settings, [runner.logical for runner in self._runners], kept)
         self._host_keys = kept or HostKeys(for_keys, pinned=self.settings.pinning == "once")
         for runner, share in zip(self._runners, shares, strict=True):
             runner.assign(share, self._host_keys)
