@@ -8,6 +8,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+_clocks_apart = 0.0
+
+
+def since_epoch(moment: float) -> float:
+    """What the wall clock, as it is now set, showed when `time.monotonic()` gave `moment`."""
+    global _clocks_apart
+    before, wall, after = time.monotonic(), time.time(), time.monotonic()
+    # It moves only as far as it must, so that phases that meet still meet.
+    _clocks_apart = apart = min(max(_clocks_apart, wall - after), wall - before)
+    return moment + apart
+
 
 @dataclass(frozen=True)
 class Phase:
@@ -31,8 +42,12 @@ class Phase:
     @classmethod
     def since(cls, name: str, clock: float, partition: int | None = None, **rest: Any) -> Self:
         """One that ends now, and began when `time.monotonic()` gave `clock`."""
-        seconds = time.monotonic() - clock
-        return cls(name, time.time() - seconds, seconds, partition, **rest)
+        return cls(name, since_epoch(clock), time.monotonic() - clock, partition, **rest)
+
+    @classmethod
+    def between(cls, name: str, started: float, ended: float) -> Self:
+        """For moments that only the wall clock has recorded. It may have stepped back."""
+        return cls(name, started, max(ended - started, 0))
 
 
 @dataclass

@@ -26,7 +26,7 @@ def make_aggregate(
     It takes seconds, so it keeps nothing to resume from.
     """
     batch, trace = Batch.of(sectors), Trace()
-    trace.add(Phase("load", received_at, time.time() - received_at))
+    trace.add(Phase.between("load", received_at, time.time()))
     job = engine.aggregation(batch)
     proof, error = None, None
     try:

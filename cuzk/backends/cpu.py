@@ -103,4 +103,4 @@ class CpuDevice:
         pass
 
     def mark(self) -> Mark:
-        return _Moment(time.time())
+        return _Moment(time.monotonic())

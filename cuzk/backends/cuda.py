@@ -319,7 +319,7 @@ class CudaDevice:
 
     def _record(self, stream: Any) -> _Event:
         with _explained("recording an event"):
-            if time.time() - self._clock.at > 60:  # CUDA gives intervals in single precision.
+            if time.monotonic() - self._clock.at > 60:  # CUDA's intervals are single precision.
                 self._clock = self._read_clock()
             return _Event(stream.record(cupy.cuda.Event(block=True)), self._clock)
 
@@ -327,4 +327,4 @@ class CudaDevice:
         event = self._idle.record(cupy.cuda.Event())
         while not event.done:
             pass
-        return _Clock(event, time.time(), self.ordinal)
+        return _Clock(event, time.monotonic(), self.ordinal)

@@ -46,7 +46,7 @@ class Mark(Protocol):
     def wait(self) -> None: ...
 
     def time(self) -> float:
-        """Waits, and says when the device got here, in seconds since the epoch."""
+        """Waits, and says when the device got here, by `time.monotonic()`."""
 
 
 class Device(Protocol):

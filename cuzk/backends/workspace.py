@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from cuzk.backends.device import Buffer, Device, Mark
 from cuzk.errors import OutOfMemoryError
-from cuzk.trace import Phase
+from cuzk.trace import Phase, since_epoch
 
 ALIGNMENT = 256
 _SLICES_AHEAD, _LONG_SLICES_AHEAD = 4, 2
@@ -50,7 +50,7 @@ class Span:
         seconds = max(self.end.time() - started, 0) / among
         return Phase(
             self.name,
-            started + position * seconds,
+            since_epoch(started + position * seconds),
             seconds,
             partition,
             self.device,

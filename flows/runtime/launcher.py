@@ -114,7 +114,7 @@ class Launcher:
         if received_at is None:
             received_at = time.time()
         else:  # It has been read since.
-            trace.add(Phase("load", received_at, time.time() - received_at))
+            trace.add(Phase.between("load", received_at, time.time()))
 
         def watch(state: JobState) -> None:
             progress(self.jobs.ledger.tasks_finished(state.job_id), _task_count(state.partitions))

@@ -81,7 +81,8 @@ class Reconciler:
     def _follow(self, dispatch: Dispatch, state: State[Any]) -> None:
         job = dispatch.job
         # A job that is being retried may still show how its last run ended.
-        recent = _moment(state) > (dispatch.dispatched_at or 0)
+        # A dispatch in the future was before the clock stepped back.
+        recent = not _moment(state) <= (dispatch.dispatched_at or 0) <= time.time()
         if state.is_cancelling() or (state.is_cancelled() and recent):
             self._ledger.cancel(job.job_id)
         elif job.status == Status.RUNNING:

@@ -152,12 +152,13 @@ def end_run(session: Session, run: Run, error: BaseException, crashed: bool = Fa
         add_incident(
             session, run, Trouble.POST_FAILED if is_post else Trouble.JOB_FAILED, explain(error)
         )
+    elapsed = run.finished_at - Attempt.started_at
     session.execute(
         update(Attempt)
         .where(Attempt.run_id == run.id, Attempt.status == Status.RUNNING)
         .values(
             status=run.status,
-            seconds=run.finished_at - Attempt.started_at,
+            seconds=case((elapsed > 0, elapsed), else_=0),  # The clock may have stepped back.
             cause=run.cause,
             error=run.error,
         )

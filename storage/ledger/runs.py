@@ -215,7 +215,7 @@ def _close(
 def _set_timings(session: Session, run: Run) -> None:
     assert run.started_at is not None and run.finished_at is not None
     phases = [phase for _, phase in rows.read_phases(session, Run.id == run.id)]
-    wait = Phase("queue", run.queued_at, run.started_at - run.queued_at)
+    wait = Phase.between("queue", run.queued_at, run.started_at)
     rows.set_timings(run, timings_ms([*phases, wait], run.finished_at - run.received_at))
     if run.status == Status.COMPLETED:
         record_totals(session, run, [*phases, wait])

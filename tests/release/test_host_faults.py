@@ -21,7 +21,9 @@ from cuzk.files import replacing
 from cuzk.flows import cli
 from cuzk.flows.runtime import server
 from cuzk.groth16.keyfile import read_verifying_key
+from cuzk.pipeline import Stage, Task
 from cuzk.settings import load_settings
+from cuzk.storage.history.jobs import job_tasks
 from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger import database as databases
 from cuzk.storage.ledger.leases import Lease
@@ -108,8 +110,21 @@ def test_a_clock_that_keeps_stepping_back_holds_up_no_proof(tiny_prover, monkeyp
     job, trace = engine.job(rig.sample(partitions=2)), Trace()
     monkeypatch.setattr(time, "time", lambda: next(moments))
     assert rig.verifies(job, rig.in_background(job.prove, trace).result(rig.PATIENCE))
-    on_host = [phase for phase in trace.phases if phase.device is None]
-    assert on_host and all(0 <= phase.seconds < rig.PATIENCE for phase in on_host)
+    assert all(0 <= phase.seconds < rig.PATIENCE for phase in trace.phases)
+    assert all(on_device := [phase.seconds for phase in trace.phases if phase.device]) and on_device
+
+
+def test_a_run_across_steps_of_the_clock_is_noticed_and_takes_no_negative_time(busy, monkeypatch):
+    (jobs, lease), moments = busy, iter(range(int(time.time()), 0, -3600))
+    monkeypatch.setattr(time, "time", lambda: next(moments))
+    for content in "ab":
+        job = jobs.ledger.enqueue(JobFacts(content_digest=content, kind="porep"), ("reference", 1))
+        run = claim_run(jobs.database, job.job_id, lease.worker_id, None, {})
+        run.start(Task(Stage.LOAD), time.time())
+        before = jobs.ledger.last_change()
+        run.stop(InputError("planted"))
+        assert jobs.ledger.last_change() != before
+        assert [task["seconds"] for task in job_tasks(jobs.database, job.job_id)] == [0]
 
 
 def test_a_ledger_that_cannot_grow_gives_its_folder_and_the_cause(tmp_path):

@@ -203,7 +203,7 @@ class First(Servicer):
     async def _ask(
         self, order: _Order, checking: asyncio.Task[Statement | InputError]
     ) -> tuple[Answer, Message]:
-        message, started = pb.ProveRequest(submit=order.submit), time.time()
+        message, started = pb.ProveRequest(submit=order.submit), time.monotonic()
         # Upstream gives one proof to all callers that share an id, as a deadline's partitions do.
         if message.submit.request_id in self._ids_in_use:
             message.submit.request_id += f"-{order.spare.job_id[:8]}"
@@ -217,7 +217,7 @@ class First(Servicer):
             return Answer(Verdict.FAILED, "its answer cannot be read"), None
         finally:
             self._ids_in_use.discard(request_id)
-        answer = Answer.of(result, (time.time() - started) * 1000)
+        answer = Answer.of(result, (time.monotonic() - started) * 1000)
         if isinstance(statement := await asyncio.shield(checking), Statement):
             verify = partial(answer.verified, self._engine.keys, statement)
             answer = await self._in_thread(order, verify)

@@ -38,6 +38,7 @@ class Call:
     method: str
     message: bytes = field(repr=False)
     received_at: float = field(default_factory=time.time)
+    clock: float = field(default_factory=time.monotonic)
 
 
 class Forwarder(grpc.GenericRpcHandler):  # type: ignore[misc]
@@ -86,7 +87,7 @@ class Forwarder(grpc.GenericRpcHandler):  # type: ignore[misc]
             raise
         finally:
             theirs.cancel()
-            note = partial(self._note, call, reply, answer, time.time())
+            note = partial(self._note, call, reply, answer, time.monotonic())
             asyncio.get_running_loop().call_later(_REPLY_SECONDS, note)
         if initial := tuple(await theirs.initial_metadata() or ()):
             await context.send_initial_metadata(initial)
@@ -100,7 +101,7 @@ class Forwarder(grpc.GenericRpcHandler):  # type: ignore[misc]
                     self._observe(call, failure)
             elif call.method == "Prove":
                 result = pb.ProveResponse.FromString(reply).result
-                self._observe(call, Answer.of(result, (now - call.received_at) * 1000))
+                self._observe(call, Answer.of(result, (now - call.clock) * 1000))
             elif call.method == "SubmitProof":
                 self._hold(call, pb.SubmitProofResponse.FromString(reply).job_id)
             elif call.method == "AwaitProof":
@@ -123,7 +124,7 @@ class Forwarder(grpc.GenericRpcHandler):  # type: ignore[misc]
             return
         for call in [call for call, (theirs, _) in self._unawaited.items() if theirs == job_id]:
             # The caller may have come back long after the proof was done.
-            took = result.total_ms or (now - call.received_at) * 1000
+            took = result.total_ms or (now - call.clock) * 1000
             self._release(call, Answer.of(result, took))
 
     def _release(self, call: Call, answer: Answer) -> None:
