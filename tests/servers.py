@@ -68,6 +68,8 @@ def prefect_url(prefect_home):
         with pytest.MonkeyPatch.context() as patch:
             patch.delenv("PREFECT_API_URL", raising=False)
             server = PrefectServer(settings, resident=True)
+        # Tests in this process step the clock and patch the launcher, which a watcher would act on.
+        server._watch = lambda: None
         with closing(server):
             server.wait()
             yield server.api_url

@@ -119,7 +119,13 @@ class PrefectServer:
                     "no job or proof is lost with it"
                 )
                 raise CuzkError(f"Prefect's server did not start; see {self._log}. {advice}")
-            client.get(f"{self.api_url.rstrip('/')}/health").raise_for_status()
+            answer = client.get(f"{self.api_url.rstrip('/')}/health").raise_for_status()
+            # The UI answers every path with a page, and so does many a proxy.
+            if not (self.is_child or "json" in answer.headers.get("content-type", "")):
+                raise InputError(
+                    f"what answers at {self.ui_url} is not Prefect's API: "
+                    "PREFECT_API_URL must be like http://HOST:4200/api"
+                )
 
         try:
             with httpx.Client(timeout=1) as client:

@@ -16,6 +16,7 @@ from starlette.routing import Route, WebSocketRoute
 from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 
+from cuzk.errors import InputError
 from cuzk.flows.runtime import server as servers
 from cuzk.flows.runtime.server_process import LocalOnly
 from cuzk.incidents import listening
@@ -134,6 +135,12 @@ def test_a_server_is_restarted_when_the_clock_steps_back(server, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: now() - 3600)
     until(lambda: steps)
     assert steps != [old] and servers.answers(server.api_url)
+
+
+def test_an_address_that_answers_but_not_as_the_api_is_named(server, tmp_path):
+    os.environ["PREFECT_API_URL"] = server.ui_url
+    with pytest.raises(InputError, match="is not Prefect's API"):
+        servers.PrefectServer(load_settings({"home": tmp_path}), False).wait()
 
 
 def test_the_recorder_s_interval_survives_prefect_s_rounding():
