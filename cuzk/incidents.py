@@ -14,6 +14,7 @@ class Trouble(StrEnum):
 
     POST_FAILED = auto()
     CRASH = auto()
+    LEDGER_FAILED = auto()
     JOB_FAILED = auto()
     DEADLINE_MISSED = auto()
     DEADLINE_AT_RISK = auto()

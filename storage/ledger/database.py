@@ -24,6 +24,7 @@ from tenacity import (
 from cuzk import migrations
 from cuzk.errors import InputError
 from cuzk.files import why_unwritable
+from cuzk.incidents import Trouble, report
 from cuzk.storage.errors import StorageError
 from cuzk.storage.home import make_home
 from cuzk.storage.ledger.locks import writer_of
@@ -73,6 +74,7 @@ class Database:
         self._writer: AbstractContextManager[Any] = (
             threading.Lock() if self.sqlite else nullcontext()
         )
+        self._failing = False
         if self.sqlite:
             event.listen(self.engine, "connect", _configure_sqlite)
         try:
@@ -92,7 +94,15 @@ class Database:
         A commit may go through and its reply be lost, so `change` must bear being applied twice.
         """
         with self._writer:
-            return self._transact(change, "BEGIN IMMEDIATE")
+            try:
+                result = self._transact(change, "BEGIN IMMEDIATE")
+            except StorageError as error:
+                if not self._failing:
+                    report(Trouble.LEDGER_FAILED, "the ledger", error, lasts=3600)
+                self._failing = True
+                raise
+            self._failing = False
+            return result
 
     def now(self, session: Session) -> float:
         """One clock for all the hosts that share the ledger."""

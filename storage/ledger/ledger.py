@@ -4,6 +4,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
@@ -31,6 +32,13 @@ from cuzk.trace import Phase
 
 class UnknownJobError(InputError):
     """No job has that id."""
+
+
+class Backlog(NamedTuple):
+    counts: dict[tuple[str, str], int]
+    """Unfinished jobs, by kind and status."""
+    includes: set[str]
+    """Which of the jobs that were asked about are among them."""
 
 
 def missing_input(job_id: str) -> InputError:
@@ -94,8 +102,8 @@ class Ledger:
         )
 
     def last_change(self) -> object:
-        """Differs once a run has been queued or has ended."""
-        queries = select(func.max(Run.id)), select(func.max(Run.finished_at))
+        """Differs once a run has been queued or has ended, whatever the clock does."""
+        queries = select(func.max(Run.id)), select(func.count()).where(Run.status.in_(UNFINISHED))
         return self.database.read(lambda session: [session.scalar(each) for each in queries])
 
     def has_deadlines(self) -> bool:
@@ -115,10 +123,22 @@ class Ledger:
 
     def unfinished_among(self, job_ids: Collection[str]) -> set[str]:
         """It costs the same however long the backlog is."""
-        query = select(JobRow.id, Run.status).join(Run, Run.id == JobRow.run_id)
-        chosen = query.where(JobRow.id.in_(job_ids))
-        found = self.database.read(lambda session: session.execute(chosen).all())
-        return {job_id for job_id, status in found if status in UNFINISHED}
+        return self.database.read(lambda session: _unfinished_among(session, job_ids))
+
+    def backlog(self, asked: Collection[str] = ()) -> Backlog:
+        """Counted by the database, so that no job is loaded."""
+        query = (
+            select(JobRow.kind, Run.status, func.count())
+            .join_from(Run, JobRow, JobRow.run_id == Run.id)
+            .where(Run.status.in_(UNFINISHED))
+            .group_by(JobRow.kind, Run.status)
+        )
+
+        def read(session: Session) -> Backlog:
+            counts = {(kind, status): count for kind, status, count in session.execute(query)}
+            return Backlog(counts, _unfinished_among(session, asked))
+
+        return self.database.read(read)
 
     def tasks_finished(self, job_id: str) -> int:
         query = select(func.count()).where(PartialResult.job_id == job_id)
@@ -242,6 +262,12 @@ class Ledger:
                 job.run_id = current.id
 
         self.database.write(change)
+
+
+def _unfinished_among(session: Session, job_ids: Collection[str]) -> set[str]:
+    query = select(JobRow.id, Run.status).join(Run, Run.id == JobRow.run_id)
+    found = session.execute(query.where(JobRow.id.in_(job_ids)))
+    return {job_id for job_id, status in found if status in UNFINISHED}
 
 
 def _upsert(

@@ -1,6 +1,8 @@
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
@@ -10,6 +12,8 @@ from cuzk.errors import DeviceError, InvalidProofError
 from cuzk.filecoin.registry import Kind
 from cuzk.flows.service.grpc.schema import pb
 from cuzk.flows.service.metrics import Load, Metrics
+from cuzk.storage.errors import StorageError
+from cuzk.storage.ledger import rows
 from cuzk.storage.ledger.records import DirectRun, JobFacts
 from tests.rpc.rig import sample
 from tests.servers import until
@@ -51,6 +55,21 @@ def test_defect_12_durations_keep_adding_up_after_a_thousand_proofs():
     text = metrics.text(Load(pb.GetStatusResponse(), {}, 0))
     assert 'cuzk_proof_duration_seconds_count{proof_kind="winning_post"} 1500.0' in text
     assert 'cuzk_proof_duration_seconds_sum{proof_kind="winning_post"} 3000.0' in text
+
+
+def test_a_backlog_is_counted_once_and_without_loading_its_jobs(start, monkeypatch):
+    rig = start(working=False)
+    rig.submit(sample(Kind.SNAP))
+    for content in "ab":
+        rig.jobs.ledger.enqueue(JobFacts(content_digest=content, kind="snap"), ("reference", 1))
+    monkeypatch.setattr(rows, "job_state", None)
+    assert rig.queues()[Kind.SNAP] == (3, 0) and rig.metrics()["cuzk_queue_depth"] == 3
+
+
+def test_a_failed_post_is_an_incident_even_if_its_request_cannot_be_saved(rig, monkeypatch):
+    monkeypatch.setattr(rig.jobs.store, "put_request", Mock(side_effect=StorageError("no space")))
+    rig.prove(replace(sample(Kind.WPOST), payloads=(b"junk",)))
+    until(lambda: rig.metrics()['cuzk_incidents_total{kind="post_failed"}'] == 1)
 
 
 def test_falling_back_to_the_cpu_is_shown(rig, monkeypatch):

@@ -26,7 +26,7 @@ from cuzk.flows.service.metrics import Metrics
 from cuzk.incidents import Trouble, report
 from cuzk.provenance import provenance
 from cuzk.storage.ledger.incidents import count_here
-from cuzk.storage.ledger.ledger import UnknownJobError
+from cuzk.storage.ledger.ledger import Backlog, UnknownJobError
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.records import DirectRun, JobFacts, JobState
 from cuzk.tasks.worker import Worker
@@ -61,6 +61,7 @@ class Broker:
         self._admissions: dict[str, asyncio.Future[Subscription]] = {}
         """By the digest of the request as it was spelled, until its job ends."""
         self._loading: Counter[tuple[Kind, bool]] = Counter()
+        self._backlog = Backlog({}, set())
         self._incidents: dict[str, int] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -140,16 +141,17 @@ class Broker:
 
     async def unfinished(self) -> Counter[tuple[Kind, bool]]:
         """Jobs by their kind and whether they are running, however they were submitted."""
-        with suppress(UnavailableError):
-            await self._read(self._follower.refresh, LEDGER_SECONDS / 4)
-        jobs = {
-            state.job_id: (Kind(state.kind), state.status == Status.RUNNING)
-            for state in self._follower.unfinished
-        }
-        for job in self._jobs.values():
-            if not job.outcome.done():
-                jobs.setdefault(job.job_id, (job.kind, job.submission is not None))
-        return Counter(jobs.values()) + self._loading
+        ours = [job for job in self._jobs.values() if not job.outcome.done()]
+        counts = self._loading.copy()
+        with suppress(UnavailableError):  # Then it is as the ledger last said.
+            counting = partial(self._worker.jobs.ledger.backlog, [job.job_id for job in ours])
+            self._backlog = await self._read(counting, LEDGER_SECONDS / 4)
+        for (kind, status), count in self._backlog.counts.items():
+            counts[Kind(kind), status == Status.RUNNING] += count
+        for job in ours:
+            if not (job.outcome.done() or job.job_id in self._backlog.includes):
+                counts[job.kind, job.submission is not None] += 1
+        return counts
 
     async def incidents(self) -> dict[str, int]:
         """By kind, as of the last time that the ledger answered."""

@@ -15,8 +15,6 @@ log = logging.getLogger("cuzk.rpc")
 
 class Follower:
     def __init__(self, jobs: Jobs) -> None:
-        self.unfinished: list[JobState] = []
-        """As last seen."""
         self._jobs = jobs
         self._followed: dict[str, Future[JobState]] = {}
         self._changed = threading.Condition()
@@ -31,9 +29,6 @@ class Follower:
                 self._followed[job_id].set_running_or_notify_cancel()
             self._changed.notify()
             return self._followed[job_id]
-
-    def refresh(self) -> None:
-        self.unfinished = self._jobs.ledger.unfinished()
 
     def close(self) -> None:
         with self._changed:

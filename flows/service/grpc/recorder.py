@@ -5,11 +5,11 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 from tenacity import RetryCallState, Retrying, stop_after_attempt, stop_when_event_set, wait_fixed
 
 from cuzk.filecoin.request import Request
+from cuzk.storage.errors import StorageError
 from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger.records import DirectRun, JobFacts, explain
 
@@ -35,7 +35,14 @@ class Recorder:
     def add(self, request: Request, facts: JobFacts, run: DirectRun) -> None:
         if run.error is None:
             request = replace(request, payloads=())  # Only a failed request is saved.
-        write = partial(self._jobs.record_direct, request, facts, run)
+
+        def write() -> None:
+            try:
+                self._jobs.record_direct(request, facts, run)
+            except StorageError as error:  # A full store must not keep a failure from its alert.
+                self._jobs.record_direct(request, facts, run, save=False)
+                log.warning("The request of job %s is not saved: %s", facts.job_id, error)
+
         self.defer(facts.job_id, write, request_bytes(request))
 
     def defer(self, job_id: str, write: Callable[[], None], size: int = 0) -> None:

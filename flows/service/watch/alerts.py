@@ -20,7 +20,7 @@ from cuzk.storage.ledger.models import IncidentRow
 from cuzk.tasks.notifier import Address, Message, Notifier
 
 RETRY_SECONDS = 30.0
-_URGENT = (Trouble.POST_FAILED, Trouble.CRASH)
+_URGENT = (Trouble.POST_FAILED, Trouble.CRASH, Trouble.LEDGER_FAILED)
 """The first of these is not held for others that may follow."""
 _EXAMPLES = 3
 _LONGEST_EXAMPLE = 300
