@@ -1,6 +1,8 @@
-// Poseidon over many preimages, in the optimised form that poseidon.py describes.
+// Poseidon over many preimages, in the optimised form that poseidon.py describes, and the graph's
+// permutation of many edges.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
 
 #include <algorithm>
 #include <array>
@@ -8,6 +10,7 @@
 #include <vector>
 
 #include "../circuit/lanes.hpp"
+#include "feistel.hpp"
 #include "parallel.hpp"
 
 namespace nb = nanobind;
@@ -25,6 +28,7 @@ using Schedule = Array<const uint64_t, nb::shape<-1, 4>>;
 constexpr uint32_t FULL_ROUNDS = 8, MAX_WIDTH = 12;
 // Fewer hashes than this don't repay starting a thread.
 constexpr size_t PREIMAGES_A_THREAD = 32;
+constexpr unsigned MOST_HALF_BITS = 24;
 
 // For processors without AVX-512. The circuits' portable lanes keep every value plain, because it
 // is a wire; a hash alone is quicker in Montgomery form.
@@ -165,11 +169,28 @@ void poseidon(Preimages preimages, Digests digests, Schedule schedule, size_t pa
   hash_all<MontgomeryLanes>(preimages, digests, schedule, partial_rounds, threads);
 }
 
+void permute_edges(Array<int64_t, nb::shape<-1>> edges, uint64_t count, Feistel::Keys keys) {
+  unsigned half_bits = 1;
+  while (half_bits < MOST_HALF_BITS && uint64_t{1} << 2 * half_bits < count) half_bits++;
+  if (uint64_t{1} << 2 * half_bits < count) throw std::invalid_argument("too many edges");
+  Feistel permute(keys, half_bits);
+  for (size_t i = 0; i < edges.shape(0); i++) {
+    uint64_t edge = edges(i);
+    // From an edge in range, the walk along its cycle is sure to come back into range.
+    if (edge >= count) throw std::invalid_argument("an edge is out of range");
+    do edge = permute(edge);
+    while (edge >= count);
+    edges(i) = edge;
+  }
+}
+
 }  // namespace
 
 NB_MODULE(_hashes, m) {
   using namespace nb::literals;
   m.def("poseidon", poseidon, "preimages"_a, "digests"_a.noconvert(), "schedule"_a,
         "partial_rounds"_a, "threads"_a, "portable"_a = false,
+        nb::call_guard<nb::gil_scoped_release>());
+  m.def("permute_edges", permute_edges, "edges"_a.noconvert(), "count"_a, "keys"_a,
         nb::call_guard<nb::gil_scoped_release>());
 }

@@ -13,3 +13,6 @@ def poseidon(
 
     `schedule` has the constants in the order of their use, matrices by column.
     """
+
+def permute_edges(edges: NDArray[np.int64], count: int, keys: list[int]) -> None:
+    """In place, by a three-round Feistel network over the numbers below `count`."""

@@ -17,7 +17,7 @@ from cuzk.filecoin.porep.challenges import (
     Origin,
     challenges_of_each,
     derive_replica_id,
-    public_inputs,
+    inputs_of_each,
 )
 from cuzk.filecoin.porep.graph import parents_of
 from cuzk.filecoin.registry import CircuitSpec, Kind, ProofType
@@ -60,10 +60,9 @@ class Batch:
         ]
         challenges = challenges_of_each(known, origins)
         comm_r = [from_bytes(each.comm_r) for each in data]
-        rows = map(
-            public_inputs, replica_ids, comm_d, comm_r, challenges, parents_of(known, challenges)
-        )
-        inputs = np.array([partition for sector in rows for partition in sector])
+        commitments = np.stack([replica_ids, comm_d, comm_r], axis=1)
+        inputs = inputs_of_each(commitments, challenges, parents_of(known, challenges))
+        inputs = inputs.reshape(-1, *inputs.shape[2:])
         return cls(known, [each.sector_number for each in data], _binding(known, origins), inputs)
 
     @classmethod

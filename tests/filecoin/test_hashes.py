@@ -1,3 +1,4 @@
+import hashlib
 import random
 
 import numpy as np
@@ -79,3 +80,23 @@ def test_chacha_gives_the_block_of_rfc_8439():
     )
     block = chacha_blocks(key, [1], nonce, rounds=20)
     assert block.tobytes().hex().startswith("10f1e7e4d13b5915500fdd1fa32071c4")
+
+
+@pytest.mark.parametrize(("count", "half"), [(512, 32), (1024, 32), (2**33, 2**17), (2**34, 2**17)])
+def test_edges_are_permuted_by_a_feistel_network_of_blake2b(count, half):
+    keys = [3, 2**63 + 5, 0x0123456789ABCDEF]
+
+    def plain(edge):
+        left, right = divmod(edge, half)
+        for key in keys:
+            digest = hashlib.blake2b(right.to_bytes(8) + key.to_bytes(8)).digest()
+            left, right = right, left ^ int.from_bytes(digest[:8]) % half
+        return edge if (edge := left * half + right) < count else plain(edge)
+
+    edges = np.array([0, count - 1, *np.random.default_rng(0).integers(count, size=200)])
+    expected = list(map(plain, edges.tolist()))
+    _hashes.permute_edges(edges, count, keys)
+    assert edges.tolist() == expected
+    for outside in -1, count:
+        with pytest.raises(ValueError, match="out of range"):
+            _hashes.permute_edges(np.array([outside]), count, keys)

@@ -73,12 +73,19 @@ def challenges_of_each(proof_type: ProofType, sectors: Sequence[Origin]) -> Indi
 def public_inputs(
     replica_id: Elements, comm_d: Elements, comm_r: Elements, challenges: Indices, parents: Indices
 ) -> list[Elements]:
-    """By partition. A challenge is an input of its three paths and of its labels."""
-    node = challenges[..., None]
-    nodes = np.concatenate([node, parents, node, node, node], axis=-1).reshape(len(challenges), -1)
-    inputs = np.zeros((len(nodes), 3 + nodes.shape[1], 4), np.uint64)
-    inputs[:, :3], inputs[:, 3:, 0] = (replica_id, comm_d, comm_r), nodes
-    return list(inputs)
+    """By partition."""
+    commitments = np.array([[replica_id, comm_d, comm_r]])
+    return list(inputs_of_each(commitments, challenges[None], parents[None])[0])
+
+
+def inputs_of_each(commitments: Elements, challenges: Indices, parents: Indices) -> Elements:
+    """By sector and partition, given each sector's replica id, comm_d and comm_r. A challenge is
+    an input of its three paths and of its labels."""
+    node, shape = challenges[..., None], challenges.shape[:2]
+    nodes = np.concatenate([node, parents, node, node, node], axis=-1).reshape(*shape, -1)
+    inputs = np.zeros((*shape, 3 + nodes.shape[-1], 4), np.uint64)
+    inputs[:, :, :3], inputs[:, :, 3:, 0] = commitments[:, None], nodes
+    return inputs
 
 
 def _synthetic_stream(purpose: str, data: Sequence[bytes], blocks: ArrayLike) -> Words:

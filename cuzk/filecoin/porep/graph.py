@@ -4,6 +4,7 @@ import hashlib
 
 import numpy as np
 
+from cuzk.filecoin import _hashes
 from cuzk.filecoin.elements import Elements, Indices
 from cuzk.filecoin.hashes import sha256
 from cuzk.filecoin.porep.chacha import chacha_blocks
@@ -42,32 +43,13 @@ def _drg_parents(proof_type: ProofType, nodes: Indices) -> Indices:
 
 
 def _expander_parents(proof_type: ProofType, nodes: Indices) -> Indices:
-    """A three-round Feistel network permutes the edges, walking its cycle until it is in range."""
+    """A permutation of the edges leads from each of a node's own to its parent's."""
     seed = hashlib.sha256(b"Filecoin_Feistel" + proof_type.porep_id).digest()
-    round_keys = [seed[at : at + 8][::-1] for at in (0, 8, 16)]
     edges = proof_type.spec.nodes * EXPANDER_PARENTS
-    half = 1 << edges.bit_length() // 2
     # API 1.0 cut the edge to 32 bits, which keeps large sectors' parents among the first 2^29.
     kept = min(edges, 1 << 32) if proof_type.api_version < "1.1" else edges
-
-    # A round has only `half` inputs, which many sectors' edges share, so each is hashed once.
-    tables = np.full((len(round_keys), half), -1)
-
-    def permute(edge: Indices) -> Indices:
-        left, right = edge // half, edge & half - 1
-        for key, table in zip(round_keys, tables, strict=True):
-            wanted = np.zeros(half, bool)
-            wanted[right] = True
-            new = np.flatnonzero(wanted & (table < 0))
-            hashes = (hashlib.blake2b(each.to_bytes(8) + key).digest() for each in new.tolist())
-            table[new] = np.frombuffer(b"".join(hashes), ">u8")[::8] % half
-            left, right = right, left ^ table[right]
-        return left * half + right
-
-    edge = permute((nodes[:, None] * EXPANDER_PARENTS + np.arange(EXPANDER_PARENTS)).reshape(-1))
-    walking = np.arange(len(edge))
-    while len(walking := walking[edge[walking] >= edges]):
-        edge[walking] = permute(edge[walking])
+    edge = (nodes[:, None] * EXPANDER_PARENTS + np.arange(EXPANDER_PARENTS)).reshape(-1)
+    _hashes.permute_edges(edge, edges, np.frombuffer(seed, "<u8", 3).tolist())
     return (edge % kept // EXPANDER_PARENTS).reshape(-1, EXPANDER_PARENTS)
 
 
