@@ -17,7 +17,7 @@ from statistics import median
 from benchmarks.meters import Meter
 from benchmarks.proofs import phase_medians, timelines
 from benchmarks.rig import Figures, Rig
-from conformance.reference import build
+from conformance.reference import STAND_IN, build
 from conformance.simulator import simulate_sectors, write_case
 from cuzk.engine import Engine
 from cuzk.errors import InvalidProofError
@@ -66,14 +66,18 @@ def aggregate_on_the_cpu(rig: Rig) -> Figures:
 
 
 def non_interactive(rig: Rig) -> Figures:
-    """From file to verified aggregate on the direct path, with the key loaded."""
+    """From file to verified aggregate on the direct path, with the key loaded. Keeps the proof,
+    with all that `make conformance` needs."""
     spec = spec_named(rig.with_key("porep"))
-    if not (rig.home / "test-params" / SRS_NAME).exists():
+    srs, kept = rig.home / "test-params" / SRS_NAME, rig.output / "non-interactive"
+    if not srs.exists():
         rig.run("params", "generate", "srs")
+    kept.mkdir(exist_ok=True)
+    shutil.copy(srs, kept)
     sample = rig.home / "sample-non-interactive.json"
     try:
         write_request(make_sample(_widened(spec)), sample)
-        command = [sys.executable, "-m", __name__, str(rig.home), spec.name, str(sample)]
+        command = [sys.executable, "-m", __name__, *map(str, (rig.home, spec.name, sample, kept))]
         with Meter() as meter:
             figures: Figures = json.loads(subprocess.check_output(command))
         return figures | meter.peaks() | {"input_bytes": sample.stat().st_size}
@@ -117,7 +121,7 @@ def _widened(spec: CircuitSpec) -> CircuitSpec:
     return replace(spec, partitions=non_interactive_type(spec).partitions)
 
 
-def _prove_non_interactive(home: str, circuit: str, sample: str) -> Figures:
+def _prove_non_interactive(home: str, circuit: str, sample: str, kept: str) -> Figures:
     """In a process of its own, whose memory is measured."""
     spec, trace = spec_named(circuit), Trace()
     with Engine(load_settings({"home": home, "test_params": True}).engine) as engine:
@@ -126,11 +130,14 @@ def _prove_non_interactive(home: str, circuit: str, sample: str) -> Figures:
         with trace.phase("load"):
             statement = load_statement(read_request([Path(sample)]), spec=_widened(spec))
         job = engine.job(replace(statement, proof_type=non_interactive_type(spec)))
-        size, seconds = len(job.prove(trace)), time.perf_counter() - started
+        proof, seconds = job.prove(trace), time.perf_counter() - started
+        Path(kept, "key.vk").write_bytes(engine.keys.verifying_key(spec).to_bytes())
+    Path(kept, "proof.bin").write_bytes(proof)
+    Path(kept, "public.json").write_text(json.dumps(statement.public_data() | {"kind": STAND_IN}))
     last = ("load", "aggregate", "verify_aggregate")
     return {
         "seconds": seconds,
-        "proof_bytes": size,
+        "proof_bytes": len(proof),
         "redone": job.redone,
         "timings_ms": timings_ms(trace.phases, seconds),
         "phases": {phase.name: phase.seconds for phase in trace.phases if phase.name in last},

@@ -13,9 +13,14 @@ from cuzk.filecoin.registry import Kind, proof_type
 
 PublicData = dict[str, Any]
 
+STAND_IN = "stand-in"
+"""The kind of an interactive sector that is partitioned and aggregated as a non-interactive one."""
+
+_SEAL = "comm_r", "comm_d", "ticket", "seed", "miner_id", "sector_number"
 # What a proof of each kind is bound to, besides its list of sectors.
 _BOUND = {
-    "porep": ("comm_r", "comm_d", "ticket", "seed", "miner_id", "sector_number"),
+    "porep": _SEAL,
+    STAND_IN: _SEAL,
     "aggregate": ("miner_id",),
     "snap": ("comm_r_old", "comm_r_new", "comm_d_new"),
     "wpost": ("randomness",),

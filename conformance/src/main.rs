@@ -6,18 +6,22 @@ use std::{collections::BTreeMap, env, fs, path::Path, process::ExitCode};
 
 use anyhow::{bail, ensure, Context, Result};
 use bellperson::groth16::aggregate::AggregateVersion;
+use blstrs::Scalar;
 use filecoin_proofs::{
-    constants::*, get_seal_inputs, verify_aggregate_seal_commit_proofs,
-    verify_empty_sector_update_proof, verify_seal, verify_window_post, verify_winning_post,
-    with_shape, MerkleTreeTrait, PoRepConfig, PoStConfig, PoStType, PublicReplicaInfo,
+    as_safe_commitment, constants::*, get_seal_inputs, parameters::public_params,
+    verify_aggregate_seal_commit_proofs, verify_empty_sector_update_proof, verify_seal,
+    verify_window_post, verify_winning_post, with_shape, MerkleTreeTrait, PoRepConfig, PoStConfig,
+    PoStType, PublicReplicaInfo,
 };
 use serde::Deserialize;
 use storage_proofs_core::{
     api_version::{ApiFeature, ApiVersion},
+    compound_proof::CompoundProof,
     parameter_cache::{
         parameter_cache_srs_key_path, parameter_cache_verifying_key_path, CacheableParameters,
     },
 };
+use storage_proofs_porep::stacked::{generate_replica_id, PublicInputs, StackedCompound, Tau};
 use storage_proofs_update::{EmptySectorUpdateCompound, PublicParams};
 
 #[derive(Clone, Copy, Deserialize)]
@@ -36,11 +40,36 @@ struct PublicData {
 #[derive(Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 enum Claim {
-    Porep { comm_r: Bytes32, comm_d: Bytes32, ticket: Bytes32, seed: Bytes32 },
-    Aggregate { sectors: Vec<Seal> },
-    Snap { comm_r_old: Bytes32, comm_r_new: Bytes32, comm_d_new: Bytes32 },
-    Wpost { randomness: Bytes32, sectors: Vec<Sector> },
-    Winning { randomness: Bytes32, sectors: Vec<Sector> },
+    Porep {
+        comm_r: Bytes32,
+        comm_d: Bytes32,
+        ticket: Bytes32,
+        seed: Bytes32,
+    },
+    Aggregate {
+        sectors: Vec<Seal>,
+    },
+    /// An interactive sector with as many partitions as a non-interactive one, aggregated like it.
+    #[serde(rename = "stand-in")]
+    StandIn {
+        comm_r: Bytes32,
+        comm_d: Bytes32,
+        ticket: Bytes32,
+        seed: Bytes32,
+    },
+    Snap {
+        comm_r_old: Bytes32,
+        comm_r_new: Bytes32,
+        comm_d_new: Bytes32,
+    },
+    Wpost {
+        randomness: Bytes32,
+        sectors: Vec<Sector>,
+    },
+    Winning {
+        randomness: Bytes32,
+        sectors: Vec<Sector>,
+    },
 }
 
 #[derive(Deserialize)]
@@ -115,6 +144,30 @@ fn install_key(key: &Path, cache_identifier: &str) -> Result<()> {
     Ok(())
 }
 
+/// What `get_seal_inputs` gives, but for any number of partitions.
+fn seal_inputs<Tree>(data: &PublicData, seal: &Seal, partitions: usize) -> Result<Vec<Vec<Scalar>>>
+where
+    Tree: 'static + MerkleTreeTrait<Hasher = DefaultTreeHasher>,
+{
+    let (config, prover) = (data.porep_config()?, data.prover_id());
+    let Seal { sector_number: number, comm_r, comm_d, ticket, seed } = seal;
+    let replica_id = generate_replica_id::<Tree::Hasher, _>(
+        &prover,
+        *number,
+        &ticket.0,
+        comm_d.0,
+        &config.porep_id,
+    );
+    let tau = Tau {
+        comm_d: as_safe_commitment(&comm_d.0, "comm_d")?,
+        comm_r: as_safe_commitment(&comm_r.0, "comm_r")?,
+    };
+    let public = PublicInputs { replica_id, tau: Some(tau), seed: Some(seed.0), k: None };
+    let params = public_params::<Tree>(&config)?;
+    let derive = StackedCompound::<Tree, DefaultPieceHasher>::generate_public_inputs;
+    (0..partitions).map(|k| derive(&public, &params, Some(k))).collect()
+}
+
 fn verify<Tree>(key: &Path, proof: &[u8], data: &PublicData) -> Result<bool>
 where
     Tree: 'static + MerkleTreeTrait<Hasher = DefaultTreeHasher>,
@@ -146,6 +199,25 @@ where
             let (proof, version) = (proof.to_vec(), AggregateVersion::V2);
             verify_aggregate_seal_commit_proofs::<Tree>(
                 &config, proof, &comm_rs, &seeds, inputs, version,
+            )
+        }
+        &Claim::StandIn { comm_r, comm_d, ticket, seed } => {
+            let sector_number = data.sector_number.context("a seal needs its sector_number")?;
+            let (version, features) = (ApiVersion::V1_2_0, vec![ApiFeature::NonInteractivePoRep]);
+            let id = data.porep_config()?.porep_id;
+            let config =
+                PoRepConfig::new_groth16_with_features(data.sector_size, id, version, features)?;
+            install_key(key, &config.get_cache_identifier::<Tree>()?)?;
+            let seal = Seal { sector_number, comm_r, comm_d, ticket, seed };
+            let inputs = seal_inputs::<Tree>(data, &seal, config.partitions.into())?;
+            let (proof, version) = (proof.to_vec(), AggregateVersion::V2);
+            verify_aggregate_seal_commit_proofs::<Tree>(
+                &config,
+                proof,
+                &[comm_r.0],
+                &[seed.0],
+                inputs,
+                version,
             )
         }
         Claim::Snap { comm_r_old: old, comm_r_new: new, comm_d_new: comm_d } => {
