@@ -14,6 +14,9 @@ from cuzk.flows import cli
 from cuzk.keys import fetch as fetching
 from cuzk.keys import manifest
 from cuzk.keys.digests import DigestMemory
+from cuzk.keys.srs import TEST_BYTES
+from cuzk.snarkpack.srs import SRS_NAME
+from tests.golden_aggregates import golden_srs
 
 PAGE = b"<html><head><title>Service unavailable</title></head></html>" * 9
 
@@ -239,6 +242,22 @@ def test_fetched_keys_are_listed_and_need_no_second_hashing(capsys):
     assert [file["downloaded"] for file in run("fetch", "wpost-2k")] == [False, True]
     assert [file["official"] for file in run("list")] == [True, True]
     assert [file["remembered"] for file in run("check")] == [True, True]
+
+
+def test_the_srs_is_fetched_only_by_name_and_with_its_digest(gateway, make_official, lotus_folder):
+    sound, path = golden_srs().path.read_bytes(), lotus_folder / SRS_NAME
+    # Like the official one, it is longer than any test SRS.
+    sound += bytes(TEST_BYTES)
+    gateway.files[make_official(SRS_NAME, sound).cid] = sound
+    assert cli.run(["params", "fetch", "wpost-2k"]) == 0 and not path.exists()
+    gateway.script[:] = ["flip"]
+    assert cli.run(["params", "fetch", "srs"]) == 1 and not path.exists()
+    for before in None, sound[:1000], sound[:-1] + b"\1":
+        if before:
+            path.write_bytes(before)
+        gateway.script[:] = ["page-200", "cut"]
+        assert cli.run(["params", "fetch", "srs"]) == 0 and path.read_bytes() == sound
+        assert cli.run(["params", "check", "srs"]) == 0
 
 
 @pytest.mark.parametrize("proxy", ["socks5://127.0.0.1:1", "socks://127.0.0.1:1"])
