@@ -12,6 +12,7 @@ from cuzk.filecoin.chain import ChainData
 from cuzk.filecoin.chain_json import Location, parse_chain_data, read_json
 from cuzk.filecoin.proof_files import read_proof
 from cuzk.filecoin.spelling import parse_kind
+from cuzk.snarkpack.aggregate import aggregate_bytes
 
 _NUMBERS = ("kind", "registered_proof", "miner_id", "sector_number")
 _BYTE_STRINGS = ("comm_r", "comm_d", "ticket", "seed")
@@ -33,12 +34,24 @@ def read_listing(path: Location) -> tuple[list[ChainData], list[Path]]:
         if sector.proof is None and name:
             files.append(Path(path).parent / str(name))
             try:
-                sectors[i] = replace(sector, proof=read_proof(files[-1]))
+                sectors[i] = replace(sector, proof=_read_proof_of(sector, files[-1]))
             except InputError as error:
                 faults[i] = str(error)
     if faults:
         raise bad_sectors([each.sector_number for each in sectors], faults)
     return sectors, files
+
+
+def _read_proof_of(sector: ChainData, file: Path) -> bytes:
+    # A sector's own aggregate is read too, so that it can be refused as what it is.
+    known = sector.proof_type
+    try:
+        return read_proof(file, aggregate_bytes(known.partitions) if known.is_aggregated else None)
+    except InputError:
+        raise
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise InputError(f"its proof must name a file that can be read: {cause}") from None
 
 
 def parse_sectors(entries: Any, source: str, /, **flags: Any) -> list[ChainData]:

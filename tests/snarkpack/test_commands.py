@@ -85,6 +85,7 @@ def test_a_list_that_cannot_be_used_is_refused_with_the_cause(run, tmp_path):
     assert "something else" in run("aggregate", listing, "-o", folder / a["proof"], code=2)["error"]
     for entries, causes in (
         ([a | {"proof": "gone"}, b, c | {"proof": "lost"}], ["69582: ", "gone", "69597: ", "lost"]),
+        ([a | {"proof": "ab" * 192}, b | {"proof": "\0"}], ["2 of the 2", "must name a file"]),
         ([a, b | {"kind": "snap"}], ["not of snap"]),
         ([a, b | {"seed": None}], ["sectors.json[1] lacks seed"]),
         ({"sectors": [a]}, ["not a JSON list"]),
@@ -93,6 +94,13 @@ def test_a_list_that_cannot_be_used_is_refused_with_the_cause(run, tmp_path):
         listing.write_text(json.dumps(entries))
         error = run("aggregate", listing, *WITH_KEYS, code=2)["error"]
         assert all(cause in error for cause in causes)
+
+
+def test_a_sectors_own_aggregate_in_hex_is_refused_as_such(run, tmp_path):
+    [entry] = json.loads((AGGREGATES / "porep-2k-ni-x1/sectors.json").read_text())
+    (tmp_path / entry["proof"]).write_text(golden_aggregate("porep-2k-ni-x1").hex())
+    (tmp_path / "list").write_text(json.dumps([entry]))
+    assert "cannot be combined" in run("aggregate", tmp_path / "list", *WITH_KEYS, code=2)["error"]
 
 
 def test_finished_jobs_are_named_by_id_or_label_even_once_pruned(run, jobs, tmp_path):
