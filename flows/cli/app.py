@@ -111,7 +111,7 @@ class Invocation:
         with progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
-            progress.TaskProgressColumn(),
+            progress.MofNCompleteColumn() if lines else progress.TaskProgressColumn(),
             progress.TimeElapsedColumn(),
             console=console,
             transient=True,

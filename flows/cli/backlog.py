@@ -19,7 +19,8 @@ def backlog_json(backlog: "Forecast") -> dict[str, Any]:
     return {"eta_seconds": backlog.eta_seconds, "late": late}
 
 
-def job_table(outlooks: Sequence["Outlook"]) -> "Table":
+def job_table(outlooks: Sequence["Outlook"], most: int = 100) -> "Table":
+    """Laying out thousands of rows would take many seconds."""
     from cuzk.deadlines import show_moment, show_span
 
     rows = [
@@ -28,9 +29,12 @@ def job_table(outlooks: Sequence["Outlook"]) -> "Table":
             None if eta is None else show_span(eta),
             job.deadline and show_moment(job.deadline) + " (late)" * late,
         )
-        for job, eta, late in outlooks
+        for job, eta, late in outlooks[:most]
     ]
-    return table(("job", "status", "what", "host", "done in", "deadline"), rows)
+    shown = table(("job", "status", "what", "host", "done in", "deadline"), rows)
+    if len(outlooks) > most:
+        shown.add_row(f"and {len(outlooks) - most} more, in --json")
+    return shown
 
 
 def backlog_lines(backlog: "Forecast") -> list[str]:

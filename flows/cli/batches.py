@@ -131,7 +131,7 @@ def show_batch(
         {"label": label, "counts": dict(counts), "services": jobs.services()}
         | backlog_json(backlog)
         | {"jobs": entries, REFUSED: refused},
-        *([job_table(backlog.jobs[:_MOST_LINES])] if backlog.jobs else []),
+        *([job_table(backlog.jobs, _MOST_LINES)] if backlog.jobs else []),
         *faults,
         printable(f"Batch {label}: {', '.join(f'{n} {status}' for status, n in counts.items())}."),
         *backlog_lines(backlog),

@@ -1,12 +1,22 @@
 """Many files under one label."""
 
+import io
+import json
 import os
+import pty
+import select
 import threading
+from contextlib import redirect_stderr, redirect_stdout
 
 from cuzk.errors import DeviceError
 from cuzk.filecoin.registry import Kind
+from cuzk.flows import cli
+from cuzk.storage.ledger.records import JobFacts
+from tests.engine.rig import in_background
 from tests.rpc.rig import stamps
 from tests.servers import until
+
+SHOW_CURSOR = "\x1b[?25h"
 
 
 def test_each_file_is_a_job_and_its_proof_lands_in_a_folder(served, tmp_path):
@@ -41,6 +51,45 @@ def test_each_file_is_a_job_and_its_proof_lands_in_a_folder(served, tmp_path):
     served.file(folder / "bad\x1b", other)
     again = served.run("submit", "--each", folder, "--label", batch["label"], "--wait")
     assert again["counts"] == {"completed": 6}
+
+
+def test_on_a_terminal_a_bar_follows_the_batch_and_leaves_the_result_clean(site, monkeypatch):
+    first, second = (site.submit(label="night") for _ in range(2))
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("CUZK_HOME", str(site.home))
+    screen, terminal = pty.openpty()
+
+    def follow():
+        with (
+            os.fdopen(terminal, "w") as err,
+            redirect_stderr(err),
+            redirect_stdout(io.StringIO()) as out,
+        ):
+            return cli.run(["status", "--label", "night", "--wait", "--json"]), out.getvalue()
+
+    def shows(text):
+        if select.select([screen], [], [], 0)[0]:
+            seen.extend(os.read(screen, 1 << 16))
+        return text.encode() in seen
+
+    seen, kept_open, command = bytearray(), os.dup(terminal), in_background(follow)
+    for done, job in enumerate((first, second)):
+        until(lambda done=done: shows(f"{done}/2"), "the bar")
+        site.prove(job)
+    until(lambda: shows("2/2") and shows(SHOW_CURSOR), "its end")
+    code, result = command.result(60)
+    os.close(kept_open)
+    os.close(screen)
+    assert (code, json.loads(result)["counts"]) == (0, {"completed": 2})
+    assert "━".encode() in seen and b" of 2" not in seen
+
+
+def test_a_long_backlog_is_cut_short_for_people_only(site):
+    for content in range(22):
+        facts = JobFacts(content_digest=str(content), kind="porep", circuit="porep-2k")
+        site.ledger.enqueue(facts, ("reference", 1), label="night")
+    assert len(site.run("status", "--label", "night")["jobs"]) == 22
+    assert "and 2 more, in --json" in site.run("status", "--label", "night", as_json=False)
 
 
 def test_without_each_several_files_stay_one_request(served, tmp_path):
