@@ -24,10 +24,8 @@ def parse_deadline(given: Deadline | None, now: float | None = None) -> float | 
     if given is None:
         return None
     now = time.time() if now is None else now
-    if isinstance(given, timedelta):
-        return now + given.total_seconds()
     with suppress(ValueError, OverflowError):
-        if 0 < (moment := _moment(str(given).strip(), now)) < _LAST_MOMENT:
+        if 0 < (moment := _moment(given, now)) < _LAST_MOMENT:
             return moment
     raise InputError(
         f"{given!r:.80} is no deadline: give a duration such as 90m or 1h30m, "
@@ -48,7 +46,10 @@ def show_span(seconds: float) -> str:
     return f"{hours} h {minutes} min" if hours < 48 else f"{hours // 24} d {hours % 24} h"
 
 
-def _moment(text: str, now: float) -> float:
+def _moment(given: Deadline, now: float) -> float:
+    if isinstance(given, timedelta):
+        return now + given.total_seconds()
+    text = str(given).strip()
     if re.fullmatch(r"[0-9.]+", text) and float(text) >= _FIRST_UNIX_TIME:
         return float(text)
     if re.match(r"[0-9]{4}-", text):
@@ -57,4 +58,7 @@ def _moment(text: str, now: float) -> float:
         wanted = clock.fromisoformat(text if text[2] == ":" else f"0{text}")
         today = datetime.combine(datetime.fromtimestamp(now, wanted.tzinfo), wanted)
         return (today if today.timestamp() > now else today + timedelta(days=1)).timestamp()
-    return now + sum(map(duration, re.split(r"(?<=[a-zA-Z])\s*(?=[0-9])", text)))
+    parts = re.split(r"(?<=[a-zA-Z])\s*(?=[0-9])", text)
+    if len(parts) > 1 and not text[-1].isalpha():
+        raise ValueError("1h30 means minutes to most people, but a bare number is seconds")
+    return now + sum(map(duration, parts))

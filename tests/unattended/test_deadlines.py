@@ -35,7 +35,10 @@ def test_a_deadline_is_a_time_or_a_duration(given, seconds):
     assert parse_deadline(given, NOON) == NOON + seconds
 
 
-@pytest.mark.parametrize("given", ["", "soon", "-5m", "25:00", "2026-13-01", "nan", "9" * 19, True])
+@pytest.mark.parametrize(
+    "given",
+    ["", "soon", "-5m", "1h30", "25:00", "2026-13-01", "nan", "9" * 19, True, timedelta.max],
+)
 def test_anything_else_is_refused(given):
     with pytest.raises(InputError, match="is no deadline"):
         parse_deadline(given)
