@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, func, select, update
+from sqlalchemy import ColumnElement, update
 
 from cuzk.errors import InputError
 from cuzk.filecoin.batch import AGGREGATE
 from cuzk.filecoin.chain import ChainData
 from cuzk.filecoin.registry import Kind
-from cuzk.storage.ledger import rows
+from cuzk.storage.ledger import batches, rows
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.ledger import Ledger
 from cuzk.storage.ledger.models import JobRow, Run, SectorRow, Status
@@ -71,10 +71,8 @@ def _set(database: Database, sectors: Sequence[Finished], **values: Any) -> None
 
 
 def _labelled(database: Database, label: str) -> list[JobState]:
-    firsts = select(Run.job_id, func.min(Run.id).label("run_id")).where(Run.label == label)
-    first = firsts.group_by(Run.job_id).subquery()
-    query = rows.select_states().join(first, first.c.job_id == JobRow.id).order_by(first.c.run_id)
-    query = query.where(JobRow.kind != AGGREGATE)
+    query = rows.select_states().where(batches.labelled(label), JobRow.kind != AGGREGATE)
+    query = query.order_by(JobRow.created_at, JobRow.run_id)
     if not (found := database.read(lambda session: session.execute(query).all())):
         raise InputError(f"no job has the label {label!r}; `cuzk history` lists them")
     return [rows.job_state(*row) for row in found]

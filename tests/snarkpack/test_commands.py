@@ -15,6 +15,7 @@ from cuzk.keys import manifest
 from cuzk.settings import load_settings
 from cuzk.snarkpack.srs import SRS_NAME
 from cuzk.storage.jobs import Jobs
+from cuzk.storage.ledger import batches
 from cuzk.storage.ledger.pruning import prune
 from tests.golden_aggregates import AGGREGATES, KEYS, golden_aggregate, golden_sectors
 from tests.golden_cases import CASES, golden_request
@@ -104,7 +105,9 @@ def test_a_sectors_own_aggregate_in_hex_is_refused_as_such(run, tmp_path):
 
 
 def test_finished_jobs_are_named_by_id_or_label_even_once_pruned(run, jobs, tmp_path):
-    a, b = (record_sector(jobs, each, "monday") for each in golden_sectors("porep-2k-x2"))
+    first, second = golden_sectors("porep-2k-x2")
+    a, b = record_sector(jobs, first, "sunday"), record_sector(jobs, second, "monday")
+    batches.join(jobs.database, "monday", a)  # It was proved already when it was submitted again.
     prune(jobs.database, jobs.store, max_age=0, budget=0)
     made = run("aggregate", "--label", "monday", *WITH_KEYS)
     assert bytes.fromhex(made["proof"]) == golden_aggregate("porep-2k-x2")
