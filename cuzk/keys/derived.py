@@ -19,6 +19,7 @@ from cuzk.groth16.derived.file import (
     open_derived,
     stamp_of,
 )
+from cuzk.groth16.derived.work import discard_work
 from cuzk.groth16.qap import Shift
 from cuzk.incidents import Trouble, report
 from cuzk.keys.digests import DigestMemory
@@ -83,6 +84,7 @@ class DerivedKeys:
             with suppress(OSError):  # Writing its successor says what is in the way.
                 path.unlink()
             return False
+        discard_work(path)  # The file may be a copy, from a host that was quicker.
         return True
 
     def check(

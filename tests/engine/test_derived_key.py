@@ -9,7 +9,7 @@ from cuzk.engine import Engine, EngineSettings, shares
 from cuzk.errors import CancelledError, InputError
 from cuzk.filecoin.circuits import build_circuit
 from cuzk.filecoin.registry import Kind, spec_named
-from cuzk.groth16.derived.file import HEAD_BYTES, DerivedKeyError, open_derived, seal
+from cuzk.groth16.derived.file import HEAD_BYTES, DerivedKeyError, open_derived, seal, work_folder
 from cuzk.groth16.qap import Shift
 from cuzk.keys.derived import SHIFTS
 from cuzk.keys.scrub import Scrubber
@@ -231,8 +231,11 @@ def test_a_later_release_s_file_is_left_untouched(tiny_engine, root, path):
     assert path.read_bytes() == before
 
 
-def test_a_sound_one_is_not_derived_again(tiny_engine, root, path):
+def test_a_sound_one_is_not_derived_again_and_leaves_no_work_unfinished(tiny_engine, root, path):
+    work_folder(path).mkdir()
+    (work_folder(path) / "draft").touch()
     assert tiny_engine(**folders(root)).derive_key(TINY) == (path, {})
+    assert list(path.parent.iterdir()) == [path]
 
 
 @pytest.mark.parametrize("prove", ["ledger"], indirect=True)

@@ -35,6 +35,22 @@ def peak_disk_bytes(origin: Origin) -> int:
     return origin.size + G1_BYTES * origin.domain
 
 
+def discard_work(target: Path) -> None:
+    """Unless another process is at it."""
+    with suppress(OSError, InputError), _locked(target):
+        shutil.rmtree(work_folder(target))
+
+
+@contextmanager
+def _locked(target: Path) -> Iterator[None]:
+    with (work_folder(target) / "lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"another process is deriving {target}") from None
+        yield
+
+
 class Work:
     """One thread writes, in order, and records a place only once the disk has all before it. No
     step writes what it reads, so whatever followed the recorded place can be done again."""
@@ -60,7 +76,7 @@ class Work:
         """Gives the place to go on from. Work that turns out to be damaged is removed."""
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            with self._locked():
+            with _locked(self._target):
                 try:
                     self._written = self._recorded() or self._begin()
                     with self._writer:
@@ -146,12 +162,3 @@ class Work:
             with path.open("wb") as file:
                 os.posix_fallocate(file.fileno(), 0, size)
         return Place()
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        with (self._folder / "lock").open("a") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"another process is deriving {self._target}") from None
-            yield
