@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _NAMES = "A JSON list of sectors with their proofs' files, or the ids of finished jobs."
 
 
-@command(options.KEYS, options.ENGINE)
+@command(options.PLAIN_KEYS, options.DEVICES)
 def aggregate(
     cli: Invocation,
     names: Annotated[

@@ -36,7 +36,7 @@ def open_jobs(cli: Invocation) -> "closing[Jobs]":
     return closing(jobs)
 
 
-@command(options.REQUEST, options.KEYS, options.THREADS)
+@command(options.REQUEST, options.PLAIN_KEYS, options.THREADS)
 def submit(
     cli: Invocation,
     inputs: options.Inputs,

@@ -34,20 +34,29 @@ COMMON: Flags = (
     flag("home", Path, "General", "Where state lives. Default: CUZK_HOME.", metavar="DIR"),
 )
 
-KEYS: Flags = (
+PLAIN_KEYS: Flags = (
     flag("params", Path, "Keys", "The folder of keys.", metavar="DIR"),
     flag("test_params", bool, "Keys", "Accept a key that is not Filecoin's official one."),
+)
+KEYS: Flags = (
+    *PLAIN_KEYS,
     flag("derived_params", Path, "Keys", "The folder of derived keys.", metavar="DIR"),
 )
 
 THREADS: Flags = (flag("threads", int, "Engine", "CPU threads.", metavar="N"),)
 
-ENGINE: Flags = (
+DEVICES: Flags = (
     flag("backend", str, "Engine", "Where the arithmetic runs.", metavar="auto|cuda|cpu"),
     *THREADS,
     flag("devices", str, "Engine", "CUDA ordinals, such as 0,2.", metavar="LIST"),
     flag("vram", str, "Engine", "The most that each device may use.", metavar="SIZE"),
+)
+BATCHING: Flags = (
     flag("batch_partitions", int, "Engine", "Partitions that share a pass.", metavar="N"),
+)
+ENGINE: Flags = (
+    *DEVICES,
+    *BATCHING,
     flag("plain_key", bool, "Engine", "Prove without the derived key."),
 )
 

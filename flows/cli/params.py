@@ -60,7 +60,7 @@ def _nothing_in(store: "KeyStore") -> str:
     return f"no keys in {' or '.join(map(str, store.folders()))}{store.older_keys()}"
 
 
-@command(options.KEYS, options.ENGINE, group=params)
+@command(options.KEYS, options.DEVICES, options.BATCHING, group=params)
 def generate(
     cli: Invocation,
     name: options.CircuitName,
@@ -103,7 +103,7 @@ def _generate_srs(cli: Invocation) -> None:
     )
 
 
-@command(options.KEYS, options.ENGINE, group=params)
+@command(options.KEYS, options.DEVICES, group=params)
 def derive(cli: Invocation, name: options.CircuitName) -> None:
     """Derive a key under which the same proofs take less time. Run it again to resume."""
     from cuzk.engine import Engine
@@ -262,7 +262,7 @@ def _files_to_check(store: "KeyStore", names: list[str] | None) -> "list[tuple[C
     return [(specs[key.circuit], key.path) for key in store.list() if key.circuit in specs]
 
 
-@command(options.KEYS, GATEWAY, group=params)
+@command(options.PLAIN_KEYS, GATEWAY, group=params)
 def fetch(
     cli: Invocation,
     names: Names = None,

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from cuzk.engine.tuning import Winner
 
 
-@command(options.ENGINE)
+@command(options.DEVICES)
 def tune(cli: Invocation) -> None:
     """Measure the ways to run MSMs on each model of card, and keep the quickest."""
     from cuzk.engine import Engine

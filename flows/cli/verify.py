@@ -22,7 +22,7 @@ def _chain_option(text: str, metavar: str = "BYTES") -> Any:
     return typer.Option(help=text, metavar=metavar, rich_help_panel="Chain data")
 
 
-@command(options.REQUEST, options.KEYS, options.THREADS)
+@command(options.REQUEST, options.PLAIN_KEYS, options.THREADS)
 def verify(
     cli: Invocation,
     inputs: Annotated[list[Path] | None, typer.Argument(metavar="[INPUT]...", help=_INPUTS)] = None,
