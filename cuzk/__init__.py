@@ -28,26 +28,24 @@ if TYPE_CHECKING:
         verify,
         write_request,
     )
-    from cuzk.tasks.client import Client, JobHandle
-    from cuzk.tasks.public import prove_task
+    from cuzk.tasks.client import Client as Client
+    from cuzk.tasks.client import JobHandle as JobHandle
+    from cuzk.tasks.public import prove_task as prove_task
 
 __all__ = [
     "CancelledError",
     "ChainData",
-    "Client",
     "CuzkError",
     "DeviceError",
     "DeviceLostError",
     "InputError",
     "InvalidProofError",
-    "JobHandle",
     "KeyFileError",
     "OutOfMemoryError",
     "Proof",
     "Prover",
     "Request",
     "ResourceError",
-    "prove_task",
     "read_chain_data",
     "read_request",
     "read_sectors",
@@ -55,15 +53,16 @@ __all__ = [
     "verify",
     "write_request",
 ]
-_MODULES = {"Client": "tasks.client", "JobHandle": "tasks.client", "prove_task": "tasks.public"}
+_BY_NAME = {"Client": "tasks.client", "JobHandle": "tasks.client", "prove_task": "tasks.public"}
+"""Public too, but `import *` leaves them out: they load SQLAlchemy or Prefect."""
 
 
 def __getattr__(name: str) -> Any:
     """Every command imports this package, and most need no prover."""
-    if name in __all__:
-        return getattr(import_module(f"cuzk.{_MODULES.get(name, 'api')}"), name)
+    if name in __dir__():
+        return getattr(import_module(f"cuzk.{_BY_NAME.get(name, 'api')}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, *_BY_NAME]

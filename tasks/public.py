@@ -12,9 +12,8 @@ from cuzk.deadlines import Deadline
 from cuzk.tasks.client import Client
 
 
-@task(
-    name="cuzk-prove", cache_policy=NO_CACHE
-)  # The ledger already knows a request by its content.
+# No cache, since the ledger already knows a request by its content.
+@task(name="cuzk-prove", cache_policy=NO_CACHE)
 def prove_task(
     request: Request | Location,
     *,

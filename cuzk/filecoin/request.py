@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -61,8 +62,6 @@ class Request:
     comm_d_new: bytes | None = None
     sources: tuple[str, ...] = field(default=(), compare=False, repr=False)
     """What messages call the payloads, if they came from files."""
-    file_names: tuple[str, ...] = field(default=(), compare=False, repr=False)
-    """Of those files, without their folders."""
     deadline: str | None = field(default=None, compare=False, kw_only=True)
     """As `cuzk submit --deadline` takes it. It is no part of what is proved, or stored."""
 
@@ -85,6 +84,12 @@ class Request:
         if position < len(self.sources):
             return self.sources[position]
         return "the C1" if self.kind is Kind.POREP else f"vanilla proof {position}"
+
+    @property
+    def file_names(self) -> tuple[str, ...]:
+        """Of the files that it came from, without their folders."""
+        files = dict.fromkeys(re.sub(r"\[[0-9]+\]$", "", source) for source in self.sources)
+        return tuple(file.rpartition(os.sep)[2] for file in files)
 
     @cached_property
     def digest(self) -> str:
@@ -160,9 +165,7 @@ def request_of_files(files: Iterable[tuple[str, bytes]], **flags: str | None) ->
     values: dict[str, Any] = {}
     payloads: list[tuple[str, bytes]] = []
     size = 0
-    names = []
     for source, data in files:
-        names.append(source.rpartition(os.sep)[2])
         try:
             stated, found = _read_file(source, data, flagged.get("kind", Kind.POREP))
         except InputError as error:
@@ -184,12 +187,7 @@ def request_of_files(files: Iterable[tuple[str, bytes]], **flags: str | None) ->
     if type_name is not None:
         values["registered_proof"] = proof_type(values["kind"], type_name).number
     sources = tuple(source for source, _ in payloads)
-    return Request(
-        payloads=tuple(data for _, data in payloads),
-        sources=sources,
-        file_names=tuple(names),
-        **values,
-    )
+    return Request(payloads=tuple(data for _, data in payloads), sources=sources, **values)
 
 
 def _read_file(

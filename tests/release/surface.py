@@ -16,6 +16,7 @@ from cuzk.engine.status import DeviceStatus, EngineStatus, KeyStatus
 from cuzk.flows import cli
 from cuzk.flows.cli.cuzk_bench import main as bench
 from cuzk.flows.service.grpc.schema import SERVICE
+from cuzk.incidents import Trouble
 from cuzk.settings import load_settings
 from cuzk.settings.file import UPSTREAM_KEYS
 from cuzk.settings.schema import RULES
@@ -57,6 +58,7 @@ def _export(name, value):
         yield from _callable(name, value)
     elif issubclass(value, Exception):
         yield f"{name} is a {value.__base__.__name__}"
+        yield from (f"{name}.{each}" for each in inspect.get_annotations(value))
     elif value is cuzk.JobHandle:  # Only a client makes one.
         yield f"{name}.job_id"
         yield from _methods(name, value)
@@ -121,13 +123,15 @@ def _flows():
     from cuzk.flows.runtime.deployments import FLOWS
 
     yield f"event {EVENT}"
+    yield from (f"incident {kind}" for kind in Trouble)
     for name, flow in FLOWS.items():
         yield from _callable(f"flow {name}", flow.fn)
 
 
 @cache
 def surface():
-    lines = [line for name in cuzk.__all__ for line in _export(f"cuzk.{name}", getattr(cuzk, name))]
+    lines = [line for name in dir(cuzk) for line in _export(f"cuzk.{name}", getattr(cuzk, name))]
+    lines += [f"from cuzk import * gives {name}" for name in cuzk.__all__]
     lines += [line for name, program in programs().items() for line in _command(name, program)]
     lines += [f"setting {name}" for name in (*RULES, *UPSTREAM_KEYS)]
     with tempfile.TemporaryDirectory() as home:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import asdict
 
 import pytest
 
@@ -15,12 +16,21 @@ def test_it_is_a_plain_library_and_is_imported_only_when_used():
     code = (
         "import sys, cuzk\n"
         "assert 'numpy' not in sys.modules\n"
-        "for name in set(cuzk.__all__) - {'Client', 'JobHandle', 'prove_task'}:\n"
-        "    getattr(cuzk, name)\n"
+        "from cuzk import *\n"
         "assert not {'prefect', 'sqlalchemy', 'zarr', 'cuzk.flows', 'cuzk.storage'} "
-        " & set(sys.modules)"
+        " & set(sys.modules)\n"
+        "from cuzk import Client, JobHandle\n"
+        "assert 'prefect' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_request_knows_its_files_by_name(tmp_path):
+    cuzk.write_request(request := cuzk.sample("wpost-2k"), tmp_path / "whole.json")
+    (tmp_path / "one").write_bytes(request.payloads[0])
+    read = cuzk.read_request(tmp_path / "whole.json", tmp_path / "one", kind="wpost")
+    assert read.file_names == ("whole.json", "one")
+    assert cuzk.Request(**asdict(read)).file_names == read.file_names
 
 
 def test_verify_takes_the_reference_s_proof_and_only_that():

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-import cuzk
 from tests.release.surface import surface
 
 PINNED = sorted(Path(__file__).parent.glob("stored/*/surface.txt"))
@@ -30,7 +29,6 @@ def test_the_api_grows_only_on_purpose():
         assert listed, f"{name} is listed as unreleased, but does not exist"
         new -= listed
     assert not new
-    assert dir(cuzk) == sorted(cuzk.__all__)
 
 
 @pytest.mark.parametrize(
@@ -44,10 +42,13 @@ def test_the_api_grows_only_on_purpose():
         (r"metric (\w+) [a-z]", "monitoring"),
         (r"sql \w+\.(.*)", "monitoring"),
         (r"flow ([a-z-]+)\(\)$", "compatibility"),
+        (r"cuzk\.(\w+)", "compatibility"),
+        (r"incident (.*)", "alerts"),
     ],
 )
 def test_whatever_is_public_is_in_the_manual(pattern, page):
-    text = (Path(__file__).parents[2] / f"docs/reference/{page}.md").read_text()
+    [path] = Path(__file__).parents[2].glob(f"docs/*/{page}.md")
+    text = path.read_text()
     quoted = set(" ".join(re.findall(r"`([^`\n]+)`", text)).split())
     names = {found[1] for line in surface() if (found := re.match(pattern, line))}
     assert names and not names - quoted
