@@ -49,13 +49,15 @@ class OpenList:
         block, skipped = divmod(section.offset + section.point_bytes * points.start, _BLOCK_BYTES)
         size = section.point_bytes * len(points)
         room = into.part(0, aligned(skipped + size, _BLOCK_BYTES))
-        memory = (ctypes.c_char * room.size).from_address(room.address)
-        try:
-            done = os.preadv(self._descriptor, [memory], block * _BLOCK_BYTES)
-        except OSError as error:
-            raise self.unreadable(error.strerror) from None
-        if done < skipped + size:
-            raise self.source.error(f"{self.source.path} was cut short while it was being read")
+        memory, done = memoryview((ctypes.c_char * room.size).from_address(room.address)), 0
+        while done < skipped + size:  # A network's file system may give less than was asked for.
+            try:
+                more = os.preadv(self._descriptor, [memory[done:]], block * _BLOCK_BYTES + done)
+            except OSError as error:
+                raise self.unreadable(error.strerror) from None
+            if not more:
+                raise self.source.error(f"{self.source.path} was cut short while it was being read")
+            done += more
         return room.part(skipped, size)
 
     def unreadable(self, reason: str | None) -> KeyFileError:

@@ -1,5 +1,6 @@
 """Keys on the device, in host memory and in their files."""
 
+import os
 import shutil
 import threading
 from contextlib import suppress
@@ -149,6 +150,12 @@ def test_damage_to_a_file_that_streams_is_named_and_can_be_mended(card, folder, 
     path.unlink()
     shutil.copy(tiny_keys / path.name, path)
     assert proves(engine)
+
+
+def test_a_file_system_that_gives_a_little_at_a_time_is_read_whole(card, monkeypatch):
+    read = os.preadv
+    monkeypatch.setattr(os, "preadv", lambda file, into, at: read(file, [into[0][:4096]], at))
+    assert proves(card(0, TINY, pinned_budget=0))
 
 
 def test_a_file_that_became_another_key_is_not_read(card, folder):
