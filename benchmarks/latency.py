@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import cycle
@@ -55,12 +55,17 @@ class Latencies:
             }
         self.seconds.append(seconds)
 
-    def figures(self) -> Figures:
-        if not self.seconds:
+    def figures(self, forecast: Sequence[float] = ()) -> Figures:
+        """Beside a forecast by percentile. Of n tries, the slowest is expected at n / (n + 1), so
+        the p99 of a few is lower than that of many."""
+        if not (tries := len(self.seconds)):
             return {"tries": 0}
-        found = np.percentile(self.seconds, [50, 99, 100]).tolist()
-        spread = dict(zip(("median", "p99", "most"), found, strict=True))
-        return {"tries": len(self.seconds), **spread, "slowest": self._slowest}
+        names, found = ("median", "p99", "most"), np.percentile(self.seconds, [50, 99, 100])
+        figures = {"tries": tries, **dict(zip(names, found.tolist(), strict=True))}
+        if forecast:
+            expected = forecast[50], forecast[99], forecast[100 * tries // (tries + 1)]
+            figures["forecast"] = dict(zip(names, expected, strict=True))
+        return figures | {"slowest": self._slowest}
 
 
 def _look_at_threads(done: threading.Event) -> Figures:

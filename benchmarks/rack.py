@@ -41,6 +41,8 @@ class Rack:
         self._engine: Engine | None = None
         self.rates: Rates | None = None
         self._jobs: list[Job] = []
+        self.winning_forecast: list[float] = []
+        """By percentile, beside the worst of the work forecast under these settings."""
 
     @property
     def engine(self) -> Engine:
@@ -59,6 +61,7 @@ class Rack:
         """With these settings, and the defaults for the rest."""
         flags |= {"home": self.rig.home, "test_params": True, "plain_key": True}
         settings = load_settings(flags).engine
+        self.winning_forecast = [0.0] * 101
         if self._engine:
             self._engine.reconfigure(settings)
         else:
@@ -96,10 +99,12 @@ class Rack:
             rates = replace(rates, disk_bytes=measure_disk(self.rig.key_path(spec.name)))
         found = self.engine.forecast(spec, rates, self.spec(sealing) if sealing else None)
         winning = self.engine.forecast(self.spec(Kind.WINNING), rates).seconds
+        waits = zip(self.winning_forecast, found.winning_waits, strict=True)
+        self.winning_forecast = [max(before, winning + wait) for before, wait in waits]
         figures = {
             "seconds": found.seconds,
             "sustained_seconds": found.sustained_seconds,
-            "winning_p99_seconds": winning + found.winning_wait,
+            "winning_p99_seconds": winning + found.winning_waits[99],
             "disk_gb_a_second": rates.disk_bytes / 1e9,
         }
         return report(f"{kind} forecast", figures)
@@ -187,8 +192,14 @@ def alone(rack: Rack, kind: Kind, **flags: Any) -> Figures:
     load, forecast = rack.load(kind), rack.forecast(kind)
     with rack.winning_posts(_WINNING_GAP) as winning:
         seconds = [rack.timed(kind, "alone") for _ in range(rack.rig.count)]
-    figures = {"seconds": seconds, "median_seconds": median(seconds), "winning": winning.figures()}
-    return figures | {"forecast": forecast, "card_gib": rack.card_gib(), "key_load": load}
+    return {
+        "seconds": seconds,
+        "median_seconds": median(seconds),
+        "winning": winning.figures(rack.winning_forecast),
+        "forecast": forecast,
+        "card_gib": rack.card_gib(),
+        "key_load": load,
+    }
 
 
 def mixed(rack: Rack, **flags: Any) -> Figures:
@@ -226,7 +237,7 @@ def mixed(rack: Rack, **flags: Any) -> Figures:
         "wpost_alone_seconds": post_alone,
         "sector_alone_seconds": first - began,
         "interrupted_sectors": sectors,
-        "winning": winning.figures(),
+        "winning": winning.figures(rack.winning_forecast),
         "forecast": forecasts,
         "card_gib": card_gib,
         "key_loads": loads,

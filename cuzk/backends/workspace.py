@@ -24,6 +24,12 @@ def aligned(size: int, multiple: int = ALIGNMENT) -> int:
     return -(-size // multiple) * multiple
 
 
+def slices_ahead(waited: float) -> int:
+    """How many may be queued, after the host has waited so many seconds for one. Urgent work waits
+    for them all, so fewer when they are long."""
+    return _LONG_SLICES_AHEAD if waited > _LONG_SLICE_SECONDS else _SLICES_AHEAD
+
+
 @dataclass(frozen=True)
 class Tuning:
     """Overrides of what an MSM would choose. No choice changes a result."""
@@ -158,12 +164,10 @@ class Workspace:
         self.spans.append(Span(name, self.device.name, start, end, moved, self._peak))
 
     def end_slice(self) -> None:
-        """Ends a bounded piece of work, and keeps the host only a few pieces ahead: urgent
-        work waits for all that is queued, so fewer when they are long."""
+        """Ends a bounded piece of work, and keeps the host only a few pieces ahead."""
         self._slices.append(self.device.mark())
         while len(self._slices) > self._ahead:
             started = time.perf_counter()
             self._slices.popleft().wait()
-            long = time.perf_counter() - started > _LONG_SLICE_SECONDS
-            self._ahead = _LONG_SLICES_AHEAD if long else _SLICES_AHEAD
+            self._ahead = slices_ahead(time.perf_counter() - started)
         self.between_slices()

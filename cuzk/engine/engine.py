@@ -27,7 +27,13 @@ from cuzk.engine.job import Job
 from cuzk.engine.plan import Key, Outline, gibibytes
 from cuzk.engine.priority import Priority
 from cuzk.engine.queue import Step, Ticket, WorkQueue
-from cuzk.engine.rates import Rates, measure_device, measure_host, measuring_bytes
+from cuzk.engine.rates import (
+    Rates,
+    measure_device,
+    measure_host,
+    measure_least_job,
+    measuring_bytes,
+)
 from cuzk.engine.runner import Runner
 from cuzk.engine.shares import assignment_budget, check_reservations, divide
 from cuzk.engine.status import DeviceStatus, EngineStatus, KeyStatus
@@ -293,7 +299,8 @@ class Engine:
             *measuring_bytes(self._has_cards),
             lambda r, space: measure_device(space, r.ntt, r.tuning, pinned),
         )
-        return Rates(device, measure_host(settings.threads, settings.cache))
+        host = settings.threads, settings.cache
+        return Rates(device, measure_host(*host), least_host_seconds=measure_least_job(*host))
 
     def tune(self, found: Callable[[tuning.Winner], None] = lambda _: None) -> list[tuning.Tuned]:
         """Measures one device of each model, and keeps the winners for all of that model."""

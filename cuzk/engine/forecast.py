@@ -1,13 +1,15 @@
 """How long a proof will take, from the planner's placement of its key and from measured rates."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cuzk.backends.matrices import SIDES
 from cuzk.backends.points import G2
 from cuzk.engine.plan import MSM_BYTES_AN_ENTRY, Needs, Tiers
 from cuzk.engine.rates import Rates
+from cuzk.engine.waits import wait_percentiles
 from cuzk.filecoin.registry import CircuitSpec
 from cuzk.groth16.parts import Part, Piece, size_of
 from cuzk.groth16.qap import group_of
@@ -18,7 +20,6 @@ _BUTTERFLIES_A_TERM = 1.5
 """What one term of a matrix costs."""
 _WINDOWS = 12
 """Of a large MSM. A bit wire's point is added once, and so is each point in one slice."""
-_SLICES_WAITED = 3
 _FEWEST_CHUNKS = 4
 
 
@@ -33,8 +34,8 @@ class Forecast:
     """From the request to its proof, alone."""
     sustained_seconds: float
     """Between proofs, with more waiting."""
-    winning_wait: float
-    """The longest that a WinningPoSt waits for the device meanwhile."""
+    winning_waits: Sequence[float]
+    """How long a WinningPoSt waits for the device meanwhile, by percentile."""
 
 
 def forecast(
@@ -56,12 +57,17 @@ def forecast(
     )
     transforms = _DERIVED_TRANSFORMS if qap.shift else _TRANSFORMS
     terms_of_h = 1 - SHIFTED_SHARES[spec.kind] if qap.shift else 1
-    butterflies = transforms * (qap.domain.bit_length() - 1) * qap.domain / 2
+    transform = (qap.domain.bit_length() - 1) * qap.domain / 2 / rates.device.butterflies
+    rows = _BUTTERFLIES_A_TERM * terms / rates.device.butterflies
     quotient = (
-        (butterflies + _BUTTERFLIES_A_TERM * terms) / rates.device.butterflies
+        transforms * transform
+        + rows
         + upload * (len(SIDES) if windowed else 1)
         + sums.seconds(Part("h"), terms_of_h, arena - qap.vector_bytes)
     )
+    # Windows of an assignment come no quicker than their rows are evaluated.
+    slices = [transform + rows * (not windowed), *[transform] * (transforms - 1), *sums.slices]
+    slices, sums.slices = slices * batch, []
     wire_parts = [part for part in needs.parts if part.section != "h"]
     free = arena - batch * qap.assignment_bytes
     wires = 2 * batch * upload + sum(sums.seconds(part, batch, free) for part in wire_parts)
@@ -72,17 +78,18 @@ def forecast(
         ring = min(quotient, tiers.ring_bytes / rates.disk_bytes)
         reading = passes * sum(sums.in_file.values()) / rates.disk_bytes
         busy -= min(reading, (partitions - 1) * ring)
-    lead_in = qap.circuit.constraints / rates.host_rows
+    on_host = max(qap.circuit.constraints / rates.host_rows, rates.least_host_seconds)
     sizes = size_of(tiers.device), size_of(tiers.host), size_of(tiers.file)
-    wait = _SLICES_WAITED * sums.longest_slice
-    return Forecast(*sizes, lead_in + busy, max(lead_in, busy), wait)
+    waits = wait_percentiles(slices + sums.slices, (on_host + busy) / passes)
+    return Forecast(*sizes, on_host + busy, max(on_host, busy), waits)
 
 
 class _Sums:
     def __init__(self, needs: Needs, tiers: Tiers, rates: Rates) -> None:
         self._sizes, self._rates = needs.parts, rates
         self.on_host, self.in_file = _by_part(tiers.host), _by_part(tiers.file)
-        self.longest_slice = 0.0
+        self.slices: list[float] = []
+        """The seconds of each, but for points from the file, with which the device keeps up."""
 
     def seconds(self, part: Part, assignments: float, free: int) -> float:
         """For one pass over a part. The bus and the disk work beside the arithmetic."""
@@ -97,13 +104,15 @@ class _Sums:
         chunk = max(1, min(free // per_point, points // (_FEWEST_CHUNKS if streamed else 1)))
         adding = points / device.points(group, chunk)
         if part.kind == "bits":
-            adding /= _WINDOWS
+            adding, slices = adding / _WINDOWS, points / chunk
         else:
             entries = min(free // per_point, points * _WINDOWS)
-            self.longest_slice = max(self.longest_slice, adding * entries / (points * _WINDOWS))
-            adding *= assignments
+            adding, slices = adding * assignments, max(assignments, 1) * points * _WINDOWS / entries
         copying = self.on_host[part] / device.streamed_bytes
         first_copy = min(copying, chunk * group.point_bytes / device.streamed_bytes)
+        in_memory = 1 - self.in_file[part] / size
+        if count := math.ceil(slices * in_memory):
+            self.slices += [max(adding * in_memory, copying) / count] * count
         return max(adding + first_copy, copying, self.in_file[part] / self._rates.disk_bytes)
 
 

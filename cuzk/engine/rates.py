@@ -22,10 +22,12 @@ from cuzk.field import R
 from cuzk.filecoin.circuits import build_circuit, synthesize
 from cuzk.filecoin.post.sample import sample_post
 from cuzk.filecoin.registry import Kind, make_spec, possible_types
-from cuzk.filecoin.statement import load_statement
-from cuzk.groth16.keyfile import open_key
+from cuzk.filecoin.statement import load_statement, make_sample
+from cuzk.groth16.keyfile import VerifyingKey, open_key
 from cuzk.groth16.parts import MOST_PIECE_BYTES, sources
+from cuzk.groth16.prove import assemble
 from cuzk.groth16.reading import READERS, OpenList, slot_bytes
+from cuzk.groth16.verify import verify_proof
 from cuzk.host import usable_threads
 
 Choice = Callable[[Group, int], Tuning]
@@ -67,6 +69,8 @@ class Rates:
     """A circuit's rows in a second, for checking a request and synthesising one partition."""
     disk_bytes: float = 2e9
     """In a second."""
+    least_host_seconds: float = 0
+    """The host's part of a WinningPoSt, which is too small to keep the threads busy."""
 
 
 def measuring_bytes(on_card: bool) -> tuple[int, int]:
@@ -105,6 +109,20 @@ def measure_host(threads: int | None, cache: Path) -> float:
         memory = synthesize(statement, 0, threads, cache, into=memory).elements
         seconds.append(time.perf_counter() - started)
     return rows / min(seconds)
+
+
+def measure_least_job(threads: int | None, cache: Path) -> float:
+    """Seconds to check, synthesise, blind and verify a WinningPoSt. Any points take as long."""
+    spec, g1, g2 = make_spec(Kind.WINNING, 32 << 30), G1.to_file(G1Point()), G2.to_file(G2Point())
+    vk = VerifyingKey(g1, g1, g2, g2, g1, g2, g1 * build_circuit(spec, cache).inputs)
+    request, seconds = make_sample(spec, threads=threads), []
+    for _ in range(3):
+        started = time.perf_counter()
+        statement = load_statement(request, threads)
+        synthesize(statement, 0, threads, cache)
+        verify_proof(vk, assemble(vk, 3 * g1, g2), statement.public_inputs(0))
+        seconds.append(time.perf_counter() - started)
+    return min(seconds)
 
 
 def measure_disk(key: Path) -> float:

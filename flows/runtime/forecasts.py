@@ -58,10 +58,12 @@ def measure(engine: Engine, key: Path | None) -> Rates:
 
 def prospects(engine: Engine, rates: Rates, derived: Collection[str]) -> list[Prospect]:
     """`derived` names the circuits that would be proved with a derived key."""
-    return [_prospect(engine, rates, spec, spec.name in derived) for spec in CIRCUITS]
+    return [_prospect(engine, rates, spec, derived) for spec in CIRCUITS]
 
 
-def _prospect(engine: Engine, rates: Rates, spec: CircuitSpec, is_derived: bool) -> Prospect:
+def _prospect(
+    engine: Engine, rates: Rates, spec: CircuitSpec, derived: Collection[str]
+) -> Prospect:
     try:
         found = engine.forecast(spec, rates)
     except ResourceError as error:
@@ -69,12 +71,13 @@ def _prospect(engine: Engine, rates: Rates, spec: CircuitSpec, is_derived: bool)
     faster = while_sealing = None
     with suppress(ResourceError):
         faster = engine.forecast(spec, rates, derived=True)
-    if is_derived := is_derived and faster is not None:
+    if is_derived := spec.name in derived and faster is not None:
         found, faster = faster or found, None
     porep = make_spec(Kind.POREP, spec.sector_size)
     with suppress(ResourceError):  # Then there is no sealing.
         if spec.kind is Kind.WINNING:
-            while_sealing = found.seconds + engine.forecast(porep, rates).winning_wait
+            sealing = engine.forecast(porep, rates, derived=porep.name in derived)
+            while_sealing = found.seconds + sealing.winning_waits[99]
         elif spec.kind is Kind.WPOST:
             engine.forecast(porep, rates)
             while_sealing = engine.forecast(spec, rates, porep, is_derived).seconds

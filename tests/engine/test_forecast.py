@@ -6,6 +6,7 @@ import pytest
 
 from cuzk.engine.forecast import forecast
 from cuzk.engine.rates import DeviceRates, Rates, measure_disk
+from cuzk.engine.waits import wait_percentiles
 from cuzk.errors import ResourceError
 from cuzk.filecoin.registry import spec_named
 from cuzk.groth16.parts import size_of
@@ -50,6 +51,19 @@ def test_less_memory_is_slower_and_a_key_in_its_file_goes_at_the_disk_s_speed(wp
     assert seconds(wpost, TEN_GIB_CARD, 0, slow) == pytest.approx(reading, rel=0.02)
 
 
+@pytest.mark.parametrize(("length", "queued"), [(0.01, 5), (0.05, 3)])
+def test_urgent_work_waits_for_the_slices_that_are_queued(length, queued):
+    waits = wait_percentiles([length] * 2000, 2 * 2000 * length)
+    assert waits[49] == 0 and waits[75] == pytest.approx((queued - 0.5) * length, rel=0.03)
+    assert waits[100] == pytest.approx(5 * length, rel=0.25)
+
+
+def test_winning_post_waits_longest_where_the_slices_are_largest(wpost):
+    rooms = TEN_GIB_CARD, 78 * GiB
+    small, large = (forecast(WPOST, wpost, wpost.tiers(r, 100 * GiB), r, RATES, 16) for r in rooms)
+    assert 0 < small.winning_waits[50] < large.winning_waits[50] < large.winning_waits[99] < 0.5
+
+
 def test_the_forecast_places_keys_as_a_load_does_and_refuses_as_a_job_does(tiny_engine):
     need, only = needs(OTHER), {"devices": (0,), "reserved_devices": {0: ("wpost",)}}
     vram = need.tables + need.least_arena + MiB // 4
@@ -69,7 +83,9 @@ def test_measuring_gives_rates_and_leaves_the_engine_fit(tiny_engine, tiny_keys)
     rates = engine.measure()
     g1, g2 = (rates.device.msm[name] for name in ("g1", "g2"))
     assert g1[max(g1)] > g1[min(g1)] and g1[max(g1)] > g2[max(g2)]
-    assert 0 < engine.forecast(TINY, rates).seconds < 100 and proves(engine)
+    assert 0 < rates.least_host_seconds < engine.forecast(TINY, rates).seconds < 100 and proves(
+        engine
+    )
     assert measure_disk(tiny_keys / f"{OTHER.cache_name}.params") > 0
 
 
