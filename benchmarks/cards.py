@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from benchmarks.meters import GIB
 from cuzk.engine.forecast import forecast
-from cuzk.engine.plan import Needs
+from cuzk.engine.plan import Needs, Placing
 from cuzk.engine.rates import DeviceRates, Rates
 from cuzk.filecoin.circuits import build_circuit
 from cuzk.filecoin.registry import spec_named
@@ -44,7 +44,7 @@ _COLUMNS = (
     ("wpost-32g", False, 27),
 )
 """A circuit, whether its key is derived, and the GiB of host memory for keys."""
-_NOT_FOR_KEYS = 1500 << 20
+_NOT_FOR_KEYS = 1690 << 20
 """The driver's share, the CUDA context, and WinningPoSt's reserve."""
 _AFFINE_GB_A_SECOND = 1500
 """The H100's affine additions move about so much."""
@@ -69,7 +69,8 @@ def row(h100: Rates, card: Card) -> str:
         spec = spec_named(name)
         qap = qap_of(build_circuit(spec), SHIFTS[spec.kind] if derived else None)
         needs = Needs(qap, SECTION_POINT_BYTES, on_card=True)
-        found = forecast(spec, needs, needs.tiers(room, host * GIB), room, scaled(h100, card), 16)
+        plan = Placing(needs, needs.tiers(room, host * GIB), room)
+        found = forecast(spec, plan, scaled(h100, card), 16)
         cells.append(f"{found.sustained_seconds if spec.partitions > 1 else found.seconds:.0f}")
     return f"| {' | '.join(cells)} |"
 

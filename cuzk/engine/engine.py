@@ -335,7 +335,7 @@ class Engine:
         able = [r for r in self._runners if Step.QUOTIENT in r.share.steps and not r.refusal(key)]
         runner = max(able, key=lambda runner: runner.share.capacity)
         plan = runner.plan(key, outline(sealing) if sealing else None)
-        return forecast(spec, *plan, rates, self.settings.batch_partitions)
+        return forecast(spec, plan, rates, self.settings.batch_partitions)
 
     def _bench_bits(self, bits: int) -> int:
         if not 0 <= bits <= MOST_BITS:

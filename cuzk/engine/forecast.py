@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from cuzk.backends.matrices import SIDES
 from cuzk.backends.points import G2
-from cuzk.engine.plan import MSM_BYTES_AN_ENTRY, Needs, Tiers
+from cuzk.engine.plan import MSM_BYTES_AN_ENTRY, Needs, Placing, Tiers
 from cuzk.engine.rates import Rates
 from cuzk.engine.waits import wait_percentiles
 from cuzk.filecoin.registry import CircuitSpec
@@ -38,10 +38,8 @@ class Forecast:
     """How long a WinningPoSt waits for the device meanwhile, by percentile."""
 
 
-def forecast(
-    spec: CircuitSpec, needs: Needs, tiers: Tiers, room: int, rates: Rates, most_in_batch: int
-) -> Forecast:
-    """`room` is the device's memory for the key and the arena."""
+def forecast(spec: CircuitSpec, plan: Placing, rates: Rates, most_in_batch: int) -> Forecast:
+    needs, tiers, room, reloaded_bytes = plan
     qap, partitions = needs.qap, spec.partitions
     arena = min(needs.full_arena, room - needs.tables - size_of(tiers.device))
     batch = min(partitions, most_in_batch, needs.batch(arena))
@@ -81,7 +79,8 @@ def forecast(
     on_host = max(qap.circuit.constraints / rates.host_rows, rates.least_host_seconds)
     sizes = size_of(tiers.device), size_of(tiers.host), size_of(tiers.file)
     waits = wait_percentiles(slices + sums.slices, (on_host + busy) / passes)
-    return Forecast(*sizes, on_host + busy, max(on_host, busy), waits)
+    alone = on_host + reloaded_bytes / rates.disk_bytes + busy
+    return Forecast(*sizes, alone, max(on_host, busy), waits)
 
 
 class _Sums:

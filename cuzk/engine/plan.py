@@ -66,6 +66,17 @@ class Tiers:
     """Host memory for reading ahead in the file."""
 
 
+class Placing(NamedTuple):
+    """What a load would do with a key."""
+
+    needs: "Needs"
+    tiers: Tiers
+    room: int
+    """The device's memory for the key and the arena."""
+    reloaded_bytes: int = 0
+    """Read from the file before each proof, where the key takes turns with a sealing key."""
+
+
 @dataclass(frozen=True)
 class Needs:
     """In bytes, for a device that works on these sections of a key."""

@@ -10,7 +10,7 @@ from cuzk.backends.workspace import Tuning, Workspace
 from cuzk.engine.devices import LogicalDevice
 from cuzk.engine.host_keys import HostKeys
 from cuzk.engine.loading import Mover
-from cuzk.engine.plan import Key, Needs, Tiers, gibibytes
+from cuzk.engine.plan import Key, Needs, Placing, gibibytes
 from cuzk.errors import OutOfMemoryError, ResourceError
 from cuzk.filecoin.registry import CircuitSpec
 from cuzk.groth16.key import DeviceKey
@@ -81,18 +81,20 @@ class Residency:
             )
         return None
 
-    def plan(self, qap: Qap, sealing: Qap | None = None) -> tuple[Needs, Tiers, int]:
-        """Where a load would put the key, with nothing loaded but perhaps a sealing key; and the
-        room for it and its arena."""
+    def plan(self, qap: Qap, sealing: Qap | None = None) -> Placing:
+        """With nothing loaded but perhaps a sealing key."""
         needs, host_room = self.needs(qap), self._host.budget * self._uses_host
         room = max(self._full_capacity, needs.tables + needs.least_arena)
-        if sealing:
-            other, theirs, _ = self.plan(sealing)
-            left = room - other.tables - size_of(theirs.device)
-            if needs.fits_beside([other], left):
-                host_room -= size_of(theirs.host) + theirs.ring_bytes
-                return needs, needs.tiers(left, host_room, [other], other.full_arena), left
-        return needs, needs.tiers(room, host_room), room
+        if not sealing:
+            return Placing(needs, needs.tiers(room, host_room), room)
+        other, theirs, *_ = self.plan(sealing)
+        left = room - other.tables - size_of(theirs.device)
+        host_left = host_room - size_of(theirs.host) - theirs.ring_bytes
+        if needs.fits_beside([other], left):
+            return Placing(needs, needs.tiers(left, host_left, [other], other.full_arena), left)
+        tiers = needs.tiers(room, host_room)
+        in_memory = size_of(tiers.device) + size_of(tiers.host)
+        return Placing(needs, tiers, room, max(0, in_memory - host_left))
 
     def shrink(self, key: Key) -> None:
         """After running out of memory: evicts everything, and plans with less than is free now."""

@@ -18,7 +18,7 @@ from cuzk.backends.workspace import Tuning, Workspace
 from cuzk.engine.devices import LogicalDevice
 from cuzk.engine.host_keys import HostKeys
 from cuzk.engine.outcomes import Outcomes, deliver
-from cuzk.engine.plan import Key, Needs, Outline, Tiers
+from cuzk.engine.plan import Key, Outline, Placing
 from cuzk.engine.priority import Priority
 from cuzk.engine.queue import Command, Queued, Step, Ticket, Work, WorkQueue
 from cuzk.engine.residency import LoadedKey, Residency
@@ -118,7 +118,7 @@ class Runner:
         self._main.vacate()
         self._reserve.vacate()
 
-    def plan(self, key: Outline, sealing: Outline | None) -> tuple[Needs, Tiers, int]:
+    def plan(self, key: Outline, sealing: Outline | None) -> Placing:
         home = self._home(key)[0]
         return home.plan(key.qap, sealing.qap if sealing and home is self._main else None)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from cuzk.engine.forecast import forecast
+from cuzk.engine.plan import Placing
 from cuzk.engine.rates import DeviceRates, Rates, measure_disk
 from cuzk.engine.waits import wait_percentiles
 from cuzk.errors import ResourceError
@@ -25,8 +26,12 @@ def wpost():
     return needs(WPOST, on_card=True)
 
 
-def seconds(need, room, host, rates=RATES):
-    return forecast(WPOST, need, need.tiers(room, host), room, rates, 16).seconds
+def foreseen(need, room, host, rates=RATES):
+    return forecast(WPOST, Placing(need, need.tiers(room, host), room), rates, 16)
+
+
+def seconds(*place):
+    return foreseen(*place).seconds
 
 
 @pytest.mark.parametrize("room", [TEN_GIB_CARD, 22 * GiB, 78 * GiB])
@@ -60,7 +65,7 @@ def test_urgent_work_waits_for_the_slices_that_are_queued(length, queued):
 
 def test_winning_post_waits_longest_where_the_slices_are_largest(wpost):
     rooms = TEN_GIB_CARD, 78 * GiB
-    small, large = (forecast(WPOST, wpost, wpost.tiers(r, 100 * GiB), r, RATES, 16) for r in rooms)
+    small, large = (foreseen(wpost, room, 100 * GiB) for room in rooms)
     assert 0 < small.winning_waits[50] < large.winning_waits[50] < large.winning_waits[99] < 0.5
 
 
@@ -75,6 +80,15 @@ def test_the_forecast_places_keys_as_a_load_does_and_refuses_as_a_job_does(tiny_
     assert found.file_bytes == pytest.approx(key.file_bytes, abs=MiB // 32) and found.file_bytes
     with pytest.raises(ResourceError, match="wpost-2k cannot be proved here: it needs at least"):
         tiny_engine(**only, vram=4 * MiB).forecast(TINY, RATES)
+
+
+def test_a_key_that_takes_turns_with_the_sealing_key_is_forecast_with_its_reloading(tiny_engine):
+    need, only = needs(TINY), {"devices": (0,), "reserved_devices": {0: ("wpost",)}}
+    size, vram = sum(need.parts.values()), need.tables + need.least_arena
+    for budget, reloaded in (2 * size, 0), (size, size):
+        engine = tiny_engine(**only, vram=vram, pinned_budget=budget)
+        more = engine.forecast(TINY, RATES, TINY).seconds - engine.forecast(TINY, RATES).seconds
+        assert more == pytest.approx(reloaded / RATES.disk_bytes)
 
 
 @pytest.mark.long
