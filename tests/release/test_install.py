@@ -1,5 +1,6 @@
 """What pip makes of the source."""
 
+import json
 import os
 import subprocess
 import sys
@@ -8,6 +9,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
+
+from tests.service.test_commands import folder_of_namesakes
 
 ROOT = Path(__file__).parents[2]
 FOLDERS = ("flows", "tasks", "storage", "migrations")
@@ -36,21 +39,33 @@ def test_the_wheel_has_one_name_and_every_folder_inside_it(tmp_path):
 
 
 @pytest.mark.long
-def test_a_wheel_from_the_sdist_works_beside_a_users_own_folders(tmp_path):
+def test_a_wheel_from_the_sdist_runs_the_demo_among_a_users_own_modules(tmp_path):
     with tarfile.open(build("sdist", ROOT, tmp_path / "sdist")) as sdist:
         sdist.extractall(tmp_path / "source", filter="data")
     [source] = (tmp_path / "source").iterdir()
-    with zipfile.ZipFile(build("wheel", source, tmp_path / "wheel")) as wheel:
-        wheel.extractall(site := tmp_path / "site")
+    wheel, python = build("wheel", source, tmp_path / "wheel"), tmp_path / "env/bin/python"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    install = ["--quiet", "--python", python, "install", "--no-deps", wheel]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    # The dependencies are borrowed; cuzk is not, since the environment's own comes first.
+    borrowed = "\n".join(path for path in sys.path if path.endswith("site-packages"))
+    (next(tmp_path.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text(borrowed)
+
     for name in FOLDERS:
         (tmp_path / name).mkdir()
         (tmp_path / name / "mine.py").touch()
     script = (
         f"import {', '.join(f'{name}.mine' for name in FOLDERS)}, cuzk.flows.cli as cli\n"
-        f"assert cli.__file__.startswith({str(site)!r})\n"
-        "raise SystemExit(cli.run(['demo', 'wpost-2k', '--backend=cpu', '--home=home']))"
+        f"assert cli.__file__.startswith({str(tmp_path / 'env')!r})"
     )
-    # With -S, an editable install's finder cannot help.
-    path = os.pathsep.join(map(str, [site, *(each for each in sys.path if each != str(ROOT))]))
-    environment = os.environ | {"PYTHONPATH": path}
-    subprocess.run([sys.executable, "-S", "-c", script], cwd=tmp_path, env=environment, check=True)
+    subprocess.run([python, "-c", script], cwd=tmp_path, check=True)
+
+    folder = folder_of_namesakes(tmp_path / "work")
+    result = subprocess.run(
+        [tmp_path / "env/bin/cuzk", "demo", "wpost-2k", "--backend=cpu", "--json"],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": str(folder), "CUZK_HOME": str(tmp_path / "home")},
+        capture_output=True,
+        text=True,
+    )
+    assert json.loads(result.stdout)["status"] == "completed", result.stderr

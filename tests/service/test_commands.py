@@ -158,26 +158,3 @@ def test_the_users_own_modules_do_not_replace_ours(home, tmp_path):
         text=True,
     )
     assert "is queued" in result.stdout, result.stderr
-
-
-@pytest.mark.long
-def test_an_installed_wheel_runs_the_demo_among_the_users_modules(tmp_path):
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    build = ["--no-deps", "--no-build-isolation", f"-Cbuild-dir={tmp_path / 'build'}"]
-    subprocess.run([*pip, "wheel", *build, "-w", tmp_path, ROOT], check=True)
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
-    python = tmp_path / "env/bin/python"
-    wheel = next(tmp_path.glob("*.whl"))
-    subprocess.run([*pip, "--python", python, "install", "--no-deps", wheel], check=True)
-    # The dependencies are borrowed; cuzk is not, since the environment's own comes first.
-    borrowed = "\n".join(path for path in sys.path if path.endswith("site-packages"))
-    (next(tmp_path.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text(borrowed)
-    folder = folder_of_namesakes(tmp_path / "work")
-    result = subprocess.run(
-        [tmp_path / "env/bin/cuzk", "demo", "wpost-2k", "--json"],
-        cwd=folder,
-        env=os.environ | {"PYTHONPATH": str(folder), "CUZK_HOME": str(tmp_path / "home")},
-        capture_output=True,
-        text=True,
-    )
-    assert json.loads(result.stdout)["status"] == "completed", result.stderr
