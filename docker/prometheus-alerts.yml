@@ -69,7 +69,7 @@ groups:
           summary: "Runs could not be recorded. Look at the disk and the database."
 
       - alert: CuzkIncident
-        expr: increase(cuzk_incidents_total{kind=~"crash|deadline_.*|disk_low|key_.*|undelivered|file_rejected"}[15m]) > 0
+        expr: increase(cuzk_incidents_total{kind=~"crash|ledger_failed|deadline_.*|disk_low|key_.*|undelivered|file_rejected"}[15m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.kind }} on {{ $labels.instance }}. `cuzk incidents` says more."

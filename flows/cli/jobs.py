@@ -114,7 +114,8 @@ def status(
     with closing(jobs):
         while wait and (unfinished := jobs.ledger.unfinished()):
             _note_if_unattended(cli, jobs, unfinished[0].status)
-            jobs.follow(unfinished[0].job_id)
+            for each in unfinished:
+                jobs.follow(each.job_id)
         services, backlog = jobs.services(), forecast(jobs)
     faults = [obstacle] if obstacle else []
     for service in services:
