@@ -8,6 +8,9 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from cuzk.filecoin.batch import Batch
+from cuzk.filecoin.batch_json import parse_sectors
+from cuzk.filecoin.chain_json import read_json
 from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.request import Request, read_request
 from cuzk.filecoin.statement import load_statement
@@ -15,7 +18,13 @@ from cuzk.groth16.keyfile import open_key, read_verifying_key
 from cuzk.groth16.verify import decode_key
 from cuzk.settings import load_settings
 from cuzk.snarkpack.srs import open_srs
-from tests.golden_aggregates import fault_of, golden_aggregate, golden_sectors, golden_srs
+from tests.golden_aggregates import (
+    AGGREGATES,
+    fault_of,
+    golden_aggregate,
+    golden_sectors,
+    golden_srs,
+)
 from tests.golden_cases import CASES, golden_request, golden_statement
 
 BINCODE_CASES = ("wpost-2k", "winning-2k", "snap-2k")
@@ -105,6 +114,20 @@ def aggregate_seeds():
     return [golden_aggregate("porep-2k-x2")]
 
 
+def sectors(data):
+    """A list of sectors, whose proofs' files are not read."""
+    Batch.of(parse_sectors(read_json(as_file(data))[1], "the list"))
+
+
+def sectors_seeds():
+    names = "porep-2k-x2", "porep-2k-ni-x1"
+    seeds = [(AGGREGATES / name / "sectors.json").read_bytes() for name in names]
+    text = base64.b64encode(bytes(range(32))).decode()
+    lotus = dict.fromkeys(("Randomness", "InteractiveRandomness", "SealedCID", "UnsealedCID"), text)
+    lotus |= {"SealProof": 13, "SectorID": {"Miner": 1000, "Number": 7}, "Proof": text}
+    return [*seeds, json.dumps([lotus]).encode()]
+
+
 def srs(data):
     open_srs(as_file(data))
 
@@ -121,6 +144,7 @@ TARGETS = {
     "request": (request, request_seeds),
     "key": (key, key_seeds),
     "aggregate": (aggregate, aggregate_seeds),
+    "sectors": (sectors, sectors_seeds),
     "srs": (srs, srs_seeds),
     "config": (config, config_seeds),
 }
