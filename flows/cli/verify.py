@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _INPUTS = "A C1, vanilla proofs, or Lotus's VerifyInfo as JSON. None, if flags give the chain data."
 _DOUBT = "That is also the verdict on a sound proof if any of its public data is wrong: {}."
+_OF_A_SEAL = {"comm_d", "ticket", "seed", "unsealedcid", "interactiverandomness"}
 
 
 def _chain_option(text: str, metavar: str = "BYTES") -> Any:
@@ -88,16 +89,15 @@ def _read_claim(cli: Invocation, inputs: list[Path], chain_flags: dict[str, Any]
 
 
 def _read_listed(sectors: Path, **flags: Any) -> "Claim":
-    """A PoSt's sectors have no comm_d."""
+    """Only an aggregate's sectors have a seal's fields."""
     from cuzk.filecoin.batch import Batch
     from cuzk.filecoin.batch_json import parse_sectors
     from cuzk.filecoin.chain_json import parse_chain_data, read_json
 
     source, listed = read_json(sectors)
-    if isinstance(listed, dict):
-        return parse_chain_data(listed, source, **flags)
-    entries = listed if isinstance(listed, list) else []
+    document = listed if isinstance(listed, dict) else {"sectors": listed}
+    entries = document["sectors"] if isinstance(document.get("sectors"), list) else []
     keys = {key.lower() for each in entries if isinstance(each, dict) for key in each}
-    if keys & {"comm_d", "unsealedcid"} and "randomness" not in flags:
+    if keys & _OF_A_SEAL and "randomness" not in {*flags, *map(str.lower, document)}:
         return Batch.of(parse_sectors(listed, source, **flags))
-    return parse_chain_data({"sectors": listed}, source, **flags)
+    return parse_chain_data(document, source, **flags)

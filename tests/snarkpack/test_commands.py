@@ -97,6 +97,20 @@ def test_a_list_that_cannot_be_used_is_refused_with_the_cause(run, tmp_path):
         assert all(cause in error for cause in causes)
 
 
+def test_a_faulty_list_of_seals_is_not_taken_for_a_posts(run, tmp_path):
+    entries = json.loads((AGGREGATES / "porep-2k-x2/sectors.json").read_text())
+    listing = tmp_path / "list"
+    for listed, cause in (
+        (
+            [{k: v for k, v in each.items() if k != "comm_d"} for each in entries],
+            "[0] lacks comm_d",
+        ),
+        ({"sectors": entries}, "not a JSON list"),
+    ):
+        listing.write_text(json.dumps(listed))
+        assert cause in run("verify", "--sectors", listing, code=2)["error"]
+
+
 def test_a_sectors_own_aggregate_in_hex_is_refused_as_such(run, tmp_path):
     [entry] = json.loads((AGGREGATES / "porep-2k-ni-x1/sectors.json").read_text())
     (tmp_path / entry["proof"]).write_text(golden_aggregate("porep-2k-ni-x1").hex())
