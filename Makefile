@@ -6,7 +6,7 @@ RUN := .venv/bin/python -m
 BUILD := $(RUN) pip install -q --disable-pip-version-check --no-deps --no-build-isolation -e .
 NATIVE_SOURCES := $(shell find cuzk -name '*.cpp' -o -name '*.hpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-long test-gpu test-sanitized lint native conformance fuzz bench-gpu
+.PHONY: demo test test-long test-gpu test-sanitized lint native conformance fuzz bench-gpu freeze
 .DEFAULT_GOAL := native
 .NOTPARALLEL:
 
@@ -61,6 +61,10 @@ else
 	$(RUN) conformance aggregate
 	$(RUN) conformance inputs
 endif
+
+# As a release is cut, once its version is in pyproject.toml.
+freeze: .venv/.has-dev .venv/.built
+	$(RUN) tests.release.freeze
 
 native: .venv/.has-base
 	$(BUILD)

@@ -1,101 +1,140 @@
-"""Makes this release's folder under stored/. Run `python -m tests.release.freeze` as it is cut.
+"""Adds this release's fixtures beside the earlier ones'. Run `make freeze` as it is cut.
 
-surface.txt    the Python API, commands, settings, RPCs, routes, metrics, views and flows
-outputs.txt    the keys of the commands' JSON
-home.tar.gz    a config, a ledger and a store, with a completed, a failed and a queued wpost-2k job
-expected.json  what this release shows of them
+stored/VERSION/
+  surface.txt        the Python API, commands, settings, RPCs, routes, metrics, views and flows
+  outputs.txt        the keys of the commands' JSON, and the columns of their CSV
+  slow_outputs.txt   the same for the commands that take long
+  home.tar.gz        a home in use, which stored_home.py describes
+  expected.json      what this release shows of it
+  derived.tar.gz     a tiny circuit's derived key, and half of its derivation
+interrupted/VERSION.tar.gz, which test_upgrade.py describes
 """
 
 import json
+import os
+import shutil
 import socket
+import sqlite3
+import sys
 import tarfile
 import tempfile
+import tomllib
+from contextlib import closing
 from pathlib import Path
 from unittest.mock import patch
 
-import cuzk
-from cuzk.engine import Engine, EngineSettings, Job
-from cuzk.errors import DeviceError
-from cuzk.filecoin.registry import spec_named
-from cuzk.flows.runtime.launcher import Launcher
-from cuzk.settings import load_settings
-from cuzk.settings.show import public_values
-from cuzk.storage.ledger.pruning import prune
-from cuzk.tasks.ledger_path import LedgerPath
-from cuzk.version import version
-from tests.engine.conftest import golden_setup
-from tests.release.outputs import outputs, run_json
-from tests.release.stages import run_stages
-from tests.release.surface import surface
+import psutil
 
-CONFIG = """\
+from cuzk.settings.show import public_values
+from cuzk.version import version
+from tests.release import stored_home
+from tests.release.outputs import outputs, slow_outputs
+from tests.release.surface import surface
+from tests.service.homes import Home
+
+HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
+SERVICE_CONFIG = """\
 version = 1
-backend = "cpu"
 test_params = true
-threads = 2
-pinned_budget = "2GiB"
-preload = ["wpost-2k"]
-reserved_devices = { 0 = ["winning", "wpost"] }
-listen = "127.0.0.1:9821"
-allowed_networks = ["10.0.0.0/24"]
-keep_for = "30d"
-prune_schedule = "0 3 * * *"
+backend = "cpu"
+listen = "127.0.0.1:0"
+ui_port = 0
+work_pool = "cuzk"
+concurrent_jobs = 1
 """
 
 
-def make_key(home):
-    """The reference's, which is too large to keep but comes out the same each time."""
-    with Engine(EngineSettings(home=home, backend="cpu")) as engine:
-        engine.generate_key(spec_named("wpost-2k"), trapdoor=golden_setup("wpost-2k")[0])
+def write_lines(path, lines):
+    path.write_text("".join(f"{line}\n" for line in lines))
 
 
-def fill(home):
-    (home / "config.toml").write_text(CONFIG)
-    make_key(home)
-    with Launcher(load_settings({"home": home}), use_service=False) as prover:
-        jobs = [prover.submit(cuzk.sample("wpost-2k", seed), "stored") for seed in range(3)]
-        run_stages(prover, jobs[0])
-        prune(prover.jobs.database, prover.jobs.store, max_age=0, budget=0)
-        with (
-            patch.object(Job, "sum_g1", side_effect=DeviceError("stopped halfway")),
-            patch.object(LedgerPath, "back_off", ()),
-        ):
-            run_stages(prover, jobs[1])
-        values = public_values(prover.settings)
-    named = [line.split()[0] for line in CONFIG.splitlines()[1:]]
-    return {
-        "jobs": {job.job_id: history(home, job.job_id) for job in jobs},
-        "settings": {name: values[name] for name in named},
-    }
+def pack(archive_path, folder, *patterns):
+    def anonymous(entry):
+        return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
+
+    with tarfile.open(archive_path, "w:gz") as archive:
+        for path in (path for pattern in patterns for path in sorted(folder.glob(pattern))):
+            archive.add(path, path.relative_to(folder), filter=anonymous)
 
 
-def history(home, job_id):
-    job = run_json(home, "history", job_id)
-    if job["status"] == "queued":
-        del job["phase_totals"]  # Its wait goes on.
-    return job
+def forget_this_machine(path, folder):
+    """Of an SQLite file, whose log is folded into it."""
+    host = socket.gethostname()
+    names = {str(folder): "HOME", str(ROOT): "SOURCE", f'"{host}"': '"host"'}
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        columns = database.execute(
+            "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c "
+            "WHERE t.type = 'table'"
+        )
+        for table, column in columns.fetchall():
+            change = f"UPDATE `{table}` SET `{column}` = replace(`{column}`, ?1, ?2) WHERE "
+            database.execute(f"{change} `{column}` = ?1", (host, "host"))
+            for pair in names.items():
+                found = f"typeof(`{column}`) = 'text' AND instr(`{column}`, ?1)"
+                database.execute(change + found, pair)
+        database.execute("VACUUM")
 
 
-def anonymous(entry):
-    return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
-
-
-def main():
-    folder = Path(__file__).with_name("stored") / version()
-    folder.mkdir(parents=True)
-    (folder / "surface.txt").write_text("\n".join(surface()) + "\n")
+def freeze_home(target, home):
     with (
-        tempfile.TemporaryDirectory() as name,
         patch.object(socket, "gethostname", lambda: "host"),
         patch("cuzk.provenance.public_values", lambda s: public_values(s) | {"home": "HOME"}),
     ):
-        expected = fill(home := Path(name))
-        with tarfile.open(folder / "home.tar.gz", "w:gz") as archive:
-            for part in ("config.toml", "ledger.db*", "store"):
-                for path in home.glob(part):
-                    archive.add(path, path.name, filter=anonymous)
-        (folder / "outputs.txt").write_text("\n".join(outputs(home)) + "\n")
-    (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+        expected = stored_home.fill(home)
+    (target / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+    pack(target / "home.tar.gz", home, *stored_home.KEPT)
+    write_lines(target / "outputs.txt", outputs(home))
+    write_lines(target / "slow_outputs.txt", slow_outputs(home))
+
+
+def freeze_interruption(archive_path, folder):
+    with closing(Home(folder, folder / "test-params")) as home:
+        (folder / "config.toml").write_text(SERVICE_CONFIG)
+        stored_home.make_key(folder)
+        home.plant("sum_g1-0", "hold")
+        service, jobs = home.serve(), []
+        home.prefect_url = f"{service.ready['ui']}/api"
+        for seed in 11, 12:
+            home.run("sample", "wpost-2k", "--seed", seed, "-o", folder / "sample.json")
+            jobs.append(home.submit(folder / "sample.json"))
+        home.await_tasks(jobs[0], completed=3, running=1)
+        home.await_flow_run(jobs[0], "Running")
+        home.await_flow_run(jobs[1], "Scheduled")
+        processes = [psutil.Process(service.pid), *psutil.Process(service.pid).children(True)]
+        for process in processes:
+            process.kill()
+        psutil.wait_procs(processes, timeout=10)
+    for name in "ledger.db", "prefect/prefect.db":
+        forget_this_machine(folder / name, folder)
+    kept = "config.toml", "ledger.db", "store", "workers", "prefect/prefect.db", "prefect/created"
+    pack(archive_path, folder, *kept)
+
+
+def main():
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    stored, interrupted = HERE / "stored" / declared, HERE / "interrupted" / f"{declared}.tar.gz"
+    if version() != declared:
+        sys.exit(f"pyproject.toml says {declared}, but {version()} is installed: run make")
+    if stored.exists() or interrupted.exists():
+        sys.exit(f"{declared} is frozen already, and stays as it is: raise pyproject's version")
+    for name in [name for name in os.environ if name.startswith(("CUZK_", "PREFECT_"))]:
+        del os.environ[name]
+
+    with tempfile.TemporaryDirectory() as name:  # A failure leaves nothing half frozen.
+        scratch = Path(name)
+        os.environ["FIL_PROOFS_PARAMETER_CACHE"] = str(scratch / "lotus")
+        (target := scratch / "stored").mkdir()
+        write_lines(target / "surface.txt", surface())
+        freeze_home(target, scratch / "home")
+        stored_home.derive_tiny_keys(scratch / "tiny")
+        pack(target / "derived.tar.gz", scratch / "tiny", "finished", "unfinished")
+        freeze_interruption(scratch / interrupted.name, scratch / "service")
+        shutil.move(scratch / interrupted.name, interrupted)
+        shutil.move(target, stored)
+    unreleased = HERE / "unreleased.txt"
+    write_lines(unreleased, [line for line in unreleased.read_text().split("\n") if "#" in line])
+    print(f"Commit {stored}, {interrupted} and {unreleased}.")
 
 
 if __name__ == "__main__":

@@ -6,24 +6,43 @@ import shutil
 import sqlite3
 import tarfile
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
+import cuzk
 from cuzk import migrations
 from cuzk.flows.runtime.launcher import Launcher
 from cuzk.pipeline import Stage
 from cuzk.settings import load_settings
 from cuzk.settings.show import public_values
+from cuzk.storage.jobs import Jobs
+from cuzk.storage.ledger import pauses
 from cuzk.storage.ledger.models import Status
+from cuzk.storage.ledger.sectors import named_sectors
+from cuzk.trace import Trace
 from tests.engine.conftest import GOLDEN
-from tests.release.outputs import outputs
+from tests.engine.rig import TINY, sample, verifies
+from tests.golden_aggregates import golden_sectors
+from tests.release import stored_home
+from tests.release.outputs import outputs, slow_outputs
+from tests.release.releases import RELEASES, lines_of
 from tests.release.stages import run_stages
 
-RELEASES = sorted(Path(__file__).with_name("stored").iterdir())
+
+def of_releases(folders, quick=None):
+    """Only those in `quick` are in the quick tier, if that is given."""
+    cases = [
+        pytest.param(each, id=each.name, marks=[] if each in (quick or folders) else [LONG])
+        for each in folders
+    ]
+    return pytest.mark.parametrize("release", cases, indirect=True)
 
 
-@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+LONG = pytest.mark.long
+every_release, since_aggregates = of_releases(RELEASES), of_releases(RELEASES[1:])
+
+
+@pytest.fixture
 def release(request, tmp_path):
     """Unpacks the release's home where `command` runs, and gives its folder."""
     with tarfile.open(request.param / "home.tar.gz") as archive:
@@ -33,8 +52,10 @@ def release(request, tmp_path):
 
 @pytest.fixture
 def home(release, wpost_params, tmp_path):
-    """The release's home, with the key that its jobs are for."""
-    return shutil.copytree(wpost_params, tmp_path / "home/test-params").parent
+    """The release's home, with the keys that its jobs are for."""
+    stored_home.add_aggregation_keys(home := tmp_path / "home")
+    shutil.copytree(wpost_params, home / "test-params", dirs_exist_ok=True)
+    return home
 
 
 def keeps(now, then):
@@ -50,28 +71,72 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@every_release
 def test_its_history_and_settings_read_as_they_did(release, command, tmp_path):
     expected = json.loads((release / "expected.json").read_text())
     for job_id, shown in expected["jobs"].items():
         code, found = command("history", job_id)
         assert code == 0 and keeps(found, shown), found
+    for words, shown in expected.get("commands", {}).items():
+        assert keeps(found := command(*words.split())[1], shown), found
     settings = load_settings({}, tmp_path / "home/config.toml")
     assert keeps(public_values(settings), expected["settings"]) and not settings.ignored
 
 
+@every_release
 def test_its_unfinished_job_resumes_from_its_checkpoint(home, command):
     jobs = {job["status"]: job for job in command("history")[1]}
     assert command("retry", jobs["failed"]["job_id"])[0] == 0
     with Launcher(load_settings({"home": home}), use_service=False) as prover:
         state = run_stages(prover, prover.jobs.ledger.state(jobs["failed"]["job_id"]))
         assert state.status == Status.COMPLETED
-        assert prover.jobs.request(jobs["queued"]["job_id"]).miner_id == 1000
+        request = prover.jobs.request(jobs["queued"]["job_id"])
+        assert request == cuzk.sample("wpost-2k", 2)
+        assert prover.submit(request).job_id == jobs["queued"]["job_id"]
     stages = [task["stage"] for task in command("history", state.job_id)[1]["tasks"]]
     assert stages.count(Stage.SYNTHESIS) == stages.count(Stage.B_G2) == 1
 
 
+@of_releases(RELEASES, quick=RELEASES[-1:])
 def test_every_command_still_prints_the_keys_that_it_did(release, home):
-    assert not set((release / "outputs.txt").read_text().splitlines()) - set(outputs(home))
+    so_far = (lines_of(each / "outputs.txt") for each in RELEASES[: RELEASES.index(release) + 1])
+    assert not set().union(*so_far) - set(outputs(home))
+
+
+@LONG
+@since_aggregates
+def test_so_do_the_slow_ones(release, home):
+    assert not lines_of(release / "slow_outputs.txt") - set(slow_outputs(home))
+
+
+@since_aggregates
+def test_its_sectors_and_files_still_serve(release, home, command):
+    expected, files = json.loads((release / "expected.json").read_text()), home / "files"
+    jobs = {job["label"]: job_id for job_id, job in expected["jobs"].items()}
+    assert command("submit", files / "request.json")[1]["job_id"] == jobs["night"]
+    assert cuzk.read_request(files / "request.json").deadline
+    listed = "--sectors", files / "sectors.json"
+    assert command("verify", *listed, "--proof", files / "aggregate.proof")[1]["valid"]
+    with closing(Jobs(load_settings({"home": home}))) as opened:
+        assert stored_home.unreturned_calls(opened) == expected["lotus_calls"]
+        assert pauses.is_paused(opened.ledger.state(jobs["night"]))
+        assert opened.request(jobs["shadow"]) == cuzk.sample("wpost-2k", 4)
+        found = named_sectors(opened.ledger, [jobs["non-interactive"]], ["sealed"])
+    made_of = (*golden_sectors("porep-2k-ni-x1"), *golden_sectors("porep-2k-x2"))
+    assert [each.proof for each in found] == [each.proof for each in made_of]
+    assert found[1:] == cuzk.read_sectors(files / "sectors.json")
+
+
+@since_aggregates
+@pytest.mark.parametrize("state", ["finished", pytest.param("unfinished", marks=LONG)])
+def test_its_derived_key_proves(release, tmp_path, state):
+    with tarfile.open(release / "derived.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    with stored_home.tiny_engine(tmp_path, state) as engine:
+        if state == "unfinished":
+            engine.derive_key(TINY)
+        job = engine.job(sample(TINY))
+        assert verifies(job, job.prove(Trace())) and job.derived_key and not job.redone
 
 
 def newer_ledger(home):
@@ -89,15 +154,16 @@ def newer_config(home):
     (home / "config.toml").write_text("version = 9999\n")
 
 
+@of_releases(RELEASES[-1:])
 @pytest.mark.parametrize("make_newer", [newer_ledger, newer_store, newer_config])
 def test_a_newer_one_is_refused_untouched(release, command, tmp_path, make_newer):
-    home, sample = tmp_path / "home", tmp_path / "sample.json"
-    assert command("sample", "wpost-2k", "--seed", 99, "-o", sample)[0] == 0
+    home, path = tmp_path / "home", tmp_path / "sample.json"
+    assert command("sample", "wpost-2k", "--seed", 99, "-o", path)[0] == 0
     assert command("history")[0] == 0  # Brings the rest up to date.
     make_newer(home)
     gc.collect()  # Closes the last command's ledger.
     before = contents(home)
-    code, said = command("submit", sample, "--params", GOLDEN / "params")
+    code, said = command("submit", path, "--params", GOLDEN / "params")
     assert code == 2 and "newer" in said["error"] and "9999" in said["error"]
     gc.collect()
     assert contents(home) == before

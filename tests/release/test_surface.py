@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.release.releases import RELEASES
 from tests.release.surface import surface
 
-PINNED = sorted(Path(__file__).parent.glob("stored/*/surface.txt"))
+PINNED = [folder / "surface.txt" for folder in RELEASES]
 UNRELEASED = Path(__file__).with_name("unreleased.txt")
 
 
