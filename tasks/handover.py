@@ -36,8 +36,10 @@ def hand_over(settings: EngineSettings, request: Request, options: dict[str, Any
         connection.connect(str(_socket_path(settings)))
         with connection.makefile("rb") as replies:
             if replies.readline() == _READY:
-                connection.sendall(json.dumps(header | options).encode() + b"\n")
-                connection.sendall(request.to_bytes())
+                data = request.to_bytes()
+                line = json.dumps(header | options | {"size": len(data)})
+                connection.sendall(line.encode() + b"\n")
+                connection.sendall(data)
                 connection.shutdown(socket.SHUT_WR)
                 return replies.read().decode() or None
     return None
@@ -72,10 +74,9 @@ class Receiver:
             connection.settimeout(_PATIENCE_SECONDS)
             connection.sendall(_READY)
             with connection.makefile("rb") as message:
-                options, request = (
-                    json.loads(message.readline()),
-                    Request.from_bytes(message.read()),
-                )
+                options = json.loads(message.readline())
+                # Without a size, Python would receive it 8 KiB at a time.
+                request = Request.from_bytes(message.read(options.pop("size")))
             if self._has_these_keys(options.pop("params"), options.pop("test_params")):
                 connection.sendall(self._worker.submit_request(request, **options).job_id.encode())
         except Exception as error:

@@ -56,10 +56,10 @@ def read_file(path: str | os.PathLike[str]) -> tuple[str, bytes]:
 def _read_path(path: Path) -> tuple[str, bytes]:
     name = os.fsencode(path).decode(errors="replace")
     try:
-        if path.stat().st_size > MAX_BYTES:
+        if (size := path.stat().st_size) > MAX_BYTES:
             raise _too_large(name)
         with path.open("rb") as stream:
-            return name, _read(stream, name)
+            return name, _read(stream, name, size)
     except OSError as error:
         return name, Unreadable.of(InputError(f"cannot read {name}: {error.strerror}"))
     except InputError as error:
@@ -83,8 +83,10 @@ def files_in(path: Path) -> list[Path]:
     return files
 
 
-def _read(stream: BinaryIO, name: str) -> bytes:
-    content = io.BytesIO()  # It grows in place, where joining chunks would hold them twice.
+def _read(stream: BinaryIO, name: str, expected: int = 0) -> bytes:
+    """The `expected` bytes take one read, which copies nothing under the GIL."""
+    content = io.BytesIO(stream.read(expected))
+    content.seek(0, io.SEEK_END)  # It grows in place, where joining chunks would hold them twice.
     while chunk := stream.read(1 << 20):
         content.write(chunk)
         if content.tell() > MAX_BYTES:

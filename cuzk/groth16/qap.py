@@ -56,20 +56,21 @@ class Qap:
         if self.domain > 2**MOST_BITS:
             raise ResourceError(f"{circuit.constraints:,} rows exceed a domain of 2^{MOST_BITS}")
         self.quotient_points = self.domain if shift else self.domain - 1
-        self.field = WireSet(circuit.field_mask)
 
         def query(mask: Words) -> Query:
             return Query(WireSet(mask & ~circuit.field_mask), WireSet(mask & circuit.field_mask))
 
         words = len(circuit.field_mask)
-        inputs, b = _first_wires(circuit.inputs, words), query(circuit.b_mask)
-        every = _first_wires(circuit.wires, words)
-        self.queries = {
-            "l": query(every if shift else every & ~inputs),
-            "a": query(circuit.a_mask | inputs),
-            "b_g1": b,
-            "b_g2": b,
-        }
+        inputs, every = _first_wires(circuit.inputs, words), _first_wires(circuit.wires, words)
+        self.field: WireSet
+        self.queries: dict[str, Query]
+        if shift:  # Only L differs.
+            plain = qap_of(circuit)
+            self.field, self.queries = plain.field, plain.queries | {"l": query(every)}
+        else:
+            a, b = query(circuit.a_mask | inputs), query(circuit.b_mask)
+            self.field = WireSet(circuit.field_mask)
+            self.queries = {"l": query(every & ~inputs), "a": a, "b_g1": b, "b_g2": b}
 
     @property
     def vector_bytes(self) -> int:

@@ -179,6 +179,17 @@ def test_every_bad_sector_is_named_and_no_good_one(name):
         assert fault in message
 
 
+def test_paths_that_are_checked_in_shares_blame_the_same_sectors(monkeypatch):
+    monkeypatch.setattr("cuzk.filecoin.post.check._LEAST_SHARE", 1)
+    spec = make_spec(Kind.WPOST, 2 << 10, sectors=7)
+    good = make_sample(spec)
+    assert load_statement(good, 4, spec).digest == load_statement(good, 1, spec).digest
+    last = flipped(good.payloads[6], sector_layout(spec).values["leaf"].place.offset)
+    with pytest.raises(InputError, match=r"\(vanilla proof 6\): challenge 0, the path") as caught:
+        load_statement(replace(good, payloads=(*good.payloads[:6], last)), 4, spec)
+    assert len(caught.value.bad_sectors) == 1
+
+
 def test_many_bad_sectors_are_all_listed():
     spec = make_spec(Kind.WPOST, 2048, sectors=40)
     request = make_sample(spec)

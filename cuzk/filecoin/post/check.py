@@ -1,13 +1,14 @@
 """Checks a WindowPoSt or WinningPoSt request, and lays its sectors out in partitions."""
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 import numpy as np
 
 from cuzk.errors import InputError
 from cuzk.filecoin.checked import Statement
-from cuzk.filecoin.elements import Indices, equal, from_bytes, outside_field, to_hex
+from cuzk.filecoin.elements import Elements, Indices, equal, from_bytes, outside_field, to_hex
 from cuzk.filecoin.hashes import poseidon_pair
 from cuzk.filecoin.merkle import Tree
 from cuzk.filecoin.openings import Paths, PostOpenings
@@ -23,6 +24,7 @@ from cuzk.filecoin.registry import CircuitSpec, Kind, ProofType, possible_types
 from cuzk.filecoin.request import Request
 
 _SAMPLED = 16
+_SHARES, _LEAST_SHARE = 4, 256
 
 
 def check_post(request: Request, spec: CircuitSpec | None, threads: int | None) -> Statement:
@@ -46,7 +48,7 @@ def check_post(request: Request, spec: CircuitSpec | None, threads: int | None) 
     sectors.require(bound[:, None], "comm_r is not the hash of comm_c and comm_r_last")
     roots = comm_r_last[:, None]
     sectors.require(equal(records["root"][:, 0], roots), "challenge {}, root is not comm_r_last")
-    reached = equal(tree.roots(paths, threads), roots)
+    reached = equal(_roots(tree, paths, threads or 1), roots)
     sectors.require(reached, "challenge {}, the path does not lead to comm_r_last")
 
     types = tuple(known for known in types if known.spec == spec)
@@ -73,6 +75,18 @@ def check_post(request: Request, spec: CircuitSpec | None, threads: int | None) 
     }
     number = sectors.numbers[0] if request.kind is Kind.WINNING else None
     return Statement(proof_type, request.miner_id, number, claims, inputs, partitions)
+
+
+def _roots(tree: Tree, paths: Paths, threads: int) -> Elements:
+    """In shares of the sectors, so that copying each level's nodes takes several threads too."""
+    count = len(paths.indices)
+    shares = max(1, min(_SHARES, threads, count // _LEAST_SHARE))
+    if shares == 1:
+        return tree.roots(paths, threads)
+    parts = [paths[count * i // shares : count * (i + 1) // shares] for i in range(shares)]
+    with ThreadPoolExecutor(shares, "paths") as pool:
+        roots = pool.map(lambda part: tree.roots(part, threads // shares), parts)
+        return np.concatenate(list(roots))
 
 
 def _likeliest_circuit(blobs: tuple[bytes, ...], types: tuple[ProofType, ...]) -> CircuitSpec:
