@@ -11,7 +11,14 @@ what they put around a task, which is what `ProvingPath` leaves open.
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ALL_COMPLETED, FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from concurrent.futures import (
+    ALL_COMPLETED,
+    FIRST_EXCEPTION,
+    Future,
+    ThreadPoolExecutor,
+    as_completed,
+    wait,
+)
 from contextlib import AbstractContextManager
 from contextvars import copy_context
 from enum import Enum, StrEnum, auto
@@ -93,6 +100,8 @@ class Stages(Protocol):
     def sum_g1(self, k: int, assignment: "Assignment", trace: Trace) -> bytes: ...
 
     def sum_b_g2(self, k: int, assignment: "Assignment", trace: Trace) -> bytes: ...
+
+    def prepare_to_verify(self, k: int, trace: Trace) -> None: ...
 
     def assemble(self, k: int, g1_sums: bytes, g2_sum: bytes, trace: Trace) -> bytes: ...
 
@@ -218,7 +227,7 @@ def _prove_partition(job: Stages, path: ProvingPath, k: int, checks: Trace) -> b
     sums = {stage: kept for stage in SUMS if (kept := path.result(Task(stage, k))) is not None}
     try:
         if missing := [stage for stage in SUMS if stage not in sums]:
-            sums |= _compute_sums(job, path, k, missing)
+            sums |= _compute_sums(job, path, k, missing, checks)
         return job.assemble(k, sums[Stage.NTT_MSM], sums[Stage.B_G2], checks)
     except InvalidProofError as error:
         log.debug("%s, partition %d: %s", job.label, k, str(error))
@@ -226,7 +235,7 @@ def _prove_partition(job: Stages, path: ProvingPath, k: int, checks: Trace) -> b
 
 
 def _compute_sums(
-    job: Stages, path: ProvingPath, k: int, stages: Sequence[Stage]
+    job: Stages, path: ProvingPath, k: int, stages: Sequence[Stage], checks: Trace
 ) -> dict[Stage, bytes]:
     """The assignment's memory is lent for this call, and all that reads it ends within."""
     compute = {Stage.NTT_MSM: job.sum_g1, Stage.B_G2: job.sum_b_g2}
@@ -237,6 +246,9 @@ def _compute_sums(
             work = partial(compute[stage], k, assignment)
             sums[stage] = _start(pool, path.perform, Task(stage, k), work)
         path.checkpoint(k, assignment if job.checkpoints else None)
+        # Behind the other sum, and no sooner: loading the key decodes the verifier's points.
+        if next(as_completed(sums.values())).exception() is None:
+            job.prepare_to_verify(k, checks)
     _raise_worst(sums.values())
     return {stage: each.result() for stage, each in sums.items()}
 

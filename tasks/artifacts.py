@@ -95,7 +95,8 @@ def _table(tasks: Tasks) -> list[dict[str, Any]]:
 
 def timeline(tasks: Tasks) -> str:
     """SVG, as text: a plotting library would hold the GIL for a second while the device waits."""
-    start = min(task["started_at"] for task in tasks)
+    early = (phase["started"] for task in tasks for phase in _work(task))  # Ahead of their tasks.
+    start = min([*early, *(task["started_at"] for task in tasks)])
     span = max(1e-3, *(task["started_at"] + (task["seconds"] or 0) - start for task in tasks))
     bottom = _ROW * (len(tasks) + 1)
 

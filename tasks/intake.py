@@ -1,26 +1,40 @@
 """From a request to a statement that can be proved, and to what the ledger knows of it."""
 
+import threading
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from cuzk.filecoin.batch import NON_INTERACTIVE
+from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.request import Request
 from cuzk.filecoin.statement import Statement, load_statement
 from cuzk.keys.store import FoundKey
 from cuzk.storage.ledger.records import JobFacts
 from cuzk.trace import Trace
 
+_loading_a_sector = threading.Lock()
+
+
+def turn_to_load(request: Request) -> AbstractContextManager[object]:
+    """Sectors that shared the GIL would all be late for the device. A PoSt waits for none."""
+    return _loading_a_sector if request.kind in (Kind.POREP, Kind.SNAP) else nullcontext()
+
 
 def load_provable(request: Request, threads: int | None, trace: Trace) -> Statement:
-    with trace.phase("load"):
+    with turn_to_load(request), trace.phase("load"):
         return load_statement(request, threads)
+
+
+def circuit_name(statement: Statement) -> str:
+    """A non-interactive sector's times are not to be compared with an interactive one's."""
+    return statement.spec.name + NON_INTERACTIVE * statement.proof_type.is_aggregated
 
 
 def job_facts(statement: Statement, key: FoundKey) -> JobFacts:
     return JobFacts(
         content_digest=statement.digest,
         kind=statement.spec.kind.value,
-        # Its times are not to be compared with an interactive sector's.
-        circuit=statement.spec.name + NON_INTERACTIVE * statement.proof_type.is_aggregated,
+        circuit=circuit_name(statement),
         miner_id=statement.miner_id,
         sector_number=statement.sector_number,
         partitions=statement.partitions,

@@ -1,8 +1,6 @@
 """A worker: a process that holds runs. It has an engine, a lease, and a watch on both."""
 
-import gc
 import logging
-import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -24,7 +22,7 @@ from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.pruning import Pruned, prune
 from cuzk.storage.ledger.records import JobState, explain
 from cuzk.storage.ledger.runs import HeldRun, LeaseLostError, claim_run
-from cuzk.tasks.intake import job_facts, load_provable
+from cuzk.tasks.intake import circuit_name, job_facts, load_provable, turn_to_load
 from cuzk.tasks.ledger_path import LedgerPath
 from cuzk.trace import Phase, Trace
 
@@ -53,12 +51,6 @@ class _Loaded(NamedTuple):
     phases: Sequence[Phase]
 
 
-def favour_the_device() -> None:
-    """The thread that feeds the device needs the GIL after each launch, and soon."""
-    sys.setswitchinterval(0.0005)
-    gc.freeze()  # A full collection would otherwise walk all of Prefect, for 0.2 s.
-
-
 class Worker:
     def __init__(self, engine: Engine, jobs: Jobs) -> None:
         self.engine, self.jobs, self.settings = engine, jobs, jobs.settings
@@ -69,6 +61,8 @@ class Worker:
         """Its service takes no more work, so whatever waits for queued work gives up."""
         self.on_run_end: Callable[[JobState], None] = lambda as_claimed: None
         self._loaded: dict[str, _Loaded] = {}
+        self._early: dict[str, Job] = {}
+        """The one queued job that has been given a head start."""
         self._paths: dict[HeldRun, LedgerPath] = {}
         self._unended: list[Callable[[], None]] = []
         self._lock = threading.Lock()
@@ -90,7 +84,9 @@ class Worker:
         self, request: Request, statement: Statement, phases: Sequence[Phase] = (), **options: Any
     ) -> JobState:
         """As `Jobs.submit`, sparing the run from parsing the request again if it lands here."""
-        facts = job_facts(statement, self.engine.job(statement).key)
+        facts = job_facts(statement, self.engine.find_key(statement.spec))
+        job = self._job(statement, options.get("priority"), facts.job_id)
+        self._start_early(job, facts.job_id, options.get("fresh", False))
         with self._lock:
             self._loaded[facts.job_id] = _Loaded(statement, phases)
             if len(self._loaded) > _KEPT_STATEMENTS:
@@ -163,15 +159,30 @@ class Worker:
             trace.phases.extend(loaded.phases)
         else:
             with trace.phase("load"):
-                statement = load_statement(self._read_request(state), self.engine.settings.threads)
-        priority = Priority(state.priority) if state.priority else None
-        job = self.engine.job(statement, priority, f"{state.circuit} {state.job_id}")
+                request = self._read_request(state)
+            with turn_to_load(request), trace.phase("load"):
+                statement = load_statement(request, self.engine.settings.threads)
+        job = self._job(statement, state.priority, state.job_id)
         if job.key.digest != state.key_digest:
             raise KeyFileError(
                 f"the job is for the key {state.key_digest}, but this worker's key is "
                 f"{job.key.digest} ({job.key.path}). Submit it with the worker's --params"
             )
+        if early := self._early.pop(state.job_id, None):
+            job.take_over(early)
         return job
+
+    def _job(self, statement: Statement, priority: int | None, job_id: str) -> Job:
+        label = f"{circuit_name(statement)} {job_id}"
+        return self.engine.job(statement, Priority(priority) if priority else None, label)
+
+    def _start_early(self, job: Job, job_id: str, fresh: bool) -> None:
+        """One job at a time, so that the cards rest while the work pool is paused."""
+        ledger = self.jobs.ledger
+        if self.draining or ledger.unfinished_among(list(self._early)):
+            return
+        if (fresh or ledger.find(job_id) is None) and job.start_early():
+            self._early = {job_id: job}
 
     def _read_request(self, state: JobState) -> Request:
         try:

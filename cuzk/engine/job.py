@@ -1,5 +1,6 @@
 """A job in an engine: what computes each stage of cuzk.pipeline."""
 
+import logging
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -8,8 +9,11 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 
+from py_arkworks_bls12381 import G1Point
+
 from cuzk import pipeline
 from cuzk.circuit.system import Assignment
+from cuzk.engine import head_start
 from cuzk.engine.aggregation import Aggregation
 from cuzk.engine.assignments import AssignmentMemory
 from cuzk.engine.derived import DerivedChoice
@@ -22,7 +26,7 @@ from cuzk.filecoin.checked import Statement
 from cuzk.filecoin.circuits import synthesize
 from cuzk.groth16 import prove as groth16
 from cuzk.groth16.derived.file import DerivedKeyError
-from cuzk.groth16.verify import verify_proof
+from cuzk.groth16.verify import verify_weighed, weigh_inputs
 from cuzk.keys.store import FoundKey
 from cuzk.trace import Trace
 
@@ -30,6 +34,8 @@ _LARGEST_CHECKPOINT = 512 << 20
 _MOST_PARTITIONS_IN_FLIGHT = 32
 _SEALING_SHARE = 0.5
 """Of the memory for assignments. The rest is there for a WindowPoSt when it comes."""
+
+log = logging.getLogger(__name__)
 
 
 class Job:
@@ -54,6 +60,8 @@ class Job:
         self._memory_share = _SEALING_SHARE if sealing else 1
         self._turn: AbstractContextManager[object] = sealing_turn if sealing else nullcontext()
         self._aggregation = aggregation
+        self._head_start = head_start.HeadStart()
+        self._weighed_inputs: dict[int, G1Point] = {}
         self.partition_proofs: bytes | None = None
         """What `prove` made its result of, if that is an aggregate."""
         self.label = ticket.label
@@ -76,6 +84,28 @@ class Job:
         with self._changing:
             for ticket in self._first_ticket, self._ticket:
                 self._queue.cancel(ticket)
+
+    def start_early(self) -> bool:
+        """Gives idle cards a sector's first quotients, for the job that will `take_over`.
+
+        A CPU has no time to spare, and a PoSt's assignment is too large to make twice.
+        """
+        if self._ticket.priority.has_deadline or not self._fallback.beside_cards:
+            return False
+        if self._queue.tickets():
+            return False
+        for k in range(min(head_start.PARTITIONS, self.statement.partitions)):
+            name = f"head start {k}"
+            threading.Thread(target=self._early_quotient, args=[k], name=name, daemon=True).start()
+        return True
+
+    def take_over(self, early: "Job") -> None:
+        """Before any work of its own, from a job of the same statement that was started early."""
+        ours, theirs = self._ticket, early._ticket
+        if ours.key is theirs.key and ours.priority == theirs.priority:
+            theirs.go_to_the_back()  # Other jobs may have been started meanwhile.
+            self._ticket = self._first_ticket = theirs
+            self._head_start = early._head_start
 
     def reload_key(self) -> None:
         """Its next use reads it from its file. The plain key takes a derived one's place, since
@@ -120,18 +150,38 @@ class Job:
     def sum_b_g2(self, k: int, assignment: Assignment, trace: Trace) -> bytes:
         return groth16.encode_g2_sum(self._sum(k, assignment, trace, Step.G2_WIRES))
 
+    def prepare_to_verify(self, k: int, trace: Trace) -> None:
+        with trace.phase("verify", k):
+            self._weighed_inputs[k] = self._weigh_inputs(k)
+
     def assemble(self, k: int, g1_sums: bytes, g2_sum: bytes, trace: Trace) -> bytes:
         """Blinds the sums, and verifies the proof against the statement's public data."""
         vk = self._ticket.key.file.vk
         with trace.phase("assembly", k):
             proof = groth16.assemble(vk, g1_sums, g2_sum)
         with trace.phase("verify", k):
-            if not verify_proof(vk, proof, self.statement.public_inputs(k)):
+            inputs = self._weighed_inputs.pop(k, None)
+            if not verify_weighed(vk, proof, self._weigh_inputs(k) if inputs is None else inputs):
                 raise InvalidProofError(f"the proof of partition {k} did not verify")
         return proof
 
     def aggregator(self, partitions: Sequence[int]) -> Aggregation | None:
         return self._aggregation if len(partitions) == self.statement.partitions else None
+
+    def _weigh_inputs(self, k: int) -> G1Point:
+        return weigh_inputs(self._ticket.key.file.vk, self.statement.public_inputs(k))
+
+    def _early_quotient(self, k: int) -> None:
+        """Its memory goes back at once, so a job that never comes holds none of the budget."""
+        try:
+            with self.room(k) as room:
+                assignment = self.synthesize(k, Trace(), room)
+                self._ticket.key.qap.check(assignment)
+                work = Work(self._ticket, Step.QUOTIENT, k, assignment, Trace())
+                if self._head_start.offer(work, self._queue.submit):
+                    work.outcome.result()
+        except Exception as error:  # If it lasts, the partition's own task meets it.
+            log.debug("%s, partition %d, has no head start: %r", self.label, k, error)
 
     def _sum(self, k: int, assignment: Assignment, trace: Trace, *steps: Step) -> groth16.Sums:
         self._ticket.key.qap.check(assignment)
@@ -157,8 +207,12 @@ class Job:
     def _queue_sum(
         self, ticket: Ticket, k: int, assignment: Assignment, trace: Trace, steps: Sequence[Step]
     ) -> groth16.Sums:
-        works = [Work(ticket, step, k, assignment, trace) for step in steps]
+        early = self._head_start.take(k, ticket) if Step.QUOTIENT in steps else None
+        rest = [step for step in steps if not (early and step is early.step)]
+        works = [Work(ticket, step, k, assignment, trace) for step in rest]
         self._queue.submit(*works)
+        if early:
+            works.insert(0, early)
         sums: groth16.Sums = {}
         try:
             for work in works:
@@ -172,5 +226,6 @@ class Job:
         finally:
             self._queue.withdraw(works)
             wait(work.outcome for work in works)  # No device may read the assignment after this.
+            trace.phases.extend(early.trace.phases if early else ())
         self._queue.require_open(self._ticket)
         return sums

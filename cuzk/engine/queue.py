@@ -28,6 +28,7 @@ _MOST_WAIT_FOR_A_KEY = 300
 _WAIT_FOR_A_QUOTIENT = 0.25
 """Seconds. A partition's steps come from two threads, and an idle device that began with its wires
 would spend a pass over the key on them alone."""
+_numbers = itertools.count()
 
 
 class Step(Enum):
@@ -46,7 +47,7 @@ class Ticket:
     priority: Priority
     label: str
     partitions: int
-    number: int = field(default_factory=itertools.count().__next__)
+    number: int = field(default_factory=_numbers.__next__)
     cancelled: bool = False
     fell_back: bool = False
     """From the cards to the CPU."""
@@ -56,6 +57,9 @@ class Ticket:
     @property
     def place(self) -> tuple[int, int]:
         return -self.priority, self.number
+
+    def go_to_the_back(self) -> None:
+        self.number = next(_numbers)
 
 
 class Queued(NamedTuple):

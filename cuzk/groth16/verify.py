@@ -28,6 +28,11 @@ def verify_proof(vk: VerifyingKey, proof: bytes, public_inputs: Sequence[int]) -
 
     A malformed proof is just a wrong one. A damaged key, or one for another circuit, raises.
     """
+    return verify_weighed(vk, proof, weigh_inputs(vk, public_inputs))
+
+
+def weigh_inputs(vk: VerifyingKey, public_inputs: Sequence[int]) -> G1Point:
+    """Σ xᵢ·ICᵢ, which is most of a large circuit's verification and needs no proof."""
     if len(public_inputs) != vk.inputs - 1:
         raise KeyFileError(
             f"the verifying key is for another circuit: it takes {vk.inputs - 1:,} public "
@@ -35,14 +40,17 @@ def verify_proof(vk: VerifyingKey, proof: bytes, public_inputs: Sequence[int]) -
         )
     if not all(0 <= value < R for value in public_inputs):
         raise InputError("a public input lies outside the scalar field")
-    key = decode_key(vk)
+    scalars = [Scalar.from_le_bytes(int(x).to_bytes(32, "little")) for x in (1, *public_inputs)]
+    return G1Point.multiexp_unchecked(decode_key(vk).ic, scalars)
+
+
+def verify_weighed(vk: VerifyingKey, proof: bytes, inputs: G1Point) -> bool:
+    alpha, beta, gamma, delta = _decode_head(vk)
     try:
         a, b, c = decode_proof(proof)
     except InputError:
         return False
-    scalars = [Scalar.from_le_bytes(int(x).to_bytes(32, "little")) for x in (1, *public_inputs)]
-    statement = G1Point.multiexp_unchecked(key.ic, scalars)
-    return GT.pairing_check([-a, key.alpha, statement, c], [b, key.beta, key.gamma, key.delta])
+    return GT.pairing_check([-a, alpha, inputs, c], [b, beta, gamma, delta])
 
 
 def decode_key(vk: VerifyingKey, between_pieces: Callable[[], None] = lambda: None) -> DecodedKey:

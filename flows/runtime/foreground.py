@@ -14,7 +14,8 @@ from cuzk.flows.runtime.poller import run_here
 from cuzk.flows.runtime.server import START_SECONDS, PrefectServer
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.records import JobState
-from cuzk.tasks.worker import Worker, favour_the_device
+from cuzk.tasks.favour import favour_the_device
+from cuzk.tasks.worker import Worker
 
 
 class Foreground:

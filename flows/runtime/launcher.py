@@ -19,12 +19,13 @@ from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.records import DirectRun, JobState, explain, noting_key
 from cuzk.storage.ledger.stages import stage_of
+from cuzk.tasks.favour import favour_the_device
 from cuzk.tasks.intake import job_facts, load_provable
 from cuzk.tasks.queueing import queue_request
 from cuzk.trace import Phase, Trace
 
 if TYPE_CHECKING:
-    from cuzk.engine import Engine
+    from cuzk.engine import Engine, Job
     from cuzk.flows.runtime.foreground import Foreground
     from cuzk.tasks.worker import Worker
 
@@ -171,13 +172,39 @@ class Launcher:
                 self._closing.callback(close)
             return self._coming
 
+    def _first_job(self, statement: Statement) -> "Job":
+        """As `Engine.job`, with the circuit read while the devices start."""
+        from cuzk.filecoin.circuits import build_circuit
+        from cuzk.groth16.qap import qap_of
+
+        engine = self.engine
+        engine.find_key(statement.spec)
+        with ThreadPoolExecutor(1, "start") as pool:
+            started = pool.submit(engine.start)
+            qap_of(build_circuit(statement.spec, engine.settings.cache))
+        started.result()
+        return engine.job(statement)
+
+    def _preload(self, statement: Statement, trace: Trace) -> Future[None]:
+        """Begins to load the key. Closing the engine ends that."""
+
+        def load() -> None:
+            with trace.phase("key_load"):
+                self.engine.preload(statement.spec)
+
+        pool = ThreadPoolExecutor(1, "preload")
+        try:
+            return pool.submit(load)
+        finally:
+            pool.shutdown(wait=False)
+
     def _prove_directly(
         self, request: Request, statement: Statement, trace: Trace, label: str | None, at: float
     ) -> JobState:
         from cuzk.provenance import provenance
 
-        job = self.engine.job(statement)
-        self.engine.start()
+        job = self._first_job(statement)
+        favour_the_device()
         proof, error = None, None
         try:
             proof = job.prove(trace)
@@ -215,32 +242,31 @@ class Launcher:
         options: dict[str, Any],
         watch: Callable[[JobState], None],
     ) -> JobState:
-        worker = self._worker()
         job_id = job_facts(statement, self.engine.find_key(statement.spec)).job_id
         known = self.jobs.ledger.find(job_id)
         elsewhere = known and known.status == Status.RUNNING
+        loading = None
         if not elsewhere and (options["fresh"] or not (known and known.proof)):
             self.start_server()  # It takes longer than the engine and the key together.
-        state = worker.submit(request, statement, trace.phases, **options)
+            self._first_job(statement)
+            loading = self._preload(statement, trace)
+        state = self._worker().submit(request, statement, trace.phases, **options)
         while not state.finished:
             if state.status == Status.QUEUED:
-                self._run_here(state, statement, trace, watch)
+                self._run_here(state, loading or self._preload(statement, trace), watch)
             # It may be in another process's hands, and that process may die.
             state = self.jobs.wait(state.job_id, 2, watch)
             self.jobs.recover()
         return state
 
     def _run_here(
-        self, job: JobState, statement: Statement, trace: Trace, watch: Callable[[JobState], None]
+        self, job: JobState, loading: Future[None], watch: Callable[[JobState], None]
     ) -> None:
         """A server of this process's own is not waited for. It hears of the tasks afterwards."""
-        from cuzk.tasks.worker import favour_the_device
-
         with self._cancelling_on_ctrl_c(job):
             favour_the_device()
             foreground = self._foreground()
-            with trace.phase("key_load"):
-                self.engine.preload(statement.spec)
+            loading.result()
             ahead = self.start_server().is_child and not _has_result(foreground)
             run = self._worker().prove if ahead else foreground.result().run
         with ThreadPoolExecutor(1, "flow") as pool, self._cancelling_on_ctrl_c(job):

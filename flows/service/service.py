@@ -26,8 +26,9 @@ from cuzk.storage.home import make_home
 from cuzk.storage.inbox import outbox_of
 from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger.records import explain
+from cuzk.tasks.favour import favour_the_device
 from cuzk.tasks.handover import Receiver
-from cuzk.tasks.worker import Worker, favour_the_device
+from cuzk.tasks.worker import Worker
 
 log = logging.getLogger("cuzk.service")
 

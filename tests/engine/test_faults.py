@@ -212,7 +212,7 @@ def test_a_key_damaged_in_memory_is_read_again(tiny_engine, prove, streamed):
 
 
 def test_a_proof_that_is_always_wrong_is_given_up(tiny_engine, prove, monkeypatch):
-    monkeypatch.setattr(job_module, "verify_proof", lambda *_: False)
+    monkeypatch.setattr(job_module, "verify_weighed", lambda *_: False)
     proving = prove(tiny_engine())
     assert isinstance(proving.error(), InvalidProofError) and proving.redone == 3
     assert "partition 0 did not verify" in str(proving.error())

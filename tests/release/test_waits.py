@@ -1,16 +1,22 @@
 """What a proof need not wait for: a second check of its input, and Prefect's start."""
 
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import closing
 from dataclasses import replace
+from threading import Event
 from types import SimpleNamespace
 
 import pytest
 
+from cuzk.engine import Job
 from cuzk.errors import CuzkError, InputError
+from cuzk.filecoin.registry import Kind
+from cuzk.filecoin.request import Request
 from cuzk.flows.runtime.launcher import Launcher
+from cuzk.tasks import intake
 from cuzk.tasks.handover import Receiver, hand_over
-from tests.engine.rig import request
+from cuzk.trace import Trace
+from tests.engine.rig import PATIENCE, in_background, proves, request
 
 
 def test_the_service_checks_a_commands_input_and_leaves_it_what_it_refuses(tiny_prover, tmp_path):
@@ -38,3 +44,25 @@ def test_a_command_proves_before_its_server_is_up_or_without_it(tiny_prover, mon
     monkeypatch.setattr(prover, "_foreground", Unready)
     assert prover.prove(request()).status == "completed"
     assert "not in Prefect: Prefect's server did not start" in caplog.text
+
+
+def test_sectors_load_one_at_a_time_and_a_post_waits_for_none(monkeypatch):
+    monkeypatch.setattr(intake, "load_statement", lambda request, threads: request.kind)
+    with intake.turn_to_load(Request(Kind.SNAP, ())):
+        sector = in_background(intake.load_provable, Request(Kind.POREP, ()), 1, Trace())
+        assert intake.load_provable(request(), 1, Trace()) is Kind.WPOST
+        assert not wait([sector], 0.05).done
+    assert sector.result(PATIENCE) is Kind.POREP
+
+
+@pytest.mark.long
+def test_the_inputs_are_weighed_while_the_device_still_works(tiny_prover, monkeypatch):
+    engine, weighed, real = tiny_prover().engine, Event(), Job.prepare_to_verify
+
+    def held_back(job, *arguments, sum_g1=Job.sum_g1):
+        assert weighed.wait(PATIENCE)
+        return sum_g1(job, *arguments)
+
+    monkeypatch.setattr(Job, "prepare_to_verify", lambda *each: (real(*each), weighed.set()))
+    monkeypatch.setattr(Job, "sum_g1", held_back)
+    assert proves(engine)
