@@ -68,7 +68,8 @@ def forecast(spec: CircuitSpec, plan: Placing, rates: Rates, most_in_batch: int)
     slices, sums.slices = slices * batch, []
     wire_parts = [part for part in needs.parts if part.section != "h"]
     free = arena - batch * qap.assignment_bytes
-    wires = 2 * batch * upload + sum(sums.seconds(part, batch, free) for part in wire_parts)
+    uploads = 1 if partitions == 1 else 2 * batch  # A lone assignment stays for both groups.
+    wires = uploads * upload + sum(sums.seconds(part, batch, free) for part in wire_parts)
 
     busy = partitions * quotient + passes * wires
     if Part("h") not in sums.in_file and free >= needs.least_arena:
