@@ -1,7 +1,7 @@
 """From a request to a statement that can be proved, and to what the ledger knows of it."""
 
 import threading
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 from cuzk.filecoin.batch import NON_INTERACTIVE
@@ -15,13 +15,10 @@ from cuzk.trace import Trace
 _loading_a_sector = threading.Lock()
 
 
-def turn_to_load(request: Request) -> AbstractContextManager[object]:
-    """Sectors that shared the GIL would all be late for the device. A PoSt waits for none."""
-    return _loading_a_sector if request.kind in (Kind.POREP, Kind.SNAP) else nullcontext()
-
-
 def load_provable(request: Request, threads: int | None, trace: Trace) -> Statement:
-    with turn_to_load(request), trace.phase("load"):
+    """Sectors take turns: sharing the GIL, all would be late. A PoSt waits for none."""
+    sealing = request.kind in (Kind.POREP, Kind.SNAP)
+    with _loading_a_sector if sealing else nullcontext(), trace.phase("load"):
         return load_statement(request, threads)
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from cuzk.engine import Engine, Job, Priority
 from cuzk.errors import CuzkError, DeviceLostError, InputError, KeyFileError
 from cuzk.filecoin.request import Request, read_request
-from cuzk.filecoin.statement import Statement, load_statement
+from cuzk.filecoin.statement import Statement
 from cuzk.provenance import provenance
 from cuzk.storage.errors import DamagedError
 from cuzk.storage.jobs import Jobs
@@ -22,7 +22,7 @@ from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.pruning import Pruned, prune
 from cuzk.storage.ledger.records import JobState, explain
 from cuzk.storage.ledger.runs import HeldRun, LeaseLostError, claim_run
-from cuzk.tasks.intake import circuit_name, job_facts, load_provable, turn_to_load
+from cuzk.tasks.intake import circuit_name, job_facts, load_provable
 from cuzk.tasks.ledger_path import LedgerPath
 from cuzk.trace import Phase, Trace
 
@@ -160,8 +160,7 @@ class Worker:
         else:
             with trace.phase("load"):
                 request = self._read_request(state)
-            with turn_to_load(request), trace.phase("load"):
-                statement = load_statement(request, self.engine.settings.threads)
+            statement = load_provable(request, self.engine.settings.threads, trace)
         job = self._job(statement, state.priority, state.job_id)
         if job.key.digest != state.key_digest:
             raise KeyFileError(

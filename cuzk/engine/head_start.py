@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from cuzk.engine.queue import Ticket, Work
 
-PARTITIONS = 4
-"""At 32 GiB they take two seconds, and storing and dispatching a job takes over one."""
+PARTITIONS = 8
+"""At 32 GiB they take four seconds. A job's way takes one, or three in a burst of submissions."""
 
 
 class HeadStart:

@@ -95,8 +95,8 @@ class Job:
         if self._queue.tickets():
             return False
         for k in range(min(head_start.PARTITIONS, self.statement.partitions)):
-            name = f"head start {k}"
-            threading.Thread(target=self._early_quotient, args=[k], name=name, daemon=True).start()
+            # No daemon: one that returned from native code while Python ends would abort it.
+            threading.Thread(None, self._early_quotient, "head start", [k], daemon=False).start()
         return True
 
     def take_over(self, early: "Job") -> None:

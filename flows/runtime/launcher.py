@@ -84,7 +84,11 @@ class Launcher:
     def engine(self) -> "Engine":
         from cuzk.engine import Engine
 
-        return self._once("engine", lambda: Engine(self.settings.engine))
+        def start() -> Engine:
+            favour_the_device()
+            return Engine(self.settings.engine)
+
+        return self._once("engine", start)
 
     def service(self) -> dict[str, Any] | None:
         """The resident worker that would prove a flow's job, if there is one."""
@@ -204,7 +208,6 @@ class Launcher:
         from cuzk.provenance import provenance
 
         job = self._first_job(statement)
-        favour_the_device()
         proof, error = None, None
         try:
             proof = job.prove(trace)
@@ -264,7 +267,6 @@ class Launcher:
     ) -> None:
         """A server of this process's own is not waited for. It hears of the tasks afterwards."""
         with self._cancelling_on_ctrl_c(job):
-            favour_the_device()
             foreground = self._foreground()
             loading.result()
             ahead = self.start_server().is_child and not _has_result(foreground)

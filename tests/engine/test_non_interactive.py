@@ -27,7 +27,7 @@ def posing(request, threads, spec=rig.TINY):
 
 @pytest.fixture
 def engine(tiny_engine, tiny_keys, tmp_path, monkeypatch):
-    for module in "tests.engine.rig", "tests.engine.paths", "cuzk.tasks.worker":
+    for module in "tests.engine.rig", "tests.engine.paths", "cuzk.tasks.intake":
         monkeypatch.setattr(f"{module}.load_statement", posing)
     keys = shutil.copytree(tiny_keys, tmp_path / "keys")
     shutil.copy(KEYS / SRS_NAME, keys)

@@ -40,7 +40,6 @@ def tiny_prover(tmp_path, monkeypatch):
             prover.engine.generate_key(spec)
         return prover
 
-    for module in ("cuzk.tasks.intake", "cuzk.tasks.worker"):
-        monkeypatch.setattr(f"{module}.load_statement", load)
+    monkeypatch.setattr("cuzk.tasks.intake.load_statement", load)
     with ExitStack() as provers:
         yield open_one

@@ -48,7 +48,7 @@ def test_a_command_proves_before_its_server_is_up_or_without_it(tiny_prover, mon
 
 def test_sectors_load_one_at_a_time_and_a_post_waits_for_none(monkeypatch):
     monkeypatch.setattr(intake, "load_statement", lambda request, threads: request.kind)
-    with intake.turn_to_load(Request(Kind.SNAP, ())):
+    with intake._loading_a_sector:
         sector = in_background(intake.load_provable, Request(Kind.POREP, ()), 1, Trace())
         assert intake.load_provable(request(), 1, Trace()) is Kind.WPOST
         assert not wait([sector], 0.05).done
