@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from cuzk.errors import CancelledError, InputError
@@ -15,6 +15,7 @@ from cuzk.storage.ledger import rows
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.models import (
     UNFINISHED,
+    Alias,
     Attempt,
     JobRow,
     PartialResult,
@@ -289,6 +290,7 @@ def _upsert(
     if facts.seal and not max(owner) >> 63 and session.get(SectorRow, job.id) is None:
         job.miner_id, job.sector_number = owner
         session.add(SectorRow(job_id=job.id, **facts.seal))
+        session.execute(update(Alias).filter_by(job_id=job.id).values(shown=False))  # A new title.
     if request is not None and request[0] != job.request:
         job.request = request[0]
         job.stored_bytes += request[1]

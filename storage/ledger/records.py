@@ -1,6 +1,7 @@
 """What goes into the ledger and comes out of it, as plain values."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,7 @@ from cuzk.trace import Phase
 DERIVED_KEY = "derived_key"
 DEVICE_COUNT = "devices"
 """In a provenance, where there are several."""
+_LONGEST_ERROR = 100_000
 
 
 def noting_key(provenance: dict[str, Any] | None, derived: bool) -> dict[str, Any]:
@@ -22,8 +24,10 @@ def noting_key(provenance: dict[str, Any] | None, derived: bool) -> dict[str, An
 
 def explain(error: BaseException) -> str:
     """Short enough to store, however much input the error quotes."""
-    known = isinstance(error, errors.CuzkError)
-    return (str(error) if known else f"{type(error).__name__}: {error}")[:100_000]
+    if isinstance(error, errors.CuzkError):
+        return str(error)[:_LONGEST_ERROR]
+    # An HTTP client's errors quote the whole address, password and all.
+    return re.sub(r"(?<=://)[^/\s]*@", "", f"{type(error).__name__}: {error}"[:_LONGEST_ERROR])
 
 
 def status_after(error: BaseException | None) -> Status:

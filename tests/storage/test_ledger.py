@@ -2,6 +2,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import httpx
 import pytest
 from sqlalchemy import update
 
@@ -9,11 +10,11 @@ from cuzk.errors import CancelledError, DeviceError, InputError
 from cuzk.pipeline import Stage, Task
 from cuzk.storage.arrays import ArrayStore
 from cuzk.storage.history.jobs import job_runs, job_tasks, recent_jobs
-from cuzk.storage.ledger import leases
+from cuzk.storage.ledger import aliases, leases
 from cuzk.storage.ledger.ledger import Ledger
 from cuzk.storage.ledger.models import ProofRow
 from cuzk.storage.ledger.pruning import prune
-from cuzk.storage.ledger.records import DirectRun, JobFacts
+from cuzk.storage.ledger.records import DirectRun, JobFacts, explain
 from cuzk.storage.ledger.runs import LeaseLostError, claim_run
 from cuzk.timings import timings_ms
 from cuzk.trace import Phase
@@ -183,6 +184,26 @@ def test_odd_text_and_huge_numbers_are_stored(ledger):
         "'; DROP--\\0\\udcff é",
         None,
     )
+
+
+def test_a_job_keeps_its_names_and_is_renamed_when_its_sector_is_told(ledger, database):
+    job = ledger.enqueue(replace(FACTS, miner_id=None, sector_number=None), ("reference", 1))
+    for _ in range(2):
+        aliases.add(database, JOB, "50%\0\udcff", ["c1.json", "é" * 5000])
+    assert aliases.read(database, job) == ["50%\\0\\udcff", "c1.json", "é" * 255]
+    aliases.mark_shown(database, aliases.unshown(database))
+    assert aliases.unshown(database) == []
+    seal = {"registered_proof": 8} | dict.fromkeys(("comm_r", "comm_d", "ticket", "seed"), "00")
+    ledger.note_seal(replace(FACTS, seal=seal))
+    assert {job.title for job, _ in aliases.unshown(database)} == {"f01000 sector 7 porep-32g"}
+
+
+def test_an_error_does_not_repeat_the_password_in_an_address():
+    with pytest.raises(httpx.HTTPStatusError) as caught:
+        httpx.Response(
+            503, request=httpx.Request("GET", "http://me:p%40ss@head/api")
+        ).raise_for_status()
+    assert "p%40ss" in str(caught.value) and "'http://head/api'" in explain(caught.value)
 
 
 def test_a_job_is_found_by_the_start_of_its_id(ledger):
