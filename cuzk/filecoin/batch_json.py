@@ -9,7 +9,7 @@ from typing import Any
 from cuzk.errors import InputError
 from cuzk.filecoin.batch import bad_sectors, require_porep
 from cuzk.filecoin.chain import ChainData
-from cuzk.filecoin.chain_json import Location, parse_chain_data, read_json
+from cuzk.filecoin.chain_json import Location, naming, parse_chain_data, read_json
 from cuzk.filecoin.proof_files import read_proof
 from cuzk.filecoin.spelling import parse_kind
 from cuzk.snarkpack.aggregate import aggregate_bytes
@@ -58,9 +58,10 @@ def parse_sectors(entries: Any, source: str, /, **flags: Any) -> list[ChainData]
     """Without reading any proof's file. The flags override every entry."""
     if not isinstance(entries, list):
         raise InputError(f"{source} is not a JSON list of sectors")
-    for each in entries:  # Before it is asked for the fields of its kind.
+    for i, each in enumerate(entries):  # Before it is asked for the fields of its kind.
         if isinstance(each, dict) and each.get("kind"):
-            require_porep(parse_kind(str(each["kind"])))
+            with naming(f"{source}[{i}]"):
+                require_porep(parse_kind(str(each["kind"])))
     return [parse_chain_data(each, f"{source}[{i}]", **flags) for i, each in enumerate(entries)]
 
 

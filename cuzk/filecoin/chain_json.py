@@ -1,7 +1,8 @@
 """Chain data as people hold it: flags, JSON with our names, or Lotus's VerifyInfo JSON."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -89,14 +90,25 @@ def parse_chain_data(document: Any, source: str = "", /, **flags: Any) -> ChainD
         raise InputError(f"{source} is of a {stated['kind']} proof, not a {values['kind']} one")
     kind = values["kind"] = values.get("kind") or _kind_of(values)
     number = values.get("registered_proof")
-    if number is not None and not proof_type(kind, number).needs_seed:
-        values.setdefault("seed", _NO_SEED)
+    with naming(source):
+        if number is not None and not proof_type(kind, number).needs_seed:
+            values.setdefault("seed", _NO_SEED)
     if missing := [name for name in ("registered_proof", *NEEDED[kind]) if name not in values]:
         spelled = ", ".join(_FLAGS.get(name, "--" + name.replace("_", "-")) for name in missing)
         where = f"{source} lacks" if source else f"the chain data of a {kind} proof also needs"
         raise InputError(f"{where} {', '.join(missing)} ({spelled})")
     values["registered_proof"] = proof_type(kind, values["registered_proof"]).number
-    return ChainData(**values)
+    with naming(source):
+        return ChainData(**values)
+
+
+@contextmanager
+def naming(source: str) -> Iterator[None]:
+    """Says where a fault lies, since a list may have hundreds of sectors."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}" if source else str(error)) from None
 
 
 def chain_document(source: str, data: bytes) -> dict[str, Any] | None:
@@ -127,13 +139,11 @@ def _stated(document: Any, source: str) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise InputError(f"{source} is not a JSON object of chain data")
     keys = _lowered(document)
-    try:
+    with naming(source):
         for telling, names in _LOTUS.items():
             if telling in keys:
                 return _from_lotus(keys, names)
         return _parsed(keys)
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
 
 
 def _from_lotus(keys: dict[str, Any], names: Mapping[str, str]) -> dict[str, Any]:

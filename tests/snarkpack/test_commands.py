@@ -153,6 +153,16 @@ def test_a_job_gains_its_chain_data_when_it_is_submitted_again(run, jobs):
     assert run("aggregate", job_id, *WITH_KEYS)["status"] == "completed"
 
 
+@pytest.mark.parametrize(
+    "wrong", [{"kind": "snap"}, {"kind": "seal"}, {"registered_proof": 99}, {"seed": "0" * 64}]
+)
+def test_a_wrong_entry_of_a_list_is_named_by_its_place(tmp_path, wrong):
+    first, second = json.loads((AGGREGATES / "porep-2k-x2/sectors.json").read_text())
+    (listing := tmp_path / "list.json").write_text(json.dumps([first, second | wrong]))
+    with pytest.raises(cuzk.InputError, match=r"list\.json\[1\]: "):
+        cuzk.read_sectors(listing)
+
+
 def test_the_python_api(tmp_path):
     keys = {"home": tmp_path, "params": KEYS, "test_params": True}
     sectors = cuzk.read_sectors(AGGREGATES / "porep-2k-x2/sectors.json")
