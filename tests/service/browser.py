@@ -34,6 +34,14 @@ class Ui:
         self.page.get_by_role("option", name=state).click()
         self.confirm(dialog, "Change")
 
+    def copy(self, flow_run):
+        """The new run, from the form as the menu fills it in."""
+        self.choose(flow_run, "Copy to new run")
+        self.page.get_by_text("The job's id, or a start of it").first.wait_for()
+        with self.page.expect_response(lambda r: r.url.endswith("/create_flow_run")) as created:
+            self.page.locator("button[type=submit]").click()
+        return created.value.json()
+
     def search(self, text):
         """The names of the runs that are found."""
         self.open("runs")

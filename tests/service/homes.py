@@ -7,7 +7,7 @@ import secrets
 import subprocess
 import sys
 from collections import Counter
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
@@ -156,6 +156,18 @@ class Home:
             return response.status_code != 503 and response  # Its SQLite is busy.
 
         return until(answered, path).raise_for_status().json()
+
+    @contextmanager
+    def paused_pool(self):
+        def pause(paused):
+            url, body = f"{self.prefect_url}/work_pools/{self.pool}", {"is_paused": paused}
+            until(lambda: httpx.patch(url, json=body, timeout=60).is_success, "the work pool")
+
+        pause(True)
+        try:
+            yield
+        finally:
+            pause(False)
 
     def await_flow_run(self, job, state):
         def reached():

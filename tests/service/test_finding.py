@@ -3,9 +3,13 @@
 import os
 import secrets
 import shutil
+from dataclasses import replace
 
 import pytest
 
+from cuzk.storage.ledger import aliases
+from cuzk.storage.ledger.records import JobFacts
+from tests.golden_cases import golden_request
 from tests.servers import until
 
 pytestmark = pytest.mark.long
@@ -41,6 +45,22 @@ def test_search_finds_a_run_by_id_label_file_and_miner(served, ui):
     ui.page.get_by_text(name).first.wait_for()
     look(ui, "search")
     assert ui.search("f01000")
+
+
+def test_search_finds_a_run_by_its_sector_even_if_that_is_told_later(served, ui):
+    request, number = golden_request("porep-2k-a"), 10**9 + secrets.randbelow(10**9)
+    seal = {"registered_proof": 5} | dict.fromkeys(("comm_r", "comm_d", "ticket", "seed"), "00")
+    nameless = JobFacts(content_digest=str(number), kind="porep", circuit="porep-2k", partitions=1)
+    with served.paused_pool():  # The service has no key for it.
+        job = served._jobs.submit(request, nameless, label="bare").job_id
+        until(lambda: not aliases.unshown(served._jobs.database), "its first name")
+        served.await_flow_run(job, "Scheduled")
+        named = replace(nameless, miner_id=1000, sector_number=number, seal=seal)
+        served._jobs.submit(request, named)
+        [name] = until(lambda: ui.search(f"sector {number}"), "the sector's run")
+        assert name.startswith(f"f01000 sector {number} porep-2k · bare") and name.endswith(job)
+        served.run("cancel", job)
+        served.await_flow_run(job, "Cancelled")
 
 
 def test_the_form_explains_itself_and_its_run_links_to_the_proof(served, ui):

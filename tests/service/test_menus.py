@@ -158,3 +158,28 @@ def test_proving_outlives_its_deployment(served):
     deployment = served.api(f"deployments/name/prove/{served.pool}")["id"]
     httpx.delete(f"{served.prefect_url}/deployments/{deployment}", timeout=60).raise_for_status()
     served.await_proof(served.submit(path := served.sample()), path)
+
+
+def test_a_copy_takes_over_a_failed_job_and_leaves_a_proved_one(served, ui):
+    served.plant("sum_g1-0", "InputError")
+    job = served.run("prove", path := served.sample(), code=2)["job_id"]
+    failed = served.await_flow_run(job, "Failed")
+    copy = ui.copy(failed)
+    served.await_status(job, "completed")
+    proof, attempts = served.await_proof(job, path)["proof"], served.attempts(job)
+    assert served.await_flow_run(job, "Completed")["id"] == copy["id"] != failed["id"]
+    assert attempts["ntt_msm", 0] == ["failed", "completed"] and len(attempts["b_g2", 0]) == 1
+
+    again = ui.copy(copy)
+    until(lambda: served.api(f"flow_runs/{again['id']}")["state_name"] == "Completed")
+    assert served.attempts(job) == attempts and served.run("status", job)["proof"] == proof
+
+
+def test_a_paused_work_pool_holds_its_jobs(served):
+    with served.paused_pool():
+        job = served.submit(path := served.sample())
+        served.await_flow_run(job, "Scheduled")
+        time.sleep(5)  # Two looks at Prefect.
+        assert served.run("status", job)["status"] == "queued" and served.attempts(job) == {}
+    served.await_proof(job, path)
+    served.await_flow_run(job, "Completed")
