@@ -1,4 +1,5 @@
-"""`cuzk serve` with a stand-in engine, and a plain loop in the place of Prefect.
+"""`cuzk serve` with a stand-in engine. Unless SOAK_WITH_PREFECT is set, a plain loop takes the
+place of Prefect.
 
 A request's miner says what goes wrong with its job. WinningPoSt has a key only while CUZK_HOME has
 a file named `key`, and a job stalls only while it has one named `stall`.
@@ -6,10 +7,11 @@ SIGUSR1 sets the clock back by an hour.
 """
 
 import logging
+import os
 import signal
 import threading
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from unittest.mock import Mock
 
 from cuzk import pipeline
@@ -19,7 +21,9 @@ from cuzk.filecoin.statement import load_statement
 from cuzk.flows.cli import main
 from cuzk.flows.service import service
 from cuzk.flows.service.watch import watch
+from cuzk.storage.errors import StorageError
 from cuzk.tasks import intake, sweeper, worker
+from cuzk.tasks.ledger_path import LedgerPath
 from tests.engine.rig import TINY, WINNING
 from tests.rpc.rig import Impatient, StandInEngine, StandInJob
 
@@ -80,7 +84,8 @@ class Engine(StandInEngine, nullcontext):
 def start_working(self):
     def repeat(work, seconds):
         while not self.worker.draining:
-            work()
+            with suppress(StorageError):
+                work()
             time.sleep(seconds)
 
     def prove_queued():
@@ -103,9 +108,11 @@ def step_back(*_):
 
 if __name__ == "__main__":
     intake.load_statement = worker.load_statement = load_tiny
-    service.Engine, service.Service._start_polling = Engine, start_working
-    service.PrefectServer = lambda *_, **__: Mock(ui_url="none", trouble=None)
-    watch.emit_incidents = lambda *_: None
+    service.Engine, LedgerPath.back_off = Engine, (0.01,)
+    if not os.environ.get("SOAK_WITH_PREFECT"):
+        service.Service._start_polling = start_working
+        service.PrefectServer = lambda *_, **__: Mock(ui_url="http://127.0.0.1:1")
+        watch.emit_incidents = lambda *_: None
     sweeper.SETTLE_SECONDS = 0
     signal.signal(signal.SIGUSR1, step_back)
     main()
