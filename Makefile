@@ -20,7 +20,7 @@ test: .venv/.has-dev .venv/.built
 	$(RUN) pytest -n $(TEST_WORKERS) --dist loadfile --no-loadscope-reorder
 
 test-long: .venv/.has-dev .venv/.built
-	$(RUN) pytest -m long
+	$(RUN) pytest -m long -n $(TEST_WORKERS) --dist loadfile --no-loadscope-reorder
 
 test-gpu: .venv/.has-dev .venv/.built
 	@.venv/bin/python .ci/install.py gpu

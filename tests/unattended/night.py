@@ -181,7 +181,10 @@ class Night:
         self.jobs.ledger.cancel(path.parent.name)
         until((self.inbox / "rejected" / name).exists, "its file to be set aside")
         (self.home / "stall").unlink()
-        self.jobs.ledger.retry(path.parent.name)
+        try:
+            self.jobs.ledger.retry(path.parent.name)
+        except cuzk.InputError:  # The store is over its budget, and may be pruned at any moment.
+            self.client.submit(request)
         return request
 
     def over_grpc(self):

@@ -22,7 +22,7 @@ from cuzk.flows.cli import main
 from cuzk.flows.service import service
 from cuzk.flows.service.watch import watch
 from cuzk.storage.errors import StorageError
-from cuzk.tasks import intake, sweeper, worker
+from cuzk.tasks import intake, sweeper
 from cuzk.tasks.ledger_path import LedgerPath
 from tests.engine.rig import TINY, WINNING
 from tests.rpc.rig import Impatient, StandInEngine, StandInJob
@@ -107,7 +107,7 @@ def step_back(*_):
 
 
 if __name__ == "__main__":
-    intake.load_statement = worker.load_statement = load_tiny
+    intake.load_statement = load_tiny
     service.Engine, LedgerPath.back_off = Engine, (0.01,)
     if not os.environ.get("SOAK_WITH_PREFECT"):
         service.Service._start_polling = start_working
