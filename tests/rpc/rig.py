@@ -71,6 +71,12 @@ class StandInJob:
 
     sum_b_g2 = sum_g1
 
+    def prepare_to_verify(self, k, trace):
+        pass
+
+    def start_early(self):
+        return False
+
     def assemble(self, k, g1, g2, trace):
         return stamp(self._statement, k)
 

@@ -113,7 +113,7 @@ class Sources:
 
     def key_missing(self):
         rig = self.start()
-        rig.engine.keys.find = KeyStore(self.home).find
+        rig.engine.find_key = KeyStore(self.home).find
         self._drop_and_sweep()
         return "wpost-2k"
 
