@@ -273,6 +273,8 @@ class Night:
     def measure(self, seconds=0):
         """The least over that time, in which a sweep's flow run may come and go."""
         service, seen = self.processes()[0], []
+        if self.has_prefect:  # Its threads' heaps take more rounds to fill than there is time for.
+            service.send_signal(signal.SIGUSR2)
         for _ in range(1 + 10 * seconds):
             seen.append((service.memory_info().rss, service.num_threads(), service.num_fds()))
             time.sleep(0.1)

@@ -3,9 +3,11 @@ place of Prefect.
 
 A request's miner says what goes wrong with its job. WinningPoSt has a key only while CUZK_HOME has
 a file named `key`, and a job stalls only while it has one named `stall`.
-SIGUSR1 sets the clock back by an hour.
+SIGUSR1 sets the clock back by an hour, and SIGUSR2 gives freed memory back to the system.
 """
 
+import ctypes
+import gc
 import logging
 import os
 import signal
@@ -106,6 +108,11 @@ def step_back(*_):
     time.time = lambda: before() - 3600
 
 
+def shed_garbage(*_):
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+
+
 if __name__ == "__main__":
     intake.load_statement = load_tiny
     service.Engine, LedgerPath.back_off = Engine, (0.01,)
@@ -115,4 +122,5 @@ if __name__ == "__main__":
         watch.emit_incidents = lambda *_: None
     sweeper.SETTLE_SECONDS = 0
     signal.signal(signal.SIGUSR1, step_back)
+    signal.signal(signal.SIGUSR2, shed_garbage)
     main()
