@@ -273,7 +273,7 @@ class Night:
     def measure(self, seconds=0):
         """The least over that time, in which a sweep's flow run may come and go."""
         service, seen = self.processes()[0], []
-        if self.has_prefect:  # Its threads' heaps take more rounds to fill than there is time for.
+        if self.has_prefect:  # Garbage and freed memory pile up there, and would hide a leak.
             service.send_signal(signal.SIGUSR2)
         for _ in range(1 + 10 * seconds):
             seen.append((service.memory_info().rss, service.num_threads(), service.num_fds()))
