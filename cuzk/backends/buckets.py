@@ -1,13 +1,14 @@
 """Adding points up by bucket: the core of every MSM.
 
-A sort lists each bucket's points, padded to a multiple of 2^rounds. Each round, if there are any,
-then adds neighbours in affine form. That takes 6 products a sum where XYZZ form takes 10, but moves
-four times the bytes. What is left is added in XYZZ form, and the buckets are folded into one sum
-for each bit of their index.
+A sort lists each bucket's points in runs of 2^rounds. Each round, if there are any, then adds
+neighbours in affine form. That takes 6 products a sum where XYZZ form takes 10, but moves four
+times the bytes. The runs' sums, and the points that filled no run, are added to the buckets in XYZZ
+form. In the end the buckets are folded into one sum for each bit of their index.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from cuzk.backends.device import Buffer, Download
 from cuzk.backends.points import Bases, Group
@@ -74,7 +75,49 @@ class Halving:
 
 
 @dataclass(frozen=True)
+class Buckets:
+    """2^bits XYZZ sums for each window. They outlast a chunk of points, so that small chunks can
+    have wide windows."""
+
+    group: Group
+    bits: int
+    memory: Buffer
+
+    @classmethod
+    def empty(cls, space: Workspace, group: Group, windows: int, bits: int) -> "Buckets":
+        """In the caller's scope."""
+        return cls(group, bits, space.filled(windows * bucket_bytes(group, bits)))
+
+    def part(self, first_window: int, windows: int) -> "Buckets":
+        each = bucket_bytes(self.group, self.bits)
+        return replace(self, memory=self.memory.part(first_window * each, windows * each))
+
+    def fold(self, space: Workspace) -> Download:
+        """For each window, bits + 1 XYZZ points: the sum of all its buckets, and then for each bit
+        the sum of those whose index has it. The buckets are used up."""
+        name, bits, launch = self.group.name, self.bits, space.device.launch
+        windows = self.memory.size // bucket_bytes(self.group, bits)
+        for half_bits in reversed(range(bits)):
+            additions = windows * (bits - half_bits) << half_bits
+            launch(f"{name}.fold_buckets", additions, self.memory, bits, half_bits)
+        with space.scope():
+            count = windows * (bits + 1)
+            folds = space.take(2 * self.group.point_bytes * count)
+            launch(f"{name}.collect_folds", count, self.memory, bits, folds)
+            folded = space.device.download(folds)
+        space.end_slice()
+        return folded
+
+
+def bucket_bytes(group: Group, bits: int) -> int:
+    """Of one window."""
+    return 2 * group.point_bytes << bits
+
+
+@dataclass(frozen=True)
 class BucketPass:
+    """Adds one chunk of points to some windows' buckets."""
+
     space: Workspace
     group: Group
     sort: Sort
@@ -82,78 +125,69 @@ class BucketPass:
 
     @property
     def working_bytes(self) -> int:
-        sort, halving, size = self.sort, self._halving, self.group.point_bytes
-        adding = 2 * size * (sort.buckets + sort.windows * (sort.bits + 1)) + self._head_bytes
+        sort, halving = self.sort, self._halving
+        adding = self._head_bytes(self._most_rests)
         if self.rounds:
-            adding = size * halving.partials + max(adding, halving.scratch_bytes)
-        lists = halving.list_bytes + 4 * sort.buckets
+            after_rounds = max(halving.scratch_bytes, self._head_bytes(halving.partials))
+            adding = max(adding, self.group.point_bytes * halving.partials + after_rounds)
+        lists = sum(sort.list_bytes(self.rounds, self.space.device.lanes))
         return lists + max(sort.scratch_bytes, adding) + 8 * ALIGNMENT
 
-    def run(self, bases: Bases, keys: Buffer) -> Download:
-        """For each window, bits + 1 XYZZ points: the sum of all its buckets, and then for each bit
-        the sum of those whose index has it."""
+    def run(self, bases: Bases, keys: Buffer, buckets: Buckets) -> None:
         space, halving, size = self.space, self._halving, self.group.point_bytes
         points = bases.memory.part(0, size * self.sort.points)
         with space.scope():
-            starts = space.take(4 * (self.sort.buckets + 1))
-            entries = space.take(halving.list_bytes)
-            self.sort.run(space, keys, self.rounds, starts, entries)
+            entries, runs, rests = self.sort.run(space, keys, self.rounds)
+            listed = points, entries
+            self._add("add_listed_stretches", listed, self._most_rests, rests, 0, buckets)
             if self.rounds:
                 partials = space.take(size * halving.partials)
-                halving.run(points, entries, starts.part(4 * self.sort.buckets), partials)
-                sums = self._sum_buckets(starts, "add_stretches", partials)
-            else:
-                sums = self._sum_buckets(starts, "add_listed_stretches", points, entries)
-            folds = space.device.download(self._fold(sums))
+                halving.run(points, entries, runs.part(4 * self.sort.buckets), partials)
+                self._add("add_stretches", [partials], halving.partials, runs, self.rounds, buckets)
         space.end_slice()
-        return folds
 
     @property
     def _halving(self) -> Halving:
-        padding = min(self.sort.buckets, self.sort.keys) * (2**self.rounds - 1)
-        return Halving(self.space, self.group, self.sort.keys + padding, self.rounds)
+        return Halving(self.space, self.group, self.sort.keys, self.rounds)
 
     @property
-    def _launches(self) -> int:
-        return -(-self._halving.partials // _SUMS_A_SLICE)
+    def _most_rests(self) -> int:
+        keys = self.sort.keys
+        return min(keys, self.sort.buckets * (2**self.rounds - 1)) if self.rounds else keys
 
-    @property
-    def _threads_a_launch(self) -> int:
-        """Whole waves, since every thread has the same work."""
-        device, sums = self.space.device, self._halving.partials // self._launches
+    def _launches(self, sums: int) -> tuple[int, int]:
+        """How many, and the threads of each: whole waves, since every thread has the same work."""
+        device, launches = self.space.device, -(-sums // _SUMS_A_SLICE)
+        sums //= launches
         wave = device.resident_threads(f"{self.group.name}.add_listed_stretches")
         waves = self.space.tuning.adder_waves or min(8, max(1, sums // wave // _GOOD_STRETCH))
-        return min(wave * waves, aligned(sums // _SHORTEST_STRETCH + 1, device.lanes))
+        return launches, min(wave * waves, aligned(sums // _SHORTEST_STRETCH + 1, device.lanes))
 
-    @property
-    def _head_bytes(self) -> int:
-        threads = self._launches * self._threads_a_launch
-        return threads * (2 * self.group.point_bytes + _HEAD_EXTRA_BYTES)
+    def _head_bytes(self, sums: int) -> int:
+        return math.prod(self._launches(sums)) * (2 * self.group.point_bytes + _HEAD_EXTRA_BYTES)
 
-    def _sum_buckets(self, starts: Buffer, kernel: str, *source: Buffer) -> Buffer:
-        space, name, each = self.space, self.group.name, self._threads_a_launch
-        threads, buckets = self._launches * each, self.sort.buckets
-        sums = space.filled(2 * self.group.point_bytes * buckets)
-        heads = space.take(self._head_bytes)
-        for first in range(0, threads, each):
-            if first:
-                space.end_slice()
-            shape = first, threads, starts, buckets, self.rounds
-            space.device.launch(f"{name}.{kernel}", each, *shape, sums, heads, *source)
-        step, last = 1, False
-        while not last:
-            last = step * _HEADS_A_JOIN >= threads
-            level = threads, step, _HEADS_A_JOIN, sums if last else None
-            space.device.launch(f"{name}.join_heads", threads, heads, *level)
-            step *= _HEADS_A_JOIN
-        return sums
-
-    def _fold(self, sums: Buffer) -> Buffer:
-        space, name, windows, bits = self.space, self.group.name, self.sort.windows, self.sort.bits
-        for half_bits in reversed(range(bits)):
-            additions = windows * (bits - half_bits) << half_bits
-            space.device.launch(f"{name}.fold_buckets", additions, sums, bits, half_bits)
-        count = windows * (bits + 1)
-        folds = space.take(2 * self.group.point_bytes * count)
-        space.device.launch(f"{name}.collect_folds", count, sums, bits, folds)
-        return folds
+    def _add(
+        self,
+        kernel: str,
+        source: Sequence[Buffer],
+        most_sums: int,
+        starts: Buffer,
+        shift: int,
+        buckets: Buckets,
+    ) -> None:
+        space, name, (launches, each) = self.space, self.group.name, self._launches(most_sums)
+        threads = launches * each
+        sums = buckets.memory.part(0, self.sort.windows * bucket_bytes(self.group, self.sort.bits))
+        with space.scope():
+            heads = space.take(self._head_bytes(most_sums))
+            for first in range(0, threads, each):
+                if first:
+                    space.end_slice()
+                shape = first, threads, starts, self.sort.buckets, shift
+                space.device.launch(f"{name}.{kernel}", each, *shape, sums, heads, *source)
+            step, last = 1, False
+            while not last:
+                last = step * _HEADS_A_JOIN >= threads
+                level = threads, step, _HEADS_A_JOIN, sums if last else None
+                space.device.launch(f"{name}.join_heads", threads, heads, *level)
+                step *= _HEADS_A_JOIN

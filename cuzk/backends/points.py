@@ -40,6 +40,7 @@ def times(scalar: int, point: Point) -> Point:
 
 
 NO_POINTS = Buffer(0, 0, None)
+_FEWEST_FIRST_POINTS = 2**22
 
 
 class FiledPoints(Protocol):
@@ -93,15 +94,15 @@ class Bases:
                             first += piece.size // group.point_bytes
 
     def _cut(self, space: Workspace, most: int) -> Generator[Buffer, None, None]:
-        """Even pieces. While the device works on one from the host, the next is copied in."""
+        """While the device works on a piece from the host, the next is copied in."""
         count, size, device = self.count, self.group.point_bytes, space.device
-        pieces = -(-count // most)
-        spans = list(pairwise(size * (count * index // pieces) for index in range(pieces + 1)))
+        counts = even_parts(count, most) if self.resident else _rising_parts(count, most)
+        spans = list(pairwise(size * first for first in accumulate(counts, initial=0)))
         if self.resident:
             yield from (self.memory.part(low, end - low) for low, end in spans)
             return
 
-        buffers = [space.take(size * most) for _ in spans[:2]]
+        buffers = [space.take(size * max(counts)) for _ in spans[:2]]
         starts = list(accumulate((piece.size for piece in self.on_host), initial=0))
 
         def fetch(index: int) -> Mark:
@@ -117,11 +118,25 @@ class Bases:
         try:
             for index, (low, end) in enumerate(spans):
                 device.follow(arrival)
-                if index + 1 < pieces:
+                if index + 1 < len(spans):
                     arrival = fetch(index + 1)
                 yield buffers[index % 2].part(0, end - low)
         finally:
             device.follow(arrival)  # Abandoned work must not write into memory that is reused.
+
+
+def even_parts(count: int, most: int) -> list[int]:
+    parts = -(-count // most)
+    return [(count + index) // parts for index in range(parts)]
+
+
+def _rising_parts(count: int, most: int) -> list[int]:
+    """Nothing hides the first part's copy, so it is short. Each hides one half as long again."""
+    parts, part = [], max(_FEWEST_FIRST_POINTS, count // 32)
+    while part < most and 2 * part < count:
+        parts.append(part)
+        count, part = count - part, part * 3 // 2
+    return parts + even_parts(count, most)
 
 
 @dataclass

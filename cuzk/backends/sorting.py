@@ -1,6 +1,7 @@
 """Listing points by bucket, with the two-level counting sort of sorting.cu."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cuzk.backends.device import Buffer
 from cuzk.backends.workspace import ALIGNMENT, Workspace, aligned
@@ -13,6 +14,16 @@ _SCAN_SPAN = 32
 def key_bytes(points: int) -> int:
     """Of one window."""
     return aligned(4 * points, 16)
+
+
+class Lists(NamedTuple):
+    """Each list has a start for every bucket, and then its end."""
+
+    entries: Buffer
+    runs: Buffer
+    """Each bucket's points in whole runs of 2^rounds. NOTHING follows, a run for every lane."""
+    rests: Buffer
+    """Its other points. Without rounds, all of them."""
 
 
 @dataclass(frozen=True)
@@ -35,22 +46,26 @@ class Sort:
     def scratch_bytes(self) -> int:
         return sum(map(aligned, self._scratch_sizes()))
 
-    def run(
-        self, space: Workspace, keys: Buffer, rounds: int, starts: Buffer, entries: Buffer
-    ) -> None:
-        """Lists the entries and sets each bucket's start, a multiple of 2^rounds, and the end.
-        The keys are used up."""
+    def list_bytes(self, rounds: int, lanes: int) -> tuple[int, int]:
+        """Of the starts and of the entries."""
+        lists = 2 if rounds else 1
+        return 4 * lists * (self.buckets + 1), 4 * (self.keys + (lanes << rounds))
+
+    def run(self, space: Workspace, keys: Buffer, rounds: int) -> Lists:
+        """In the caller's scope. The keys are used up."""
         device, bins = space.device, self.windows << self._bin_bits
+        starts, entries = map(space.take, self.list_bytes(rounds, device.lanes))
         keys = keys.part(0, self.windows * key_bytes(self.points))
         with space.scope():
             segments, spans = map(space.take, self._scratch_sizes())
             shape = self.points, self._tiles, self._bin_bits, self.bits - self._bin_bits
             device.launch("sorting.group_pass", self.windows * self._tiles, keys, segments, *shape)
-            device.launch("sorting.count_pass", bins, keys, segments, *shape, starts)
+            counted = keys, segments, *shape, rounds, self.buckets, starts
+            device.launch("sorting.count_pass", bins, *counted)
             # What lay in the last place is summed after everything else, so it does not matter.
-            _scan(space, starts.part(0, 4 * (self.buckets + 1)), spans, rounds)
-            lists = starts, entries, device.tile_bytes // 4, bins, device.lanes << rounds
-            device.launch("sorting.list_pass", bins, keys, segments, *shape, *lists)
+            _scan(space, starts, spans)
+            device.launch("sorting.list_pass", bins, *counted, entries, device.tile_bytes // 4)
+        return Lists(entries, starts, starts.part(starts.size - 4 * (self.buckets + 1)))
 
     @property
     def _tiles(self) -> int:
@@ -63,13 +78,13 @@ class Sort:
 
     def _scratch_sizes(self) -> tuple[int, int]:
         segments = self.windows * self._tiles << self._bin_bits
-        return 4 * segments, self.buckets // 4 + ALIGNMENT
+        return 4 * segments, self.buckets // 2 + ALIGNMENT
 
 
-def _scan(space: Workspace, counts: Buffer, scratch: Buffer, rounds: int = 0) -> None:
+def _scan(space: Workspace, counts: Buffer, scratch: Buffer) -> None:
     length = counts.size // 4
     spans = -(-length // _SCAN_SPAN)
-    shape = counts, length, _SCAN_SPAN, rounds
+    shape = counts, length, _SCAN_SPAN
     totals = None
     if spans > 1:
         totals = scratch.part(0, 4 * spans)

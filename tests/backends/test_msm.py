@@ -1,6 +1,5 @@
 import json
 import random
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,12 +7,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from cuzk.backends import msm, multiples
+from cuzk.backends import multiples, points
+from cuzk.backends.device import Buffer
 from cuzk.backends.msm import add_bits, add_products
 from cuzk.backends.points import G1, G2, Bases, PendingSum
 from cuzk.backends.selftest import check_kernels
+from cuzk.backends.windows import plan_windows
 from cuzk.backends.wires import DeviceWires, WireSet
-from cuzk.backends.workspace import Tuning
+from cuzk.backends.workspace import Tuning, Workspace
 from cuzk.errors import DeviceError, OutOfMemoryError
 from cuzk.field import to_scalars
 from tests import model
@@ -151,18 +152,43 @@ def test_a_bin_that_overflows_shared_memory_is_listed_whole(space, group, tile_w
 
 
 @pytest.mark.parametrize(("bytes_a_product", "affine"), [(122, True), (29, False)])
-def test_affine_rounds_are_for_cards_with_fast_memory(space, group, bytes_a_product, affine):
+def test_affine_rounds_are_for_cards_with_fast_memory(group, bytes_a_product, affine):
     """An H100's and an RTX 4090's."""
     card = SimpleNamespace(
         lanes=32, bytes_a_product=bytes_a_product, resident_threads=lambda kernel: 50688
     )
-    _, rounds = msm._plan_windows(replace(space, device=card), group, 2**27)
+    roomy = Workspace(card, Buffer(0, 20 << 30, None))
+    _, rounds = plan_windows(roomy, Bases(group, Buffer(0, group.point_bytes << 27, None)), 1)
     assert (rounds > 0) == affine
+
+
+@pytest.mark.parametrize("resident", [True, False], ids=["resident", "streamed"])
+@pytest.mark.parametrize("tuning", [Tuning(), Tuning(7, 2)], ids=["planned", "several sweeps"])
+def test_vectors_share_their_bases(space, group, resident, tuning, monkeypatch):
+    monkeypatch.setattr(points, "_FEWEST_FIRST_POINTS", 20)
+    scalars, logs = random_terms(700)
+    vectors = [scalars, [0] * 700, scalars[::-1]]
+    bases, totals = load(space, group, logs, resident), [PendingSum(group) for _ in vectors]
+    uploaded = [space.put(to_scalars(vector)) for vector in vectors]
+    space.tuning = tuning
+    space.take(space.free - (group.point_bytes << 13))
+    assert not tuning.window_bits or len(plan_windows(space, bases, 3).sweeps) > 1
+    add_products(space, bases, uploaded, totals)
+    for total, vector in zip(totals, vectors, strict=True):
+        expected = sum(scalar * log for scalar, log in zip(vector, logs, strict=True))
+        assert group.to_file(total.result()) == multiple(group, expected % R)
+
+
+def test_a_small_card_streams_a_sector_s_bases_once_with_wide_windows(group):
+    card = SimpleNamespace(lanes=32, bytes_a_product=29, resident_threads=lambda kernel: 50688)
+    bases = Bases(group, points.NO_POINTS, [Buffer(0, group.point_bytes << 27, None)])
+    [sweep], _ = plan_windows(Workspace(card, Buffer(0, 4 << 30, None)), bases, 1)
+    assert len(sweep) <= 14
 
 
 def test_no_memory_is_an_error(space, group):
     with pytest.raises(OutOfMemoryError, match="an MSM needs"):
-        check_msm(space, group, *random_terms(5), room=1024)
+        check_msm(space, group, *random_terms(5), room=4096)
 
 
 def test_picked_scalars(space, group):

@@ -28,11 +28,19 @@ struct BucketList {
   u32 buckets, shift;
 
   INLINE u32 start(u32 bucket) const { return starts[bucket] >> shift; }
+  INLINE u32 stretch(u32 threads) const { return (start(buckets) - start(0)) / threads + 1; }
 
-  // The bucket that has this place. It is not before `low`, and most often it is that one.
+  // Among the stretches that begin in a bucket.
+  INLINE u32 rank(u32 thread, u32 bucket, u32 stretch) const {
+    return thread - (start(bucket) - start(0) + stretch - 1) / stretch;
+  }
+
+  // The bucket that has this place. It is not before `low`, and most often near it.
   INLINE u32 find(u32 at, u32 low) const {
-    if (start(low + 1) > at) return low;
-    for (u32 high = buckets - 1; low < high;) {
+    u32 high = low;
+    for (u32 step = 1; start(high + 1) <= at; step *= 2)
+      low = high + 1, high = smaller(high + step, buckets - 1);
+    while (low < high) {
       const u32 middle = (low + high) / 2;
       if (start(middle + 1) > at) high = middle;
       else low = middle + 1;
@@ -49,16 +57,16 @@ struct Head {
   u32 bucket, rank;  // among that bucket's heads; both NOTHING if the stretch is empty
 };
 
-// The buckets start at infinity.
+// Adds to what the buckets hold.
 template <class F, class Source>
 INLINE void add_stretch(const Source& points, const BucketList& list, Xyzz<F>* buckets,
                         Head<F>* heads, u32 thread, u32 threads) {
-  const u32 length = list.start(list.buckets), each = length / threads + 1;
-  const u32 end = smaller((thread + 1) * each, length);
-  u32 at = thread * each, bucket = NOTHING, rank = NOTHING, stop = at;
+  const u32 each = list.stretch(threads);
+  u32 at = list.start(0) + thread * each, bucket = NOTHING, rank = NOTHING, stop = at;
+  const u32 end = smaller(at + each, list.start(list.buckets));
   if (at < end) {
     bucket = list.find(at, 0);
-    rank = thread - (list.start(bucket) + each - 1) / each;
+    rank = list.rank(thread, bucket, each);
     stop = smaller(list.start(bucket + 1), end);
   }
   heads[thread].bucket = bucket, heads[thread].rank = rank;
@@ -71,10 +79,12 @@ INLINE void add_stretch(const Source& points, const BucketList& list, Xyzz<F>* b
     while (working) {
       if (at == stop) {
         *out = empty ? Xyzz<F>{} : settled(sum);
-        empty = true, working = at < end;
+        working = at < end;
         if (!working) break;
         bucket = list.find(at, bucket + 1);
         stop = smaller(list.start(bucket + 1), end), out = buckets + bucket;
+        const Xyzz<F> held = *out;
+        sum = lockstep(held), empty = held.is_infinity();
       }
       q = points[at];
       if (!q.is_infinity()) {

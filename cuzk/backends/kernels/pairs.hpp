@@ -5,9 +5,15 @@
 
 namespace cuzk {
 
+INLINE Limb lowest_limb(const Fp& x) { return x.limbs[0]; }
+INLINE Limb lowest_limb(const Fp2& x) { return x.c0.limbs[0]; }
+
 // Whether two points with these x-coordinates lie on a chord that is not vertical.
 template <class F>
 INLINE bool on_chord(const F& x1, const F& x2) {
+  // The lowest limbs nearly always settle it.
+  const Limb low1 = lowest_limb(x1), low2 = lowest_limb(x2);
+  if (__builtin_expect(low1 && low2 && low1 != low2, true)) return true;
   return !(x1.is_zero() | x2.is_zero() | (x1 == x2));
 }
 

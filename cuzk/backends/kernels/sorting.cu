@@ -67,27 +67,21 @@ KERNEL(pick_wires, const MaskWord* query, u64 first_word, u64 first_point, u64 p
   }
 }
 
-// An exclusive prefix sum in two kernels, each item taking `span` counts. Each count is first
-// rounded up to a multiple of 2^rounds.
-INLINE u32 padded(u32 count, u32 rounds) {
-  return (count + (1u << rounds) - 1) >> rounds << rounds;
-}
-
-KERNEL(sum_spans, const u32* counts, u64 length, u64 span, u64 rounds, u32* totals) {
+// An exclusive prefix sum in two kernels, each item taking `span` counts.
+KERNEL(sum_spans, const u32* counts, u64 length, u64 span, u32* totals) {
   FOR_EACH(i) {
     u32 total = 0;
-    for (u64 at = i * span; at < smaller((i + 1) * span, length); at++)
-      total += padded(counts[at], rounds);
+    for (u64 at = i * span; at < smaller((i + 1) * span, length); at++) total += counts[at];
     totals[i] = total;
   }
 }
 
 // Replaces the counts by their prefix sums.
-KERNEL(scan_spans, u32* counts, u64 length, u64 span, u64 rounds, const u32* bases) {
+KERNEL(scan_spans, u32* counts, u64 length, u64 span, const u32* bases) {
   FOR_EACH(i) {
     u32 total = bases ? bases[i] : 0;
     for (u64 at = i * span; at < smaller((i + 1) * span, length); at++) {
-      const u32 count = padded(counts[at], rounds);
+      const u32 count = counts[at];
       counts[at] = total;
       total += count;
     }
@@ -186,8 +180,10 @@ SORT_KERNEL(512, group_pass) {
   }
 }
 
-// Items are bins, through all windows.
-SORT_KERNEL(1024, count_pass, u32* counts) {
+// Items are bins, through all windows. With `rounds` there are two lists, each with a count for
+// every bucket and one more. The first takes a bucket's whole runs of 2^rounds, and the second its
+// rest. Between them lies a gap, so that the first can be filled up to a run for every lane.
+SORT_KERNEL(1024, count_pass, u64 rounds, u64 all_buckets, u32* counts) {
   TILE_MEMORY(memory, TILE_WORDS / 4);
   u32* counters = reinterpret_cast<u32*>(memory);
   const Binning binning{u32(points), u32(tiles), u32(bin_bits), u32(low_bits)};
@@ -196,47 +192,74 @@ SORT_KERNEL(1024, count_pass, u32* counts) {
     tile_barrier();
     binning.visit_bin(keys, segments, bin, [&](u32, u32 low) { fetch_add_in_tile(counters + low); });
     tile_barrier();
-    FOR_EACH_IN_TILE(i, 1u << low_bits) counts[(bin << low_bits) + i] = counters[i];
+    FOR_EACH_IN_TILE(i, 1u << low_bits) {
+      const u32 bucket = (bin << low_bits) + i, rest = counters[i] & ((1u << rounds) - 1);
+      counts[bucket] = counters[i] - rest;
+      if (rounds) counts[all_buckets + 1 + bucket] = rest;
+      if (!bucket) counts[all_buckets] = LANES << rounds;
+    }
   }
 }
 
-// Scattered writes to global memory are several times slower than the rest of the sort. So the list
-// is put together in shared memory, which has `words` in all, as many buckets at a time as fit.
-// NOTHING pads each bucket, and the whole list to a multiple of `whole`.
-SORT_KERNEL(1024, list_pass, const u32* all_starts, u32* entries, u64 words, u64 bins, u64 whole) {
+// Where the buckets of one bin start in both lists.
+struct BinStarts {
+  const u32 *runs, *rests;
+
+  INLINE u32 in_runs(u32 low, u32 end) const { return runs[end] - runs[low]; }
+  INLINE u32 in_rests(u32 low, u32 end) const { return rests ? rests[end] - rests[low] : 0; }
+  INLINE u32 in_both(u32 low, u32 end) const { return in_runs(low, end) + in_rests(low, end); }
+};
+
+// Scattered writes to global memory are several times slower than the rest of the sort. So the lists
+// are put together in shared memory, which has `words` in all, as many buckets at a time as fit.
+SORT_KERNEL(1024, list_pass, u64 rounds, u64 all_buckets, const u32* all_starts, u32* entries,
+            u64 words) {
   TILE_MEMORY(memory, TILE_WORDS / 4);
   constexpr u32 MOST_SWEEPS = 6;
-  const u32 buckets = 1 << low_bits, room = words - buckets;
+  const u32 buckets = 1 << low_bits, room = smaller<u32>(words - buckets, 0xffff);
   u32 *cursors = reinterpret_cast<u32*>(memory), *staged = cursors + buckets;
   const Binning binning{u32(points), u32(tiles), u32(bin_bits), u32(low_bits)};
   FOR_EACH_TILE(bin) {
-    const u32* starts = all_starts + (bin << low_bits);
-    const bool crowded = starts[buckets] - starts[0] > MOST_SWEEPS * room;
-    FOR_EACH_IN_TILE(i, buckets) cursors[i] = starts[i];
+    const u32* runs = all_starts + (bin << low_bits);
+    const BinStarts starts{runs, rounds ? runs + all_buckets + 1 : nullptr};
+    const bool crowded = starts.in_both(0, buckets) > MOST_SWEEPS * room;
     for (u32 low = 0, end; low < buckets; low = end) {
-      const u32 first = starts[low];
       end = buckets;
-      if (!crowded && starts[end] - first > room) {
+      if (!crowded && starts.in_both(low, end) > room) {
         end = low + 1;
         for (u32 step = buckets / 2; step; step /= 2)
-          if (end + step <= buckets && starts[end + step] - first <= room) end += step;
+          if (end + step <= buckets && starts.in_both(low, end + step) <= room) end += step;
       }
-      const u32 length = starts[end] - first;
-      u32* out = length <= room ? staged : entries + first;
-      tile_barrier();
-      if (length)
+      const u32 in_runs = starts.in_runs(low, end), in_rests = starts.in_rests(low, end);
+      if (in_runs + in_rests == 0) continue;
+      if (in_runs + in_rests > room) {
+        FOR_EACH_IN_TILE(i, end - low) cursors[low + i] = runs[low + i];
+        tile_barrier();
         binning.visit_bin(keys, segments, bin, [&](u32 entry, u32 bucket) {
-          if (bucket - low < end - low) out[fetch_add_in_tile(cursors + bucket) - first] = entry;
+          if (bucket - low >= end - low) return;
+          const u32 at = fetch_add_in_tile(cursors + bucket), stop = runs[bucket + 1];
+          entries[at < stop ? at : starts.rests[bucket] + (at - stop)] = entry;
         });
-      tile_barrier();
+        continue;
+      }
+      // A cursor's upper half says where its bucket's runs stop.
       FOR_EACH_IN_TILE(i, end - low)
-        for (u32 at = cursors[low + i], next = starts[low + i + 1]; at < next; at++)
-          out[at - first] = NOTHING;
+        cursors[low + i] = starts.in_runs(low, low + i) | starts.in_runs(low, low + i + 1) << 16;
+      const u32 first_run = runs[low], first_rest = rounds ? starts.rests[low] : 0;
       tile_barrier();
-      if (length <= room) FOR_EACH_IN_TILE(i, length) entries[first + i] = staged[i];
+      binning.visit_bin(keys, segments, bin, [&](u32 entry, u32 bucket) {
+        if (bucket - low >= end - low) return;
+        const u32 cursor = fetch_add_in_tile(cursors + bucket), stop = cursor >> 16;
+        u32 at = cursor & 0xffff;
+        if (at >= stop) at += in_runs + (starts.rests[bucket] - first_rest) - stop;
+        staged[at] = entry;
+      });
+      tile_barrier();
+      FOR_EACH_IN_TILE(i, in_runs) entries[first_run + i] = staged[i];
+      FOR_EACH_IN_TILE(i, in_rests) entries[first_rest + i] = staged[in_runs + i];
     }
-    if (bin + 1 == bins)
-      FOR_EACH_IN_TILE(i, -starts[buckets] % u32(whole)) entries[starts[buckets] + i] = NOTHING;
+    if (!bin && rounds)
+      FOR_EACH_IN_TILE(i, LANES << rounds) entries[all_starts[all_buckets] + i] = NOTHING;
   }
 }
 

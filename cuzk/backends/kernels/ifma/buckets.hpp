@@ -61,7 +61,7 @@ class Segments {
   };
 
   Segments(const BucketList& list, Xyzz<F>* buckets, Head<F>* heads, Items own, u32 threads)
-      : list(list), buckets(buckets), heads(heads), each(length / threads + 1),
+      : list(list), buckets(buckets), heads(heads), each(list.stretch(threads)),
         end_thread(own.end), thread(own.begin) {}
 
   u32 last() const { return length - 1; }
@@ -73,11 +73,11 @@ class Segments {
     }
     while (thread < end_thread) {
       Head<F>& head = heads[thread];
-      at = thread++ * each, end = smaller(at + each, length);
+      at = list.start(0) + thread++ * each, end = smaller(at + each, length);
       head.bucket = head.rank = NOTHING;
       if (at >= end) continue;
       head.bucket = bucket = list.find(at, 0);
-      head.rank = thread - 1 - (list.start(bucket) + each - 1) / each;
+      head.rank = list.rank(thread - 1, bucket, each), head.sum = {};
       return take(&head.sum);
     }
     return {};
@@ -113,7 +113,7 @@ class StretchAdder {
 
  public:
   StretchAdder(const Source& points, const Segments<F>& all) : points(points), segments(all) {
-    for (auto& segment : own) segment = segments.next();
+    for (u32 lane = 0; lane < WIDTH; lane++) take_segment(lane);
   }
 
   WIDE_OUTLINE void run() {
@@ -136,14 +136,20 @@ class StretchAdder {
   }
 
  private:
+  void take_segment(u32 lane) {
+    own[lane] = segments.next();
+    if (!own[lane].out) return;
+    sums[lane] = *own[lane].out;
+    prefetch(own[lane].out + WIDTH, sizeof *sums);
+  }
+
   // Goes on until the lane has a finite sum and a finite term, or else has finished.
   OUTLINE u32 next_term(u32 lane) {
     Xyzz<F>& sum = sums[lane];
     for (auto& segment = own[lane]; segment.out;) {
       if (segment.at == segment.stop) {
         *segment.out = sum;
-        sum = {}, segment = segments.next();
-        if (segment.out) prefetch(segment.out, sizeof sum);
+        take_segment(lane);
         continue;
       }
       const u32 at = segment.at++, ahead = smaller(at + AHEAD, segments.last());

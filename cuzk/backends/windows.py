@@ -1,0 +1,127 @@
+"""Choosing an MSM's windows and affine rounds, by their cost in the memory that is free."""
+
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+from cuzk.backends.buckets import bucket_bytes
+from cuzk.backends.limits import AFFINE_ROUNDS, WINDOW_BITS
+from cuzk.backends.points import G1, Bases, Group, even_parts
+from cuzk.backends.workspace import Tuning, Workspace
+
+MOST_POINTS = 2**27  # in one chunk
+_MOST_KEYS = 2**29  # in one pass
+_SCALAR_BITS = 256  # One more than a scalar has, for the top digit's sign.
+_FEWEST_STREAMED_CHUNKS = 4
+
+# Rough costs, in field products. A visit loads and stores a bucket.
+_MIXED_SUM, _FOLD, _VISIT, _SORT, _INVERSION, _LAUNCH, _STREAMING = 10, 26, 1.5, 0.5, 60, 15, 100
+_AFFINE_SUM_ON_A_CPU, _AFFINE_SUM_ON_A_CARD = 6.3, 7.8
+_AFFINE_SUM_BYTES = 750  # It moves about 530, at seven tenths of the memory's speed.
+
+
+class Window(NamedTuple):
+    """Some bits of every scalar of one vector."""
+
+    width: int
+    vector: int
+    first_bit: int
+
+
+class Plan(NamedTuple):
+    sweeps: tuple[tuple[Window, ...], ...]
+    """Each goes through the bases once, with the buckets of all its windows. The widest lead."""
+    rounds: int
+
+
+class _Problem(NamedTuple):
+    group: Group
+    points: int
+    vectors: int
+    buffer_bytes: int
+    """For each point of a chunk, if the bases are streamed."""
+    free: int
+    threads: int
+    affine_sum: float
+
+
+def plan_windows(space: Workspace, bases: Bases, vectors: int) -> Plan:
+    device, group = space.device, bases.group
+    threads = device.resident_threads(f"{group.name}.add_pairs") if device.lanes > 1 else 0
+    sizes = bases.count, vectors, bases.buffer_bytes, space.free
+    return _cheapest(_Problem(group, *sizes, threads, _affine_sum(space, group)), space.tuning)
+
+
+def affine_pays(space: Workspace, group: Group) -> bool:
+    return _affine_sum(space, group) < _MIXED_SUM
+
+
+def most_keys(rounds: int) -> int:
+    """In one pass. Affine rounds are not cut into slices, so their passes are shorter."""
+    return _MOST_KEYS // 2 if rounds else _MOST_KEYS
+
+
+def _affine_sum(space: Workspace, group: Group) -> float:
+    """On most consumer cards an affine sum waits for memory, and loses to one in XYZZ form.
+    G2's has twice the bytes and three times the products."""
+    device, moved = space.device, _AFFINE_SUM_BYTES * (1 if group is G1 else 2 / 3)
+    arithmetic = _AFFINE_SUM_ON_A_CARD if device.lanes > 1 else _AFFINE_SUM_ON_A_CPU
+    return max(arithmetic, moved / device.bytes_a_product)
+
+
+@lru_cache(maxsize=1024)
+def _cheapest(problem: _Problem, tuning: Tuning) -> Plan:
+    widest = [tuning.window_bits] if tuning.window_bits else WINDOW_BITS
+    splits = {tuple(even_parts(_SCALAR_BITS, width)[::-1]) for width in widest}
+    choices = AFFINE_ROUNDS if tuning.affine_rounds is None else [tuning.affine_rounds]
+    widths, rounds = min(product(sorted(splits), choices), key=lambda each: _cost(problem, *each))
+    windows = [
+        Window(width, vector, sum(widths[:index]))
+        for vector in range(problem.vectors)
+        for index, width in enumerate(widths)
+    ]
+    windows.sort(key=lambda window: -window.width)
+    sweeps = []
+    for count in _sweep_lengths(problem, widths):
+        sweeps.append(tuple(windows[:count]))
+        del windows[:count]
+    return Plan(tuple(sweeps), rounds)
+
+
+def _sweep_lengths(problem: _Problem, widths: tuple[int, ...]) -> list[int]:
+    """Buckets get more of the memory where another sweep would stream the bases again."""
+    windows, room = problem.vectors * len(widths), problem.free // (2 if problem.buffer_bytes else 8)
+    if problem.vectors * sum(bucket_bytes(problem.group, width - 1) for width in widths) <= room:
+        return [windows]
+    return even_parts(windows, max(1, room // bucket_bytes(problem.group, widths[0] - 1)))
+
+
+def _cost(problem: _Problem, widths: tuple[int, ...], rounds: int) -> float:
+    group, points, vectors, buffer_bytes, free, threads, affine_sum = problem
+    sweeps, run = _sweep_lengths(problem, widths), 1 << rounds
+    keys, buckets = vectors * len(widths) * points, vectors * sum(1 << w - 1 for w in widths)
+    widest = bucket_bytes(group, widths[0] - 1)
+    if 2 * widest > free:
+        return float("inf") if widths[0] > WINDOW_BITS[0] else 2.0**64 + rounds
+
+    room = max(1, free - min(max(sweeps) * widest, bucket_bytes(group, 0) * buckets))
+    key_bytes = 12 + group.point_bytes * (1 - 1 / run)
+    chunk = min(points, MOST_POINTS, room / (buffer_bytes + key_bytes))
+    if buffer_bytes and points > 2**23:
+        chunk = min(chunk, points / _FEWEST_STREAMED_CHUNKS)
+    chunks = points / chunk
+    passes = max(
+        chunks * max(len(sweeps), len(set(widths))),
+        keys / min(most_keys(rounds), (room - buffer_bytes * chunk) / key_bytes),
+    )
+
+    visits = min(keys, chunks * buckets)
+    rests = min(keys, visits * (run - 1) / 2)
+    partials = (keys - rests) / run
+    additions = partials * (run - 1) * affine_sum + (partials + rests) * _MIXED_SUM
+    lists = 2 if rounds else 1
+    # However little there is to do, each step takes as long as one on a full device.
+    steps = passes * (rounds * _INVERSION + lists * 4 * _LAUNCH) + len(sweeps) * widths[0] * _LAUNCH
+    streaming = (len(sweeps) - 1) * points * _STREAMING if buffer_bytes else 0
+    upkeep = keys * _SORT + chunks * buckets * lists * _VISIT + buckets * _FOLD
+    return additions + upkeep + steps * threads + streaming
