@@ -6,7 +6,6 @@ largest chunks that the rest of the working memory allows.
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from functools import partial
 from itertools import groupby
 from operator import attrgetter
 
@@ -117,7 +116,9 @@ def _chunks(
             if needed + 4 * ALIGNMENT <= space.free:
                 return points
             if points == 1:
-                raise OutOfMemoryError(f"an MSM needs {needed:,} bytes, and {space.free:,} are free")
+                raise OutOfMemoryError(
+                    f"an MSM needs {needed:,} bytes, and {space.free:,} are free"
+                )
             chunks += 1 + chunks // 4
 
     return bases.chunks(space, most_points)

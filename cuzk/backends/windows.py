@@ -90,7 +90,10 @@ def _cheapest(problem: _Problem, tuning: Tuning) -> Plan:
 
 def _sweep_lengths(problem: _Problem, widths: tuple[int, ...]) -> list[int]:
     """Buckets get more of the memory where another sweep would stream the bases again."""
-    windows, room = problem.vectors * len(widths), problem.free // (2 if problem.buffer_bytes else 8)
+    windows, room = (
+        problem.vectors * len(widths),
+        problem.free // (2 if problem.buffer_bytes else 8),
+    )
     if problem.vectors * sum(bucket_bytes(problem.group, width - 1) for width in widths) <= room:
         return [windows]
     return even_parts(windows, max(1, room // bucket_bytes(problem.group, widths[0] - 1)))

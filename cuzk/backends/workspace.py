@@ -1,11 +1,12 @@
 """A device with its working memory, as the algorithms use it."""
 
 import time
+import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,6 +67,14 @@ class Span:
         )
 
 
+class _Kept(NamedTuple):
+    """Uploaded arrays that nothing has been put over since."""
+
+    owners: Sequence[weakref.ref[Any]]
+    start: int
+    end: int
+
+
 @dataclass
 class Workspace:
     """Hands out one arena as a stack. Memory can be reused at once, since the queue is in order."""
@@ -84,10 +93,17 @@ class Workspace:
     _phases: list[tuple[str, Mark, int]] = field(default_factory=list)
     _slices: deque[Mark] = field(default_factory=deque)
     _ahead: int = _SLICES_AHEAD
+    _kept: _Kept | None = None
 
     @property
     def free(self) -> int:
         return self.arena.size - self._used
+
+    def replace_arena(self, size: int) -> None:
+        """Frees the old one first."""
+        self.device.mark().wait()
+        self.arena, self._kept = Buffer(0, 0, None), None
+        self.arena = self.device.allocate(size)
 
     def take(self, size: int) -> Buffer:
         """Uninitialised memory, until the innermost scope ends."""
@@ -95,6 +111,8 @@ class Workspace:
             raise OutOfMemoryError(
                 f"{self.device.name} has {self.free:,} bytes of working memory left, not {size:,}"
             )
+        if self._kept and self._used < self._kept.end:
+            self._kept = None
         buffer = self.arena.part(self._used, size)
         self._used += aligned(size)
         self._peak = max(self._peak, self._used)
@@ -113,6 +131,18 @@ class Workspace:
         buffer = self.take(array.nbytes)
         self.upload(buffer, array)
         return buffer
+
+    def put_once(self, owners: Sequence[object], arrays: Sequence[NDArray[Any]]) -> list[Buffer]:
+        """Copies nothing if these owners' arrays still lie here from the last time. Neither side
+        may write to them."""
+        kept, start = self._kept, self._used
+        buffers = [self.take(array.nbytes) for array in arrays]
+        wanted = _Kept([weakref.ref(owner) for owner in owners], start, self._used)
+        if kept != wanted:
+            for buffer, array in zip(buffers, arrays, strict=True):
+                self.upload(buffer, array)
+        self._kept = wanted
+        return buffers
 
     def upload(self, to: Buffer, array: NDArray[Any]) -> None:
         """Fills the start of the buffer. A large array takes several slices."""

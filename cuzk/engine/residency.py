@@ -179,9 +179,7 @@ class Residency:
 
     def _resize(self, size: int, fresh: bool = False) -> Workspace:
         if fresh or self._space.arena.size != size:
-            self.device.mark().wait()
-            self._space.arena = Buffer(0, 0, None)
-            self._space.arena = self.device.allocate(size)
+            self._space.replace_arena(size)
         return self._space
 
     def _make_room(self, needs: Needs, sealing: bool) -> None:

@@ -32,10 +32,13 @@ from cuzk.groth16.qap import Shift, group_of
 
 Sums = dict[str, PendingSum]
 """By the name of the key's list."""
+AnyAssignment = Assignment | DeviceAssignment
 _SPARE_BYTES = 1 << 20
+_MOST_KEPT_SHARE = 1 / 4
+"""Of the working memory, for an assignment that stays there during H's MSM."""
 
 
-def quotient(space: Workspace, ntt: Transforms, key: DeviceKey, assignment: Assignment) -> Buffer:
+def quotient(space: Workspace, ntt: Transforms, key: DeviceKey, z: AnyAssignment) -> Buffer:
     """The coefficients of h = (a·b - c) / (X^n - 1), in the caller's scope.
 
     As a·b = (c - h) + X^n·h, the product modulo X^n + 1 is d = c - 2h. So h = (c - d) / 2, and
@@ -44,9 +47,8 @@ def quotient(space: Workspace, ntt: Transforms, key: DeviceKey, assignment: Assi
     n, x = key.qap.domain, space.take(key.qap.vector_bytes)
     with space.scope():
         y = space.take(x.size)
-        with space.phase("upload"):
-            fits = key.qap.assignment_bytes + _SPARE_BYTES <= space.free
-            z = _upload(space, assignment) if fits else assignment
+        if isinstance(z, Assignment) and key.qap.assignment_bytes + _SPARE_BYTES <= space.free:
+            [z] = _upload(space, [z])
         with space.phase("rows"):
             _evaluate(space, key, "a", z, x)
             _evaluate(space, key, "b", z, y)
@@ -65,7 +67,7 @@ def quotient(space: Workspace, ntt: Transforms, key: DeviceKey, assignment: Assi
 
 
 def derived_quotient(
-    space: Workspace, ntt: Transforms, key: DeviceKey, assignment: Assignment, shift: Shift
+    space: Workspace, ntt: Transforms, key: DeviceKey, z: AnyAssignment, shift: Shift
 ) -> Buffer:
     """The scalars that stand for h under a derived key, in the caller's scope.
 
@@ -75,8 +77,8 @@ def derived_quotient(
     qap, x = key.qap, space.take(key.qap.vector_bytes)
     with space.scope():
         y = space.take(x.size)
-        with space.phase("upload"):
-            z = _upload(space, assignment)
+        if isinstance(z, Assignment):
+            [z] = _upload(space, [z])
         with space.phase("rows"):
             _evaluate(space, key, "a", z, x)
             _evaluate(space, key, "b", z, y)
@@ -95,9 +97,11 @@ def derived_quotient(
     return x
 
 
-def sum_quotient(space: Workspace, ntt: Transforms, key: DeviceKey, z: Assignment) -> Sums:
+def sum_quotient(space: Workspace, ntt: Transforms, key: DeviceKey, z: AnyAssignment) -> Sums:
     total = PendingSum(G1)
     with space.scope():
+        if isinstance(z, Assignment) and key.qap.assignment_bytes <= _MOST_KEPT_SHARE * space.free:
+            [z] = _upload(space, [z])  # A lone partition's other steps find it in the same place.
         shift = key.qap.shift
         h = derived_quotient(space, ntt, key, z, shift) if shift else quotient(space, ntt, key, z)
         with space.phase("msm_h"):
@@ -111,8 +115,7 @@ def sum_wires(
     """Σ z·point over each of these lists, for each assignment, reading the key once."""
     sums = [{name: PendingSum(group_of(name)) for name in queries} for _ in batch]
     with space.scope():
-        with space.phase("upload"):
-            uploaded = [_upload(space, assignment) for assignment in batch]
+        uploaded = _upload(space, batch)
         for name in queries:
             totals = [each[name] for each in sums]
             bits, elements = Part(name, "bits"), Part(name, "elements")
@@ -160,13 +163,13 @@ def blind(vk: VerifyingKey, g1_sums: bytes, g2_sum: bytes, r: int, s: int) -> by
     return encode_proof(a, b2, c)
 
 
-def _upload(space: Workspace, z: Assignment) -> DeviceAssignment:
-    return DeviceAssignment(space.put(z.bits), space.put(z.elements))
+def _upload(space: Workspace, batch: Sequence[Assignment]) -> list[DeviceAssignment]:
+    with space.phase("upload"):
+        buffers = space.put_once(batch, [array for z in batch for array in (z.bits, z.elements)])
+    return list(map(DeviceAssignment, buffers[::2], buffers[1::2]))
 
 
-def _evaluate(
-    space: Workspace, key: DeviceKey, side: Side, z: DeviceAssignment | Assignment, out: Buffer
-) -> None:
+def _evaluate(space: Workspace, key: DeviceKey, side: Side, z: AnyAssignment, out: Buffer) -> None:
     space.clear(out if isinstance(z, Assignment) else key.qap.padding(out))
     with space.scope():
         for window in windows(space, key.qap.field, z) if isinstance(z, Assignment) else [z]:
