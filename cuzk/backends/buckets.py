@@ -15,7 +15,6 @@ from cuzk.backends.points import Bases, Group
 from cuzk.backends.sorting import Sort
 from cuzk.backends.workspace import ALIGNMENT, Workspace, aligned
 
-NOTHING = 0xFFFFFFFF
 _INVERSION_IN_PRODUCTS = 32
 _FEWEST_SUMS_A_THREAD, _MOST_SUMS_A_THREAD = 4, 512
 _SHORTEST_STRETCH, _GOOD_STRETCH = 16, 512
@@ -47,7 +46,7 @@ class Halving:
 
     def run(self, bases: Buffer, entries: Buffer, length: Buffer, out: Buffer) -> None:
         """Sums each 2^rounds entries into `out`, in striped form. `length` holds their number,
-        and the rest of the list is NOTHING."""
+        and any valid entries fill up the last run of every lane."""
         space, name = self.space, self.group.name
         with space.scope():
             halves = [space.take(size) for size in self._scratch_sizes()]

@@ -1,6 +1,6 @@
 """A circuit's matrices on a device: products with an assignment, and with weights on the rows."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -21,6 +21,7 @@ Weights = Mapping[Side, int]
 Put = Callable[[NDArray[Any]], Buffer]
 _LONG_ROW = 24
 _WINDOWS = 64
+_THREADS_THAT_FILL_A_CARD = 2**19
 
 
 @dataclass(frozen=True)
@@ -83,12 +84,11 @@ class Rows:
         if not instances:
             return
         own = [each.part(each.size // count * instances.start) for each in self._by_instance]
-        for across, rows in enumerate(lists):
-            listed = rows.size // 4
+        for rows, listed, team in _teams(space, lists, len(instances)):
             space.device.launch(
                 "matrix.evaluate_rows",
-                listed * len(instances),
-                *(out, rows, listed, len(instances), across),
+                listed * len(instances) * max(team, 1),
+                *(out, rows, listed, len(instances), team),
                 *matrix,
                 self._table,
                 *own,
@@ -107,12 +107,11 @@ class Rows:
     ) -> None:
         """x = ((a - shift[0])·y + (b - shift[1])·x) / RADIX, on each row. `z` must be whole."""
         instances = len(self._placement.first_row)
-        for across, rows in enumerate(self._crossed):
-            listed = rows.size // 4
+        for rows, listed, team in _teams(space, self._crossed, instances):
             space.device.launch(
                 "matrix.cross_rows",
-                listed * instances,
-                *(x, y, shift, rows, listed, instances, across),
+                listed * instances * max(team, 1),
+                *(x, y, shift, rows, listed, instances, team),
                 *(*self._sides["a"][1:], *self._sides["b"][1:], self._table),
                 *self._by_instance,
                 self._placement.template.ports,
@@ -134,6 +133,17 @@ class Rows:
                 range(each[0], each[-1] + 1) if len(each) else range(0) for each in found
             ]
         return self._reach[window.start // step]
+
+
+def _teams(
+    space: Workspace, lists: Sequence[Buffer], instances: int
+) -> Iterator[tuple[Buffer, int, int]]:
+    """The short rows and the long ones, with their number and how many lanes share one. Where long
+    rows are few, a card would otherwise wait for each term in turn."""
+    short, long = lists
+    idle = _THREADS_THAT_FILL_A_CARD // max(1, long.size // 4 * instances)
+    yield short, short.size // 4, 0
+    yield long, long.size // 4, min(space.device.lanes, 1 << max(0, idle.bit_length() - 1))
 
 
 def add_columns(

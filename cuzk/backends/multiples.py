@@ -5,7 +5,7 @@ from itertools import accumulate, repeat
 
 import numpy as np
 
-from cuzk.backends.buckets import NOTHING, Halving
+from cuzk.backends.buckets import Halving
 from cuzk.backends.device import Buffer
 from cuzk.backends.ntt import SCALAR_BYTES
 from cuzk.backends.points import Group, Point
@@ -48,7 +48,7 @@ class Multiples:
                 digits = (
                     scalars if pick else scalars.part(SCALAR_BYTES * first, SCALAR_BYTES * points)
                 )
-                entries = space.filled(aligned(halving.list_bytes), NOTHING)
+                entries = space.filled(aligned(halving.list_bytes))
                 space.device.launch(
                     "sorting.list_multiples", halving.entries, digits, picks, self._width, entries
                 )

@@ -21,7 +21,7 @@ class Lists(NamedTuple):
 
     entries: Buffer
     runs: Buffer
-    """Each bucket's points in whole runs of 2^rounds. NOTHING follows, a run for every lane."""
+    """Each bucket's points in whole runs of 2^rounds. Filling follows, a run for every lane."""
     rests: Buffer
     """Its other points. Without rounds, all of them."""
 

@@ -1,5 +1,6 @@
 """Choosing an MSM's windows and affine rounds, by their cost in the memory that is free."""
 
+import math
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -12,11 +13,13 @@ from cuzk.backends.workspace import Tuning, Workspace
 MOST_POINTS = 2**27  # in one chunk
 _MOST_KEYS = 2**29  # in one pass
 _SCALAR_BITS = 256  # One more than a scalar has, for the top digit's sign.
-_FEWEST_STREAMED_CHUNKS = 4
+_SHORT_CHUNKS = 5  # with which streaming starts
 
 # Rough costs, in field products. A visit loads and stores a bucket.
-_MIXED_SUM, _FOLD, _VISIT, _SORT, _INVERSION, _LAUNCH, _STREAMING = 10, 26, 1.5, 0.5, 60, 15, 100
-_AFFINE_SUM_ON_A_CPU, _AFFINE_SUM_ON_A_CARD = 6.3, 7.8
+_MIXED_SUM, _FOLD, _VISIT, _SORT, _INVERSION, _LAUNCH, _STREAMING = 10, 28, 4, 0.5, 120, 15, 100
+_AFFINE_SUM = 6.3
+_CARDS_G1_AFFINE_SUM = 7.5  # There a sum in XYZZ form is cheaper, since it spills no registers.
+_GATHERING = 1  # more, in the first round
 _AFFINE_SUM_BYTES = 750  # It moves about 530, at seven tenths of the memory's speed.
 
 
@@ -65,7 +68,7 @@ def _affine_sum(space: Workspace, group: Group) -> float:
     """On most consumer cards an affine sum waits for memory, and loses to one in XYZZ form.
     G2's has twice the bytes and three times the products."""
     device, moved = space.device, _AFFINE_SUM_BYTES * (1 if group is G1 else 2 / 3)
-    arithmetic = _AFFINE_SUM_ON_A_CARD if device.lanes > 1 else _AFFINE_SUM_ON_A_CPU
+    arithmetic = _CARDS_G1_AFFINE_SUM if device.lanes > 1 and group is G1 else _AFFINE_SUM
     return max(arithmetic, moved / device.bytes_a_product)
 
 
@@ -109,10 +112,10 @@ def _cost(problem: _Problem, widths: tuple[int, ...], rounds: int) -> float:
 
     room = max(1, free - min(max(sweeps) * widest, bucket_bytes(group, 0) * buckets))
     key_bytes = 12 + group.point_bytes * (1 - 1 / run)
-    chunk = min(points, MOST_POINTS, room / (buffer_bytes + key_bytes))
+    chunks = math.ceil(points / min(MOST_POINTS, room / (buffer_bytes + key_bytes)))
+    chunk = points / chunks
     if buffer_bytes and points > 2**23:
-        chunk = min(chunk, points / _FEWEST_STREAMED_CHUNKS)
-    chunks = points / chunk
+        chunks += _SHORT_CHUNKS
     passes = max(
         chunks * max(len(sweeps), len(set(widths))),
         keys / min(most_keys(rounds), (room - buffer_bytes * chunk) / key_bytes),
@@ -122,6 +125,7 @@ def _cost(problem: _Problem, widths: tuple[int, ...], rounds: int) -> float:
     rests = min(keys, visits * (run - 1) / 2)
     partials = (keys - rests) / run
     additions = partials * (run - 1) * affine_sum + (partials + rests) * _MIXED_SUM
+    additions += (keys - rests) / 2 * _GATHERING if rounds and threads else 0
     lists = 2 if rounds else 1
     # However little there is to do, each step takes as long as one on a full device.
     steps = passes * (rounds * _INVERSION + lists * 4 * _LAUNCH) + len(sweeps) * widths[0] * _LAUNCH

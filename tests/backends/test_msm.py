@@ -142,7 +142,7 @@ def test_little_memory_means_more_chunks(space, group, resident):
 
 @pytest.mark.parametrize("tile_words", [200, 600, 1500])
 def test_a_bin_that_overflows_shared_memory_is_listed_whole(space, group, tile_words, monkeypatch):
-    """At once if it is crowded, and else in sweeps, one of which has a single full bucket."""
+    """The buckets from the first that does not fit are written straight to their places."""
     scalars, logs = random_terms(2000)
     scalars[:700] = [R // 3] * 700
     space.device.resident_threads("sorting.list_pass")  # A card sets the kernel's size once.

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from cuzk.backends import _cpu
-from cuzk.backends.buckets import NOTHING
 from cuzk.backends.cpu import CpuDevice
 from cuzk.backends.device import as_words
 from cuzk.backends.ntt import TWIDDLE_BYTES, Transforms, combine
@@ -78,7 +77,7 @@ def test_pairs_of_edge_values(space, group, sums):
     chance, parts = random.Random(sums), group.point_bytes // 96
     xs = [[0] * parts] + [[*coordinates(chance, parts - 1), x] for x in EDGES[1:]]
     points = [x + coordinates(chance, parts) for x in xs]
-    choices = [NOTHING, *range(len(points)), *range(NEGATED, NEGATED + len(points))]
+    choices = [*range(len(points)), *range(NEGATED, NEGATED + len(points))]
     entries = space.put(np.array(chance.choices(choices, k=2 * sums), np.uint32))
     bases = put_numbers(space, [number for point in points for number in point])
     first, second = (space.take(group.point_bytes * sums) for _ in range(2))

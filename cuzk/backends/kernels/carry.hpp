@@ -4,7 +4,7 @@
 #include "platform.hpp"
 
 #if defined(__x86_64__) && !defined(__CUDACC__)
-#include <x86gprintrin.h>
+#include <immintrin.h>
 #endif
 
 namespace cuzk {

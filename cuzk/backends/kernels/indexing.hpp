@@ -12,8 +12,9 @@ struct alignas(8) MaskWord {
   INLINE u32 rank(u32 wire) const { return before + count_ones(members & ((1u << wire % 32) - 1)); }
 };
 
-// An entry is an index, perhaps with the flag that its point is to be negated, or else NOTHING.
+// An entry is an index, perhaps with the flag that its point is to be negated.
 constexpr u32 NEGATED = 1u << 31;
+// In place of a key, a bucket or an entry. No list of entries holds it.
 constexpr u32 NOTHING = ~0u;
 
 }  // namespace cuzk

@@ -30,6 +30,10 @@ INLINE void tile_barrier() { __syncthreads(); }
 INLINE u32 fetch_add(u32* counter, u32 amount) { return atomicAdd(counter, amount); }
 INLINE u32 fetch_add_in_tile(u32* counter) { return atomicAdd(counter, 1); }
 INLINE bool in_any_lane(bool condition) { return __any_sync(~0u, condition); }
+// The word of the lane whose number differs by `bit`. A whole team of aligned lanes must call it.
+INLINE u32 from_teammate(u32 word, u32 bit, u32 team) {
+  return __shfl_xor_sync(~0u >> (LANES - team) << (threadIdx.x % LANES & -team), word, bit);
+}
 INLINE u32 count_ones(u32 x) { return __popc(x); }
 INLINE u32 reverse_bits(u32 x, u32 width) { return width ? __brev(x) >> (32 - width) : 0; }
 }  // namespace cuzk
@@ -59,6 +63,7 @@ INLINE u32 fetch_add(u32* counter, u32 amount) {
 }
 INLINE u32 fetch_add_in_tile(u32* counter) { return (*counter)++; }
 INLINE bool in_any_lane(bool condition) { return condition; }
+INLINE u32 from_teammate(u32 word, u32, u32) { return word; }
 INLINE u32 count_ones(u32 x) { return __builtin_popcount(x); }
 INLINE u32 reverse_bits(u32 x, u32 width) {
   x = (x & 0x55555555) << 1 | (x >> 1 & 0x55555555);

@@ -20,15 +20,27 @@ struct alignas(8) Term {
   }
 };
 
-// Which row of which instance an item is. A warp takes neighbouring rows of one instance, or with
-// `across` one row of neighbouring instances, which keeps it in step on long rows.
+// Which row of which instance an item is. Without a `team` a warp takes neighbouring rows of one
+// instance. With one it takes a row of neighbouring instances, which keeps it in step on long rows,
+// and that many lanes share each row's terms.
 struct Place {
-  u32 instance, row;
+  u32 instance, row, member = 0, members = 1;
 
-  INLINE Place(u32 i, const u32* rows, u32 listed, u32 instances, bool across) {
-    const u32 divisor = across ? instances : listed;
-    instance = across ? i % divisor : i / divisor;
-    row = rows[across ? i / divisor : i % divisor];
+  INLINE Place(u32 i, const u32* rows, u32 listed, u32 instances, u32 team) {
+    if (team) members = team, member = i & (team - 1), i >>= count_ones(team - 1);
+    const u32 divisor = team ? instances : listed;
+    instance = team ? i % divisor : i / divisor;
+    row = rows[team ? i / divisor : i % divisor];
+  }
+
+  INLINE Fr total(Fr share) const {
+    NO_UNROLL for (u32 bit = 1; bit < members; bit *= 2) {
+      Fr other;
+      UNROLL for (int k = 0; k < Fr::LIMBS; k++)
+        other.limbs[k] = from_teammate(share.limbs[k], bit, members);
+      share += other;
+    }
+    return share;
   }
 };
 
@@ -45,7 +57,8 @@ struct Wires {
   INLINE Fr row(Place place, const u32* row_starts, const Term* terms) const {
     const u32 own_wires = first_wire[place.instance] - port_count;
     Fr sum = Fr::zero();
-    for (u32 at = row_starts[place.row], end = row_starts[place.row + 1]; at < end; at++) {
+    const u32 end = row_starts[place.row + 1];
+    for (u32 at = row_starts[place.row] + place.member; at < end; at += place.members) {
       const Term term = terms[at];
       const u32 wire = term.index < port_count ? ports[place.instance * port_count + term.index]
                                                : own_wires + term.index;
@@ -57,13 +70,13 @@ struct Wires {
       else continue;
       sum += value;
     }
-    return sum;
+    return place.total(sum);
   }
 };
 
 // Evaluates the `listed` rows of every instance. Only the terms of `wires` wires from `low` count,
 // and `elements` starts with theirs. Unless they are the first wires, the sums are added to `out`.
-KERNEL(evaluate_rows, Fr* out, const u32* rows, u64 listed, u64 instances, u64 across,
+KERNEL(evaluate_rows, Fr* out, const u32* rows, u64 listed, u64 instances, u64 team,
        const u32* row_starts, const Term* terms, const Coefficient* table, const u32* first_row,
        const u32* first_wire, const u32* ports, u64 port_count, const MaskWord* field_wires,
        const u32* bits, const Fr* elements, u64 low, u64 wires) {
@@ -71,8 +84,9 @@ KERNEL(evaluate_rows, Fr* out, const u32* rows, u64 listed, u64 instances, u64 a
   const Wires z{table, first_wire, ports, port_count, field_wires,
                 bits,  elements,   u32(low), u32(wires)};
   FOR_EACH(i) {
-    const Place place(i, rows, listed, instances, across);
+    const Place place(i, rows, listed, instances, team);
     Fr sum = z.row(place, row_starts, terms);
+    if (place.member) continue;
     Fr* value = out + first_row[place.instance] + place.row;
     if (low) sum += Fr(*value);
     *value = sum;
@@ -81,16 +95,17 @@ KERNEL(evaluate_rows, Fr* out, const u32* rows, u64 listed, u64 instances, u64 a
 
 // x = (a - shift[0])·y + (b - shift[1])·x, where a and b are the row's values.
 KERNEL(cross_rows, Fr* x, const Fr* y, const Fr* shift, const u32* rows, u64 listed, u64 instances,
-       u64 across, const u32* a_starts, const Term* a_terms, const u32* b_starts,
+       u64 team, const u32* a_starts, const Term* a_terms, const u32* b_starts,
        const Term* b_terms, const Coefficient* table, const u32* first_row, const u32* first_wire,
        const u32* ports, u64 port_count, const MaskWord* field_wires, const u32* bits,
        const Fr* elements) {
   const Wires z{table, first_wire, ports, port_count, field_wires, bits, elements};
   FOR_EACH(i) {
-    const Place place(i, rows, listed, instances, across);
+    const Place place(i, rows, listed, instances, team);
     const u32 at = first_row[place.instance] + place.row;
     const Fr a = z.row(place, a_starts, a_terms) - Fr(shift[0]);
     const Fr b = z.row(place, b_starts, b_terms) - Fr(shift[1]);
+    if (place.member) continue;
     Fr sum = a.is_zero() ? a : a * y[at];
     if (!b.is_zero()) sum += b * x[at];
     x[at] = sum;

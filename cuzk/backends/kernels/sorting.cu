@@ -205,61 +205,49 @@ SORT_KERNEL(1024, count_pass, u64 rounds, u64 all_buckets, u32* counts) {
 struct BinStarts {
   const u32 *runs, *rests;
 
-  INLINE u32 in_runs(u32 low, u32 end) const { return runs[end] - runs[low]; }
-  INLINE u32 in_rests(u32 low, u32 end) const { return rests ? rests[end] - rests[low] : 0; }
-  INLINE u32 in_both(u32 low, u32 end) const { return in_runs(low, end) + in_rests(low, end); }
+  // How many entries its first so many buckets have.
+  INLINE u32 in_runs(u32 buckets) const { return runs[buckets] - runs[0]; }
+  INLINE u32 in_rests(u32 buckets) const { return rests ? rests[buckets] - rests[0] : 0; }
+  INLINE u32 in_both(u32 buckets) const { return in_runs(buckets) + in_rests(buckets); }
 };
 
-// Scattered writes to global memory are several times slower than the rest of the sort. So the lists
-// are put together in shared memory, which has `words` in all, as many buckets at a time as fit.
+// Scattered writes to global memory are several times slower than the rest of the sort. So the
+// lists are put together in shared memory, which has `words` in all, for as many buckets as fit.
 SORT_KERNEL(1024, list_pass, u64 rounds, u64 all_buckets, const u32* all_starts, u32* entries,
             u64 words) {
   TILE_MEMORY(memory, TILE_WORDS / 4);
-  constexpr u32 MOST_SWEEPS = 6;
   const u32 buckets = 1 << low_bits, room = smaller<u32>(words - buckets, 0xffff);
   u32 *cursors = reinterpret_cast<u32*>(memory), *staged = cursors + buckets;
   const Binning binning{u32(points), u32(tiles), u32(bin_bits), u32(low_bits)};
   FOR_EACH_TILE(bin) {
     const u32* runs = all_starts + (bin << low_bits);
     const BinStarts starts{runs, rounds ? runs + all_buckets + 1 : nullptr};
-    const bool crowded = starts.in_both(0, buckets) > MOST_SWEEPS * room;
-    for (u32 low = 0, end; low < buckets; low = end) {
-      end = buckets;
-      if (!crowded && starts.in_both(low, end) > room) {
-        end = low + 1;
-        for (u32 step = buckets / 2; step; step /= 2)
-          if (end + step <= buckets && starts.in_both(low, end + step) <= room) end += step;
-      }
-      const u32 in_runs = starts.in_runs(low, end), in_rests = starts.in_rests(low, end);
-      if (in_runs + in_rests == 0) continue;
-      if (in_runs + in_rests > room) {
-        FOR_EACH_IN_TILE(i, end - low) cursors[low + i] = runs[low + i];
-        tile_barrier();
-        binning.visit_bin(keys, segments, bin, [&](u32 entry, u32 bucket) {
-          if (bucket - low >= end - low) return;
-          const u32 at = fetch_add_in_tile(cursors + bucket), stop = runs[bucket + 1];
-          entries[at < stop ? at : starts.rests[bucket] + (at - stop)] = entry;
-        });
-        continue;
-      }
-      // A cursor's upper half says where its bucket's runs stop.
-      FOR_EACH_IN_TILE(i, end - low)
-        cursors[low + i] = starts.in_runs(low, low + i) | starts.in_runs(low, low + i + 1) << 16;
-      const u32 first_run = runs[low], first_rest = rounds ? starts.rests[low] : 0;
-      tile_barrier();
-      binning.visit_bin(keys, segments, bin, [&](u32 entry, u32 bucket) {
-        if (bucket - low >= end - low) return;
-        const u32 cursor = fetch_add_in_tile(cursors + bucket), stop = cursor >> 16;
-        u32 at = cursor & 0xffff;
-        if (at >= stop) at += in_runs + (starts.rests[bucket] - first_rest) - stop;
-        staged[at] = entry;
-      });
-      tile_barrier();
-      FOR_EACH_IN_TILE(i, in_runs) entries[first_run + i] = staged[i];
-      FOR_EACH_IN_TILE(i, in_rests) entries[first_rest + i] = staged[in_runs + i];
+    u32 fitting = buckets;
+    if (starts.in_both(buckets) > room) {
+      fitting = 0;
+      for (u32 step = buckets / 2; step; step /= 2)
+        if (starts.in_both(fitting + step) <= room) fitting += step;
     }
+    const u32 in_runs = starts.in_runs(fitting), in_rests = starts.in_rests(fitting);
+    const u32 first_run = runs[0], first_rest = rounds ? starts.rests[0] : 0;
+    // In shared memory, a cursor's upper half says where its bucket's runs stop.
+    FOR_EACH_IN_TILE(i, buckets)
+      cursors[i] = i < fitting ? starts.in_runs(i) | starts.in_runs(i + 1) << 16 : runs[i];
+    tile_barrier();
+    binning.visit_bin(keys, segments, bin, [&](u32 entry, u32 bucket) {
+      const u32 cursor = fetch_add_in_tile(cursors + bucket);
+      const bool stages = bucket < fitting;
+      const u32 stop = stages ? cursor >> 16 : runs[bucket + 1];
+      u32 at = stages ? cursor & 0xffff : cursor;
+      if (at >= stop) at += starts.rests[bucket] - stop + (stages ? in_runs - first_rest : 0);
+      if (stages) staged[at] = entry;
+      else entries[at] = entry;
+    });
+    tile_barrier();
+    FOR_EACH_IN_TILE(i, in_runs) entries[first_run + i] = staged[i];
+    FOR_EACH_IN_TILE(i, in_rests) entries[first_rest + i] = staged[in_runs + i];
     if (!bin && rounds)
-      FOR_EACH_IN_TILE(i, LANES << rounds) entries[all_starts[all_buckets] + i] = NOTHING;
+      FOR_EACH_IN_TILE(i, LANES << rounds) entries[all_starts[all_buckets] + i] = 0;
   }
 }
 
@@ -271,7 +259,7 @@ KERNEL(list_multiples, const u32* scalars, const u32* picks, u64 width, u32* ent
     const u32 point = u32(i) / windows, window = u32(i) % windows;
     const u32* scalar = scalars + 8 * u64(picks ? picks[point] : point);
     const u32 digit = bits_at(scalar, window * width, width);
-    entries[i] = digit ? (window << width) + digit : NOTHING;
+    entries[i] = (window << width) + digit;
   }
 }
 

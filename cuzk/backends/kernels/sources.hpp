@@ -46,16 +46,15 @@ struct ListedPoints {
   const Pair* entries;
 
   INLINE Pair pair(u32 i) const { return entries[i]; }
-  INLINE F x(u32 entry) const { return entry == NOTHING ? F::zero() : bases[entry & ~NEGATED].x; }
+  INLINE F x(u32 entry) const { return bases[entry & ~NEGATED].x; }
 
   INLINE F y(u32 entry) const {
-    const F y = entry == NOTHING ? F::zero() : bases[entry & ~NEGATED].y;
+    const F y = bases[entry & ~NEGATED].y;
     return entry & NEGATED ? -y : y;
   }
 
   INLINE u32 entry(u32 i) const { return reinterpret_cast<const u32*>(entries)[i]; }
 
-  // For a list without NOTHING.
   INLINE Affine<F> operator[](u32 i) const {
     const u32 chosen = entry(i);
     Affine<F> point = bases[chosen & ~NEGATED];
@@ -67,7 +66,7 @@ struct ListedPoints {
   INLINE void prefetch(u32 i) const {
 #ifndef __CUDACC__
     for (const u32 entry : {entries[i].left, entries[i].right})
-      for (u32 at = 0; entry != NOTHING && at < sizeof(Affine<F>); at += 64)
+      for (u32 at = 0; at < sizeof(Affine<F>); at += 64)
         __builtin_prefetch(reinterpret_cast<const char*>(bases + (entry & ~NEGATED)) + at);
 #endif
   }
@@ -102,11 +101,10 @@ struct Fetcher {
 #if __CUDA_ARCH__ >= 800
 
 // Copies from global to shared memory, which have ended after `finish_copies`.
-INLINE void start_copy(Quad* to, const Quad* from, bool zeros_instead = false) {
-  asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p;}"
+INLINE void start_copy(Quad* to, const Quad* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
                :
-               : "r"(u32(__cvta_generic_to_shared(to))), "l"(__cvta_generic_to_global(from)),
-                 "r"(u32(zeros_instead))
+               : "r"(u32(__cvta_generic_to_shared(to))), "l"(__cvta_generic_to_global(from))
                : "memory");
 }
 
@@ -132,7 +130,7 @@ struct Stage {
 };
 
 // In G1 the next sum's operands are copied to shared memory while this one is worked on. A warp
-// copies together, so that each point is asked for once and whole.
+// copies together, so that each sector of memory is asked for once.
 template <class Source, int STEP>
 struct Fetcher<Fp, Source, STEP> {
   static constexpr u32 QUADS = sizeof(Fp) / sizeof(Quad), WANTED = STEP > 0 ? QUADS : 2 * QUADS;
@@ -153,14 +151,21 @@ struct Fetcher<Fp, Source, STEP> {
     finish_copies();
     __syncwarp();
     Operands<Fp> operands = stage.operands[lane];
-    if (STEP < 0 && signs.left & NEGATED) operands.y1 = -operands.y1;
-    if (STEP < 0 && signs.right & NEGATED) operands.y2 = -operands.y2;
+    if (STEP < 0 && signs.left & NEGATED) negate(operands.y1);
+    if (STEP < 0 && signs.right & NEGATED) negate(operands.y2);
     __syncwarp();
     if (left) request(i + u32(STEP), left - 1);
     return operands;
   }
 
  private:
+  // Zero gives p, but only infinity has y = 0, and nothing reads its y.
+  INLINE static void negate(Fp& y) {
+    Chain chain;
+    UNROLL for (int i = 0; i < Fp::LIMBS; i++)
+      y.limbs[i] = chain.subtract(Fp::modulus().limbs[i], y.limbs[i]);
+  }
+
   INLINE Quad* place(u32 owner, u32 side, u32 quad) const {
     return reinterpret_cast<Quad*>(stage.operands + owner) + 2 * QUADS * side + quad;
   }
@@ -179,21 +184,23 @@ struct Fetcher<Fp, Source, STEP> {
                  first + (2 * QUADS * half + k) * LANES);
   }
 
-  // Teams of four or eight lanes take a point each.
+  // Each team of lanes takes its members' points, one after another.
   INLINE void copy_points(const ListedPoints<Fp>& from, u32 i, u32 left) {
-    constexpr u32 TEAM = STEP > 0 ? 4 : 8;
-    const u32 quad = lane % TEAM;
-    const char* bases = reinterpret_cast<const char*>(from.bases) + quad * sizeof(Quad);
+    constexpr u32 TEAM = STEP > 0 ? 4 : 2, TEAMS = LANES / TEAM;
+    const u32 team = lane / TEAM, member = lane % TEAM;
+    constexpr u32 TAKEN = STEP > 0 ? 4 : WANTED;  // x alone would leave a lane out.
+    const char* bases = reinterpret_cast<const char*>(from.bases) + member * sizeof(Quad);
+    Quad* places = place(team, 0, member);
     signs = stage.pairs[lane];
     Pair pairs[TEAM];
-    UNROLL for (u32 k = 0; k < TEAM; k++) pairs[k] = stage.pairs[(k * LANES + lane) / TEAM];
-    if (quad < WANTED)
-      UNROLL for (u32 k = 0; k < TEAM; k++) UNROLL for (u32 side = 0; side < 2; side++) {
-        const u32 entry = side ? pairs[k].right : pairs[k].left;
-        const char* point = bases + u64(2 * entry) * sizeof(Fp);  // Doubling drops the sign.
-        start_copy(place(k * LANES / TEAM + lane / TEAM, side, quad),
-                   reinterpret_cast<const Quad*>(point), entry == NOTHING);
-      }
+    UNROLL for (u32 k = 0; k < TEAM; k++) pairs[k] = (stage.pairs + team)[k * TEAMS];
+    UNROLL for (u32 k = 0; k < TEAM; k++) UNROLL for (u32 side = 0; side < 2; side++) {
+      const u32 entry = side ? pairs[k].right : pairs[k].left;
+      const char* point = bases + u64(2 * entry) * sizeof(Fp);  // Doubling drops the sign.
+      UNROLL for (u32 quad = 0; quad < TAKEN; quad += TEAM)
+        start_copy(places + (k * TEAMS * 5 + side * 2) * QUADS + quad,
+                   reinterpret_cast<const Quad*>(point) + quad);
+    }
     __syncwarp();
     if (left) start_copy(stage.pairs + lane, from.entries + (i + u32(STEP)));
   }
