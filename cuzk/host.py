@@ -1,5 +1,7 @@
 """What this process may use of its host, with its control groups' limits counted."""
 
+import ctypes
+import gc
 import math
 import os
 from collections.abc import Iterator
@@ -33,6 +35,13 @@ def available_memory() -> int:
     own = psutil.Process().memory_info().rss
     left = [limit - max(own, _held(group)) for group, limit in _memory_limits()]
     return max(0, min([int(psutil.virtual_memory().available), *left]))
+
+
+def give_back_memory() -> None:
+    """Each flow run leaves cycles behind, and glibc keeps what its threads' arenas have freed."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _memory_limits() -> Iterator[tuple[Path, int]]:

@@ -6,8 +6,6 @@ a file named `key`, and a job stalls only while it has one named `stall`.
 SIGUSR1 sets the clock back by an hour, and SIGUSR2 gives freed memory back to the system.
 """
 
-import ctypes
-import gc
 import logging
 import os
 import signal
@@ -16,7 +14,7 @@ import time
 from contextlib import nullcontext, suppress
 from unittest.mock import Mock
 
-from cuzk import pipeline
+from cuzk import host, pipeline
 from cuzk.errors import CancelledError, DeviceError, InvalidProofError, KeyFileError
 from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.statement import load_statement
@@ -109,8 +107,7 @@ def step_back(*_):
 
 
 def shed_garbage(*_):
-    gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
+    host.give_back_memory()
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from cuzk.flows.runtime.server import PrefectServer
 from cuzk.flows.service.watch.alerts import Alerts
 from cuzk.flows.service.watch.checks import late_jobs, low_disks
 from cuzk.flows.service.watch.events import emit_incidents
+from cuzk.host import give_back_memory
 from cuzk.incidents import DAY, Incident, listening
 from cuzk.storage.delivery import Delivery
 from cuzk.storage.errors import StorageError
@@ -23,6 +24,7 @@ from cuzk.tasks.notifier import Notifier
 
 TICK_SECONDS = 1.0
 CHECK_SECONDS = 10.0
+TRIM_SECONDS = 300.0
 LAST_WORDS_SECONDS = 10.0
 _MOST_UNRECORDED = 10_000
 
@@ -50,6 +52,7 @@ class Watch:
         self._jobs.recover()  # Or the last crash would go untold until the keys are loaded.
         self._every(TICK_SECONDS, "alerts", self._alert, partial(self._alert, everything=True))
         self._every(CHECK_SECONDS, "checks", self._check)
+        self._every(TRIM_SECONDS, "memory", give_back_memory, at_once=False)
         if self._delivery:
             self._every(TICK_SECONDS, "delivery", self._delivery.deliver, self._delivery.deliver)
 
@@ -74,9 +77,12 @@ class Watch:
         name: str,
         duty: Callable[[], None],
         last: Callable[[], None] | None = None,
+        at_once: bool = True,
     ) -> None:
         def repeat() -> None:
             fault = None
+            if not at_once and self._closed.wait(seconds):
+                return
             while True:
                 try:
                     duty()
