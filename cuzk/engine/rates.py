@@ -35,7 +35,7 @@ Choice = Callable[[Group, int], Tuning]
 BYTES_A_POINT = 128 + 3 * 150
 """A term of an MSM, and its working memory for three windows at once."""
 _BITS_ON_A_CARD, _BITS_ON_A_CPU = 24, 13
-_SECTORS_A_THREAD = 4
+_SECTORS_A_THREAD, _MOST_SECTORS = 16, 512
 _READS = 2 * READERS
 
 
@@ -97,9 +97,17 @@ def measure_device(space: Workspace, ntt: Transforms, tuning: Choice, pinned: bo
 
 
 def measure_host(threads: int | None, cache: Path) -> float:
-    """On a WindowPoSt of 32 GiB sectors that is just large enough to keep the threads busy."""
+    """From two WindowPoSts of 32 GiB sectors. What they both spend on starting threads is nothing
+    beside a whole partition, so only their difference counts."""
     threads = threads or usable_threads()
-    spec = make_spec(Kind.WPOST, 32 << 30, sectors=_SECTORS_A_THREAD * threads)
+    sectors = min(_SECTORS_A_THREAD * threads, _MOST_SECTORS)
+    (few, quick), (many, slow) = (_time_host(n, threads, cache) for n in (sectors // 8, sectors))
+    return (many - few) / max(slow - quick, slow / 2)
+
+
+def _time_host(sectors: int, threads: int, cache: Path) -> tuple[int, float]:
+    """The rows, and the seconds to check and synthesise them."""
+    spec = make_spec(Kind.WPOST, 32 << 30, sectors=sectors)
     proof_type = possible_types(spec.kind, None, spec)[0]
     request = sample_post(proof_type, 1000, np.random.default_rng(), threads)
     rows, memory, seconds = build_circuit(spec, cache).constraints, None, []
@@ -108,7 +116,7 @@ def measure_host(threads: int | None, cache: Path) -> float:
         statement = load_statement(request, threads, spec)
         memory = synthesize(statement, 0, threads, cache, into=memory).elements
         seconds.append(time.perf_counter() - started)
-    return rows / min(seconds)
+    return rows, min(seconds)
 
 
 def measure_least_job(threads: int | None, cache: Path) -> float:
