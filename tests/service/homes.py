@@ -26,7 +26,7 @@ from cuzk.storage.jobs import Jobs
 from tests.servers import until
 
 FAULTY = Path(__file__).with_name("faulty.py")
-_seeds = count(1)
+_seeds = count(os.getpid() * 1000)  # Workers share a Prefect server, so their jobs must differ.
 
 
 class Process(subprocess.Popen):

@@ -116,7 +116,7 @@ if __name__ == "__main__":
     if not os.environ.get("SOAK_WITH_PREFECT"):
         service.Service._start_polling = start_working
         service.PrefectServer = lambda *_, **__: Mock(ui_url="http://127.0.0.1:1")
-        watch.emit_incidents = lambda *_: None
+        watch.Emitter.emit = lambda _: None
     sweeper.SETTLE_SECONDS = 0
     signal.signal(signal.SIGUSR1, step_back)
     signal.signal(signal.SIGUSR2, shed_garbage)

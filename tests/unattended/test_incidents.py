@@ -17,7 +17,7 @@ from cuzk.errors import DeviceError, InvalidProofError
 from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.request import write_request
 from cuzk.flows.runtime.server import PrefectServer
-from cuzk.flows.service.watch import watch
+from cuzk.flows.service.watch import events, watch
 from cuzk.incidents import Trouble
 from cuzk.keys import manifest
 from cuzk.keys.scrub import Scrubber
@@ -227,3 +227,24 @@ def test_it_is_in_the_ledger_the_metric_an_event_and_a_message(kind, sources, pr
     until(lambda: payload in payloads(), "the event")
     until(lambda: listener.titles[-1:] == [f"{kind.words} (1)"], "the message")
     assert incident["subject"] in listener.messages[-1]["message"]
+
+
+@pytest.mark.parametrize("lost", [2, 99], ids=["twice", "always"])
+def test_an_event_that_the_server_took_but_lost_is_sent_again(sources, monkeypatch, lost):
+    posts, post = [], events.Emitter._post
+
+    def losing(self, path, body):
+        if path == "/events":
+            posts.append(body)
+            if len(posts) <= lost:
+                return None
+        return post(self, path, body)
+
+    monkeypatch.setattr(events.Emitter, "_post", losing)
+    monkeypatch.setattr(events, "REPEAT_SECONDS", 0.5 if lost == 2 else 0)
+    monkeypatch.setattr(events, "MOST_POSTS", 90)
+    sources.post_failed()
+    database = sources.rig.jobs.database
+    until(lambda: posts and not incidents.unemitted(database, 1), "the event's end", 100)
+    assert all(each == posts[0] for each in posts)
+    assert 3 <= len(posts) < 90 if lost == 2 else len(posts) == 90

@@ -8,7 +8,7 @@ import os
 import re
 import tempfile
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import httpx
@@ -108,7 +108,10 @@ def test_5000_jobs_with_kills_and_faults(night, listener):
     until(lambda: len(list(night.inbox.glob("done/*"))) == len(night.dropped), "the last proofs")
     junk = select(func.coalesce(func.sum(JobRow.stored_bytes), 0)).filter_by(circuit=None)
     until(lambda: night.jobs.database.read(lambda s: s.scalar(junk)) <= STORE_BUDGET, "pruning")
-    until(lambda: (found := tallies(night))[0] == found[1] == found[2], "metrics and events")
+    with suppress(AssertionError):
+        until(lambda: (found := tallies(night))[0] == found[1] == found[2], seconds=120)
+    in_ledger, in_metric, among_events = tallies(night)
+    assert in_ledger == in_metric == among_events
     night.stop()
 
     assert night.requests >= 100 * (ROUNDS + PREFECT_ROUNDS) + BACKLOG

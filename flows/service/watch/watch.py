@@ -12,7 +12,7 @@ from cuzk.errors import CuzkError
 from cuzk.flows.runtime.server import PrefectServer
 from cuzk.flows.service.watch.alerts import Alerts
 from cuzk.flows.service.watch.checks import late_jobs, low_disks
-from cuzk.flows.service.watch.events import emit_incidents
+from cuzk.flows.service.watch.events import Emitter
 from cuzk.host import give_back_memory
 from cuzk.incidents import DAY, Incident, listening
 from cuzk.storage.delivery import Delivery
@@ -58,9 +58,7 @@ class Watch:
 
     def emit_to(self, server: PrefectServer) -> None:
         if self._head:
-            self._every(
-                TICK_SECONDS, "events", partial(emit_incidents, self._jobs.database, server)
-            )
+            self._every(TICK_SECONDS, "events", Emitter(self._jobs.database, server).emit)
 
     def close(self) -> None:
         """Sends what was being held back, if that takes no longer than a moment."""
