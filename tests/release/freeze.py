@@ -6,7 +6,7 @@ stored/VERSION/
   slow_outputs.txt   the same for the commands that take long
   home.tar.gz        a home in use, which stored_home.py describes
   expected.json      what this release shows of it
-  derived.tar.gz     a tiny circuit's derived key, and half of its derivation
+  derived.*          the header of a tiny circuit's derived key, and the digest of its points
 interrupted/VERSION.tar.gz, which test_upgrade.py describes
 """
 
@@ -127,8 +127,9 @@ def main():
         (target := scratch / "stored").mkdir()
         write_lines(target / "surface.txt", surface())
         freeze_home(target, scratch / "home")
-        stored_home.derive_tiny_keys(scratch / "tiny")
-        pack(target / "derived.tar.gz", scratch / "tiny", "finished", "unfinished")
+        _, header, digest = stored_home.derive_tiny_key(scratch / "tiny")
+        (target / "derived.header").write_bytes(header)
+        write_lines(target / "derived.sha256", [digest])
         freeze_interruption(scratch / interrupted.name, scratch / "service")
         shutil.move(scratch / interrupted.name, interrupted)
         shutil.move(target, stored)

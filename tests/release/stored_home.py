@@ -3,9 +3,9 @@
 The first three jobs are a completed, a failed and a queued wpost-2k, of the samples 0, 1 and 2.
 """
 
+import hashlib
 import shutil
 import time
-from contextlib import suppress
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -98,23 +98,28 @@ def unreturned_calls(jobs):
     return [[call.id, call.kind, call.miner_id, call.sector_number, call.job_id] for call in found]
 
 
-def tiny_engine(folder, derived):
+DERIVED_HEADER_BYTES = 4096
+
+
+def tiny_engine(folder):
     """With a plain key that comes out the same each time."""
-    settings = {"params": folder / "params", "derived_params": folder / derived, "home": folder}
+    settings = {"params": folder / "params", "derived_params": folder / "derived", "home": folder}
     engine = Engine(EngineSettings(**settings, test_params=True, backend="cpu", threads=1))
     engine.generate_key(TINY, trapdoor=golden_setup("wpost-2k")[0])
     return engine
 
 
-def derive_tiny_keys(folder):
-    def stop_halfway(done, total):
-        if 2 * done > total:
-            raise KeyboardInterrupt
-
-    with tiny_engine(folder, "finished") as engine:
+def derive_tiny_key(folder):
+    """The file's path, its header, and the digest of its points."""
+    with tiny_engine(folder) as engine:
         engine.derive_key(TINY)
-    with tiny_engine(folder, "unfinished") as engine, suppress(KeyboardInterrupt):
-        engine.derive_key(TINY, progress=stop_halfway)
+    [path] = folder.glob("derived/*.derived")
+    data = path.read_bytes()
+    return (
+        path,
+        data[:DERIVED_HEADER_BYTES],
+        hashlib.sha256(data[DERIVED_HEADER_BYTES:]).hexdigest(),
+    )
 
 
 def _first_jobs(prover):

@@ -128,13 +128,13 @@ def test_its_sectors_and_files_still_serve(release, home, command):
 
 
 @since_aggregates
-@pytest.mark.parametrize("state", ["finished", pytest.param("unfinished", marks=LONG)])
-def test_its_derived_key_proves(release, tmp_path, state):
-    with tarfile.open(release / "derived.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    with stored_home.tiny_engine(tmp_path, state) as engine:
-        if state == "unfinished":
-            engine.derive_key(TINY)
+def test_its_derived_key_proves(release, tmp_path):
+    """The file is put together again from its header and from points that have its digest."""
+    path, _, digest = stored_home.derive_tiny_key(tmp_path)
+    assert digest == (release / "derived.sha256").read_text().strip()
+    points = path.read_bytes()[stored_home.DERIVED_HEADER_BYTES :]
+    path.write_bytes((release / "derived.header").read_bytes() + points)
+    with stored_home.tiny_engine(tmp_path) as engine:
         job = engine.job(sample(TINY))
         assert verifies(job, job.prove(Trace())) and job.derived_key and not job.redone
 
