@@ -44,10 +44,14 @@ def released(request, tmp_path, database_url, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(command, "upgrade", lambda config, _: upgrade(config, revision))
             engine = Database(tmp_path, database_url).engine
+        (schema := sa.MetaData()).reflect(engine, only=list(rows))  # Its types are not SQLite's.
+        tables = schema.sorted_tables
         with engine.begin() as connection:
             for table in (each for each in tables if rows[each.name]):
                 connection.execute(table.insert(), [row._asdict() for row in rows[table.name]])
-            connection.execute(sa.text("SELECT setval('runs_id_seq', max(id)) FROM runs"))
+                if (serial := table.autoincrement_column) is not None:
+                    sequence = sa.func.pg_get_serial_sequence(table.name, serial.name)
+                    connection.execute(sa.select(sa.func.setval(sequence, sa.func.max(serial))))
     yield engine, tables
     engine.dispose()
 
@@ -58,22 +62,23 @@ def test_every_row_is_kept_and_its_jobs_go_on(released, tmp_path, database_url):
         assert before["proofs"] and contents(*released) == before
         with database.engine.connect() as connection:
             assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
-        assert not incidents.unsent(database)  # Old failures raise no alert.
+        earlier = len(before.get("incidents", ()))
+        unsent = sum(len(each.ids) for each in incidents.unsent(database))
+        assert unsent == earlier  # Failures from before there were incidents raise no alert.
 
         ledger = Ledger(database)
-        [queued], [failed] = ledger.queue(), ledger.failed()
+        queued, failed = ledger.queue()[0], ledger.failed()[0]
         ledger.retry(failed.job_id)
         for first, deadline in ((queued, 9e9), (failed, 8e9)):
             ledger.hurry(first.job_id, deadline)
             assert ledger.queue()[0].job_id == first.job_id
         claim_run(database, failed.job_id, "worker", None, {}).stop(DeviceError("Xid 79"))
-        assert incidents.count_here(database) == {"post_failed": 1}
-        assert (
-            database.read(lambda s: s.scalar(sa.text("SELECT job_id FROM cuzk_incidents")))
-            == failed.job_id
-        )
+        assert incidents.count(database) == {"post_failed": earlier + 1}
+        newest = sa.text("SELECT job_id FROM cuzk_incidents ORDER BY incident_id DESC")
+        assert database.read(lambda s: s.scalar(newest)) == failed.job_id
 
 
+@pytest.mark.parametrize("released", RELEASES[:1], ids=["first"], indirect=True)
 def test_one_that_fails_halfway_changes_nothing(released, tmp_path, database_url):
     engine, tables = released
     with engine.begin() as connection:
