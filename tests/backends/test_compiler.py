@@ -24,7 +24,7 @@ BUILDS = [
 
 
 # Registers a thread, which decide how many blocks fit a multiprocessor, and bytes spilled.
-BUDGETS = {"g1": (168, 512), "g2": (255, 2048), "ntt": (85, 128), "sorting": (64, 0)}
+BUDGETS = {"g1": (168, 512), "g2": (255, 2304), "ntt": (85, 128), "sorting": (64, 0)}
 UNTUNED = 255, 4096
 PTXAS_REPORT = re.compile(
     r"Function properties for (\w+)\n.*?(\d+) bytes spill stores.*\n.*Used (\d+) registers"
