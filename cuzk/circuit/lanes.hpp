@@ -200,7 +200,7 @@ struct IfmaLanes {
     std::memcpy(&out, x, sizeof out);
   }
 
- private:
+ protected:
   using Vector = uint64_t __attribute__((vector_size(64)));
 
   CUZK_IFMA INLINE static Vector add_low(Vector sum, Vector x, Vector y) {

@@ -5,12 +5,11 @@
 #include <nanobind/stl/array.h>
 
 #include <algorithm>
-#include <array>
 #include <stdexcept>
 #include <vector>
 
-#include "../circuit/lanes.hpp"
 #include "feistel.hpp"
+#include "hash_lanes.hpp"
 #include "parallel.hpp"
 
 namespace nb = nanobind;
@@ -29,37 +28,6 @@ constexpr uint32_t FULL_ROUNDS = 8, MAX_WIDTH = 12;
 // Fewer hashes than this don't repay starting a thread.
 constexpr size_t PREIMAGES_A_THREAD = 32;
 constexpr unsigned MOST_HALF_BITS = 24;
-
-// For processors without AVX-512. The circuits' portable lanes keep every value plain, because it
-// is a wire; a hash alone is quicker in Montgomery form.
-struct MontgomeryLanes {
-  using Pack = std::array<Fr, PACK>;
-  struct Constant {
-    Fr value;
-    bool is_one;
-    explicit Constant(const Fr& x) : value(x.to_montgomery()), is_one(value == Fr::one()) {}
-  };
-
-  static void load(Pack& pack, const uint64_t* const from[PACK]) {
-    for (size_t i = 0; i < PACK; i++) pack[i] = Fr::load(from[i]).to_montgomery();
-  }
-
-  static void store(const Pack& pack, uint64_t* const to[PACK], size_t offset, size_t lanes) {
-    for (size_t i = 0; i < lanes; i++) pack[i].from_montgomery().store(to[i] + offset);
-  }
-
-  static void compute(Pack& out, const Arithmetic<MontgomeryLanes>& op, size_t lanes) {
-    Pack sums;
-    for (size_t i = 0; i < lanes; i++)
-      sums[i] = op.x ? (*op.x)[i] * (*op.y)[i] + op.constant.value : op.constant.value;
-    for (size_t t = 0; t < op.count; t++) {
-      const Pack& x = op.registers[op.terms[2 * t]];
-      const Constant& factor = op.constants[op.terms[2 * t + 1]];
-      for (size_t i = 0; i < lanes; i++) sums[i] += factor.is_one ? x[i] : x[i] * factor.value;
-    }
-    std::copy_n(sums.begin(), lanes, out.begin());
-  }
-};
 
 // The states of up to eight hashes. `constants` has 0 and 1, then the schedule.
 template <class Lanes>
@@ -164,7 +132,7 @@ void poseidon(Preimages preimages, Digests digests, Schedule schedule, size_t pa
     throw std::invalid_argument("the arrays' shapes do not fit together");
 #ifdef CUZK_IFMA
   if (!portable && IfmaLanes::available())
-    return hash_all<IfmaLanes>(preimages, digests, schedule, partial_rounds, threads);
+    return hash_all<IfmaMontgomeryLanes>(preimages, digests, schedule, partial_rounds, threads);
 #endif
   hash_all<MontgomeryLanes>(preimages, digests, schedule, partial_rounds, threads);
 }
