@@ -8,6 +8,7 @@
 #include <array>
 #include <charconv>
 #include <cstdint>
+#include <cstdio>
 #include <cstring>
 #include <stdexcept>
 #include <string>
@@ -20,6 +21,7 @@ using Text = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::c
 using Buffer = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 constexpr size_t NODE_BYTES = 32, SHORTEST_NODE = 2 * NODE_BYTES + 1;
+constexpr ptrdiff_t LONG_STRING = 4096;
 
 bool is_space(uint8_t c) { return c == ' ' || c == '\n' || c == '\r' || c == '\t'; }
 bool is_digit(uint8_t c) { return c >= '0' && c <= '9'; }
@@ -59,6 +61,15 @@ const uint8_t* skip_string(const uint8_t* start, const uint8_t* end) {
   return end;
 }
 
+// Whether a string that ends at `after` is a long value, whose bytes are its own text.
+bool is_long_value(const uint8_t* start, const uint8_t* after, const uint8_t* end) {
+  if (after - start <= LONG_STRING || after[-1] != '"') return false;
+  if (const uint8_t* next = skip_space(after, end); next < end && *next == ':') return false;
+  uint8_t special = 0;  // With no early exit, the compiler makes vector code of this.
+  for (const uint8_t* at = start; at < after; at++) special |= (int8_t(*at) < ' ') | (*at == '\\');
+  return !special;
+}
+
 std::pair<size_t, size_t> fold_nodes(Text text, Buffer skeleton, Buffer nodes, size_t max_depth,
                                      size_t max_values) {
   if (skeleton.size() < text.size() ||
@@ -71,6 +82,7 @@ std::pair<size_t, size_t> fold_nodes(Text text, Buffer skeleton, Buffer nodes, s
     at = copied = resume;
   };
   size_t count = 0, depth = 0, values = 0;
+  bool folded = false, has_negatives = false;
   while (at < end) {
     const uint8_t c = *at++;
     if (auto after = c == '[' ? read_node(at, end, nodes.data() + count * NODE_BYTES) : nullptr) {
@@ -78,16 +90,22 @@ std::pair<size_t, size_t> fold_nodes(Text text, Buffer skeleton, Buffer nodes, s
       *out++ = ' ';
       out = std::to_chars(out, out + SHORTEST_NODE - 2, -int64_t(++count)).ptr;
       *out++ = ' ';
+      folded = true;
     } else if (c == '"') {
-      at = skip_string(at, end);
-    } else if (count && is_space(c)) {
+      const uint8_t *first = at, *after = at = skip_string(at, end);
+      if (!is_long_value(first, after, end)) continue;
+      copy_and_skip(first - 1, after);
+      out += std::snprintf(out, LONG_STRING, " -%td.%td ", first - text.data(), after - 1 - first);
+      folded = true;
+    } else if (folded && is_space(c)) {
       copy_and_skip(at, skip_space(at, end));
     } else if (c == 'e' || c == 'E') {
       at += at < end && *at == '-';  // an exponent's sign
     } else if (c == '-' && at < end && is_digit(*at)) {
-      // No input has a use for a negative number, and it must not pass for a node.
+      // No input has a use for a negative number, and it must not pass for a node or a string.
       copy_and_skip(at - 1, std::find_if_not(at, end, is_in_number));
       *out++ = '{', *out++ = '}';
+      has_negatives = true;
     } else if (c == ']' || c == '}') {
       depth -= depth > 0;
     } else if (c == '[' || c == '{' || c == ',') {
@@ -98,7 +116,9 @@ std::pair<size_t, size_t> fold_nodes(Text text, Buffer skeleton, Buffer nodes, s
                                     " values, the limit for its length");
     }
   }
-  if (count) copy_and_skip(end, end);
+  // Strings alone are folded only for speed, and a message should quote the faulty number.
+  if (!folded || (has_negatives && !count)) return {0, 0};
+  copy_and_skip(end, end);
   return {out - start, count};
 }
 

@@ -8,8 +8,9 @@ def fold_nodes(
 ) -> tuple[int, int]:
     """Copy JSON to `skeleton`, with -n in place of the nth array of 32 bytes, which joins `nodes`.
 
-    The text's own negative numbers become {}. Returns the skeleton's length and the number of
-    nodes; with no node, the skeleton is not written. Raises ValueError past a limit.
+    A long ASCII string without escapes becomes -offset.length, and the text's own negative numbers
+    become {}. Returns the skeleton's length and the number of nodes; a length of 0 says to use the
+    text itself. Raises ValueError past a limit.
     """
 
 def decode_base64(text: str | _Bytes, output: _Bytes) -> int:

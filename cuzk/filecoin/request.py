@@ -25,11 +25,13 @@ from cuzk.filecoin.spelling import (
     require_bytes32,
     require_number,
 )
-from cuzk.filecoin.wrapping import MAX_BYTES, Json, decode_base64, plain, unwrap
+from cuzk.filecoin.wrapping import MAX_BYTES, Json, String, decode_base64, plain, unwrap
 
 MAX_PAYLOADS = 100_000
 
 _NAMED = 16
+_STEP = 1 << 20
+"""Bytes that are copied or searched in one hold of the GIL."""
 _VERSION_KEY, _VERSION = "cuzk_request", 1
 _NUMBERS = ("registered_proof", "miner_id", "sector_number")
 _BYTE_STRINGS = ("randomness", "comm_r_old", "comm_r_new", "comm_d_new")
@@ -199,7 +201,7 @@ def _read_file(
     raw = np.frombuffer(data, np.uint8)
     if (content := plain(raw, source)) is not raw:
         data = content.tobytes()
-    if kind is Kind.POREP and _VERSION_KEY.encode() not in data:
+    if kind is Kind.POREP and not _has(data, _VERSION_KEY.encode()):
         return {}, [(source, data)]
     if data.startswith(b'{"%s"' % _VERSION_KEY.encode()) and b'"sizes":' in data[:1000]:
         stored = Request.from_bytes(data)
@@ -214,7 +216,7 @@ def _read_file(
     stated, entries = {}, document.value
     if _is_request(entries):
         stated, entries = _read_header(entries, source), entries.get("vanilla_proofs")
-    if not (isinstance(entries, list) and all(isinstance(entry, str) for entry in entries)):
+    if not (isinstance(entries, list) and all(isinstance(entry, String) for entry in entries)):
         raise InputError(f"{source} is JSON, but not a list of base64 strings, as {kind} needs")
     _require_within_limits(len(entries))
     names = [_entry(source, i, entries) for i in range(len(entries))]
@@ -223,8 +225,12 @@ def _read_file(
 
 def _cut(data: bytes, start: int, end: int) -> bytes:
     """A slice holds the GIL for as long as it copies, but a large join lets go of it."""
-    step = 1 << 20
-    return b"".join([data[at : min(at + step, end)] for at in range(start, end, step)])
+    return b"".join([data[at : min(at + _STEP, end)] for at in range(start, end, _STEP)])
+
+
+def _has(data: bytes, word: bytes) -> bool:
+    steps = range(0, len(data), _STEP)
+    return any(data.find(word, at, at + _STEP + len(word)) >= 0 for at in steps)
 
 
 def _require_within_limits(payloads: int, size: int = 0) -> None:

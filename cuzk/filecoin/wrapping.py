@@ -41,6 +41,22 @@ class Json:
     nodes: Elements
 
 
+@dataclass(frozen=True, eq=False)
+class LongString:
+    """A string of JSON that is left where it lies, since copying it would hold the GIL."""
+
+    characters: Bytes
+
+    def __str__(self) -> str:
+        return str(self.characters.data, "ascii")
+
+    def __repr__(self) -> str:
+        return repr(str(self))
+
+
+String = str | LongString
+
+
 def bincode_family(data: bytes | Bytes) -> str | None:
     """Whose bincode this is, by its first list's length.
 
@@ -79,10 +95,10 @@ def plain(data: Bytes, source: str) -> Bytes:
         raise InputError(f"{source} is damaged or cut short: {error}") from None
 
 
-def unwrap(content: bytes | Bytes | str, source: str) -> Json | Bytes:
+def unwrap(content: bytes | Bytes | String, source: str) -> Json | Bytes:
     """Peel down to bincode, or to a JSON object or list. A string is base64."""
     for _ in range(_MAX_LAYERS):
-        if isinstance(content, str):
+        if isinstance(content, String):
             content = decode_base64(content, source)
         data = plain(np.frombuffer(content, np.uint8), source)
         if bincode_family(data):
@@ -93,7 +109,7 @@ def unwrap(content: bytes | Bytes | str, source: str) -> Json | Bytes:
             raise InputError(f"{source} is empty")
         if head[:1] in b'{["':
             document = _decode_json(data, source)
-            if not isinstance(document.value, str):
+            if not isinstance(document.value, String):
                 return document
             content = document.value
         elif re.fullmatch(rb"[\w+/=\r\n-]+", head):
@@ -125,7 +141,9 @@ def _gunzip(data: bytes, source: str) -> Bytes:
         raise InputError(f"{source} is a damaged or incomplete gzip file: {error}") from None
 
 
-def decode_base64(text: str | Bytes, source: str) -> Bytes:
+def decode_base64(text: String | Bytes, source: str) -> Bytes:
+    if isinstance(text, LongString):
+        text = text.characters
     output = np.empty(len(text) + 2, np.uint8)
     if isinstance(text, str) and not text.isascii():
         raise InputError(f"{source} is not base64: it has characters outside ASCII")
@@ -136,15 +154,24 @@ def decode_base64(text: str | Bytes, source: str) -> Bytes:
 
 
 def _decode_json(text: Bytes, source: str) -> Json:
-    """Nine tenths of a C1 is bytes spelled as numbers. Those never become Python objects."""
+    """Nine tenths of an input is bytes spelled as numbers or as base64. Those never become Python
+    objects."""
+
+    def number_or_string(spelled: str) -> float | LongString:
+        if not (length and spelled.startswith("-")):
+            return float(spelled)
+        offset, size = map(int, spelled[1:].split("."))
+        return LongString(text[offset : offset + size])
+
     skeleton, nodes = np.empty(len(text), np.uint8), np.empty(len(text) // 2 + 32, np.uint8)
     max_values = min(MAX_JSON_VALUES, (1 << 16) + len(text) // _BYTES_A_JSON_VALUE)
     try:
         length, count = _text.fold_nodes(text, skeleton, nodes, MAX_JSON_DEPTH, max_values)
     except ValueError as error:
         raise InputError(f"{source}: the JSON {error}") from None
+    decoder = msgspec.json.Decoder(float_hook=number_or_string)
     try:
-        value = msgspec.json.decode((skeleton[:length] if count else text).data)
+        value = decoder.decode((skeleton[:length] if length else text).data)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise InputError(f"{source}: {_json_fault(text) or error}") from None
     return Json(value, nodes[: 32 * count].view(np.uint64).reshape(-1, 4))

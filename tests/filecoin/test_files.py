@@ -88,6 +88,13 @@ def test_every_form_of_a_c1_is_the_same_statement(form, tmp_path):
     assert load_statement(Request(Kind.POREP, (SAME_C1[form],))).digest == expected
 
 
+@pytest.mark.parametrize("padding", range((1 << 20) - 16, (1 << 20) + 2, 6))
+def test_a_request_is_known_wherever_its_version_stands(padding, tmp_path):
+    text = b"{" + b" " * padding + b'"cuzk_request":1,"kind":"snap","vanilla_proofs":["QUJD"]}'
+    (path := tmp_path / "request.json").write_bytes(text)
+    assert read_request([path]) == Request(Kind.SNAP, (b"ABC",))
+
+
 def test_standard_input(monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(ENVELOPE))))
     assert load_statement(read_request(["-"], miner_id="t02117968")).sector_number == 2728

@@ -25,7 +25,7 @@ from cuzk.filecoin.registry import (
     size_label,
 )
 from cuzk.filecoin.spelling import as_text, parse_miner, parse_number
-from cuzk.filecoin.wrapping import Json, bincode_family, unwrap
+from cuzk.filecoin.wrapping import Json, String, bincode_family, unwrap
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,12 +92,12 @@ def parse_c1(
         keys = {key.lower(): value for key, value in content.value.items()}
         if "phase1out" in keys:
             envelope, inner = keys, keys.pop("phase1out")
-            if not isinstance(inner, str | dict):
+            if not isinstance(inner, String | dict):
                 raise InputError(f"{source}: Phase1Out is not a base64 string")
             inner_source = f"{source}: Phase1Out"
             content = (
                 unwrap(inner, inner_source)
-                if isinstance(inner, str)
+                if isinstance(inner, String)
                 else Json(inner, content.nodes)
             )
 
