@@ -67,5 +67,10 @@ def forecast(jobs: Jobs) -> Forecast:
             work += left
             eta = max(eta, work / len(hosts), left)
         late = job.deadline is not None and now + eta > job.deadline
-        outlooks.append(Outlook(job, round(eta, 1) if complete else None, late))
+        outlooks.append(Outlook(job, _shown(eta) if complete else None, late))
     return Forecast(outlooks)
+
+
+def _shown(seconds: float) -> float:
+    """To a tenth. Zero would say that an unfinished job is done."""
+    return max(round(seconds, 1), 0.1)
