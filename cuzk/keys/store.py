@@ -99,14 +99,7 @@ class KeyStore:
 
     def find_srs(self) -> FoundSrs:
         """It is hashed in full the first time that it is seen."""
-        found = identify_srs(self.locate_srs(), self.digests)
-        if not found.official and not self._test_params:
-            raise KeyFileError(
-                f"{found.srs.path} is not Filecoin's official SRS, or is damaged: its digest is "
-                f"{found.digest}, and the network would reject its aggregates. Pass --test-params "
-                "to use a test SRS, or run `cuzk params fetch srs`."
-            )
-        return found
+        return self._admit_srs(identify_srs(self.locate_srs(), self.digests))
 
     def locate_srs(self) -> Path:
         return self._locate(SRS, [SRS_NAME])
@@ -215,9 +208,21 @@ class KeyStore:
     def _describe_srs(self, path: Path) -> ListedKey:
         size = path.stat().st_size if os.access(path, os.F_OK) else 0
         try:
-            return ListedKey(SRS, path, size, identify_srs(path, self.digests).official, None)
+            found = identify_srs(path, self.digests)
+            if is_long(path):
+                self._admit_srs(found)
+            return ListedKey(SRS, path, size, found.official, None)
         except KeyFileError as error:
             return ListedKey(SRS, path, size, False, str(error))
+
+    def _admit_srs(self, found: FoundSrs) -> FoundSrs:
+        if not found.official and not self._test_params:
+            raise KeyFileError(
+                f"{found.srs.path} is not Filecoin's official SRS, or is damaged: its digest is "
+                f"{found.digest}, and the network would reject its aggregates. Pass --test-params "
+                "to use a test SRS, or run `cuzk params fetch srs`."
+            )
+        return found
 
     def _admit(self, spec: CircuitSpec, path: Path, vk: VerifyingKey) -> FoundKey:
         found = identify(spec, path, vk)

@@ -260,6 +260,16 @@ def test_the_srs_is_fetched_only_by_name_and_with_its_digest(gateway, make_offic
         assert cli.run(["params", "check", "srs"]) == 0
 
 
+def test_a_damaged_official_srs_is_not_listed_as_a_test_one(make_official, lotus_folder, capsys):
+    sound = golden_srs().path.read_bytes() + bytes(TEST_BYTES)
+    make_official(SRS_NAME, sound)
+    lotus_folder.mkdir(exist_ok=True)
+    (lotus_folder / SRS_NAME).write_bytes(sound[:-1] + b"\1")
+    assert cli.run(["params", "list", "srs", "--json"]) == 0
+    [listed] = json.loads(capsys.readouterr().out)
+    assert "is damaged" in listed["problem"] and "params fetch srs" in listed["problem"]
+
+
 @pytest.mark.parametrize("proxy", ["socks5://127.0.0.1:1", "socks://127.0.0.1:1"])
 def test_a_gateway_on_loopback_needs_no_proxy(proxy, gateway, target, key_bytes, monkeypatch):
     monkeypatch.delenv("no_proxy")
