@@ -266,11 +266,18 @@ class Launcher:
         self, job: JobState, loading: Future[None], watch: Callable[[JobState], None]
     ) -> None:
         """A server of this process's own is not waited for. It hears of the tasks afterwards."""
-        with self._cancelling_on_ctrl_c(job):
-            foreground = self._foreground()
-            loading.result()
-            ahead = self.start_server().is_child and not _has_result(foreground)
-            run = self._worker().prove if ahead else foreground.result().run
+        try:
+            with self._cancelling_on_ctrl_c(job):
+                foreground = self._foreground()
+                loading.result()
+                ahead = self.start_server().is_child and not _has_result(foreground)
+                run = self._worker().prove if ahead else foreground.result().run
+        except Exception:
+            log.warning(
+                "job %s stays queued, for a service or the next try; `cuzk cancel` drops it",
+                job.job_id,
+            )
+            raise
         with ThreadPoolExecutor(1, "flow") as pool, self._cancelling_on_ctrl_c(job):
             running = pool.submit(run, job.job_id)
             while not wait([running], 0.25).done:

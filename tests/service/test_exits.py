@@ -11,8 +11,11 @@ from importlib import metadata
 import pytest
 
 from cuzk import version
+from cuzk.engine import Engine
+from cuzk.errors import KeyFileError
 from cuzk.flows import cli
 from cuzk.flows.cli import output
+from cuzk.flows.runtime import launcher
 from cuzk.flows.runtime.launcher import Launcher
 from cuzk.storage.errors import StorageError
 from cuzk.storage.jobs import Jobs
@@ -122,6 +125,17 @@ def test_ctrl_c_while_the_server_starts_cancels_the_job(home, monkeypatch):
     monkeypatch.setattr(Launcher, "_foreground", raising(KeyboardInterrupt()))
     home.run("prove", home.sample(), code=130)
     assert home.run("history")[0]["status"] == "cancelled"
+
+
+def test_a_job_that_could_not_be_started_is_said_to_stay_queued(home, monkeypatch):
+    monkeypatch.setattr(Launcher, "start_server", lambda _: None)
+    monkeypatch.setattr(Launcher, "_foreground", lambda _: None)
+    monkeypatch.setattr(Engine, "preload", raising(KeyFileError("the key is cut short")))
+    warnings = []
+    monkeypatch.setattr(launcher.log, "warning", lambda text, *words: warnings.append(text % words))
+    assert "cut short" in home.run("prove", home.sample(), code=2)["error"]
+    [job] = home.run("status")["jobs"]
+    assert f"job {job['job_id']} stays queued" in warnings[0]
 
 
 @pytest.mark.parametrize("command", ["history", "serve", "bench wpost-2k"])
