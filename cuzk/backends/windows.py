@@ -77,7 +77,14 @@ def _cheapest(problem: _Problem, tuning: Tuning) -> Plan:
     widest = [tuning.window_bits] if tuning.window_bits else WINDOW_BITS
     splits = {tuple(even_parts(_SCALAR_BITS, width)[::-1]) for width in widest}
     choices = AFFINE_ROUNDS if tuning.affine_rounds is None else [tuning.affine_rounds]
-    widths, rounds = min(product(sorted(splits), choices), key=lambda each: _cost(problem, *each))
+    fitting = [
+        widths
+        for widths in sorted(splits)
+        if 2 * bucket_bytes(problem.group, widths[0] - 1) <= problem.free
+    ]
+    plans = product(fitting, choices)
+    frugal = min(splits), choices[0]
+    widths, rounds = min(plans, key=lambda each: _cost(problem, *each), default=frugal)
     windows = [
         Window(width, vector, sum(widths[:index]))
         for vector in range(problem.vectors)
@@ -107,9 +114,6 @@ def _cost(problem: _Problem, widths: tuple[int, ...], rounds: int) -> float:
     sweeps, run = _sweep_lengths(problem, widths), 1 << rounds
     keys, buckets = vectors * len(widths) * points, vectors * sum(1 << w - 1 for w in widths)
     widest = bucket_bytes(group, widths[0] - 1)
-    if 2 * widest > free:
-        return float("inf") if widths[0] > WINDOW_BITS[0] else 2.0**64 + rounds
-
     room = max(1, free - min(max(sweeps) * widest, bucket_bytes(group, 0) * buckets))
     key_bytes = 12 + group.point_bytes * (1 - 1 / run)
     chunks = math.ceil(points / min(MOST_POINTS, room / (buffer_bytes + key_bytes)))
