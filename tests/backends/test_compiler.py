@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 ARCHITECTURES = 75, 86, 89, 90, 120
-SLOW = "g1", "g2", "derive", "vectors", "vectors"
+SLOW = "g1", "g2", "derive", "vectors"
 BUILDS = [
     pytest.param(module, each, marks=[pytest.mark.long] * (each != 90 or module in SLOW))
     for module in MODULES
@@ -24,7 +24,8 @@ BUILDS = [
 
 
 # Registers a thread, which decide how many blocks fit a multiprocessor, and bytes spilled.
-BUDGETS = {"g1": (168, 512), "g2": (255, 2304), "ntt": (85, 128), "sorting": (64, 0)}
+BUDGETS = {"g1": (168, 512), "g2": (255, 2048), "ntt": (85, 128), "sorting": (64, 0)}
+KNOWN_SPILLS = {("g2", 120, "add_stretches"): 2304}
 UNTUNED = 255, 4096
 PTXAS_REPORT = re.compile(
     r"Function properties for (\w+)\n.*?(\d+) bytes spill stores.*\n.*Used (\d+) registers"
@@ -47,7 +48,7 @@ def test_every_kernel_compiles_without_warnings_and_within_its_registers(module,
         # The others ask for one block, and so may have every register.
         bounded = name.endswith(("_pass", "_pairs", "_stretches", "_heads", "_buckets"))
         assert int(registers) <= (most_registers if bounded else 255), name
-        assert int(spilled) <= most_spilled, name
+        assert int(spilled) <= KNOWN_SPILLS.get((module, architecture, name), most_spilled), name
 
 
 def test_a_launch_bound_that_a_card_ignores_warns_and_still_compiles(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 
 from cuzk.backends.points import G1, G2
 from cuzk.backends.workspace import Tuning
-from cuzk.engine import runner, tuning
+from cuzk.engine import EngineSettings, runner, tuning
 from cuzk.engine.tuning import Tuned, Winner
 from cuzk.errors import DeviceError
 from cuzk.flows import cli
@@ -21,6 +21,13 @@ def small(monkeypatch):
     monkeypatch.setattr(tuning, "_LARGEST_BITS_ON_A_CPU", 6)
     monkeypatch.setattr(tuning, "_LARGEST_BITS_ON_A_CARD", 12)
     monkeypatch.setattr(tuning, "BYTES_A_POINT", 1 << 15)
+
+
+@pytest.fixture(autouse=True)
+def shared_cache(tmp_path):
+    """These tests have homes of their own, in which a card would compile its kernels again."""
+    (cache := EngineSettings().cache).mkdir(parents=True, exist_ok=True)
+    (tmp_path / cache.name).symlink_to(cache)
 
 
 @pytest.fixture
