@@ -1,5 +1,6 @@
 """Commands that work with jobs without waiting: submit, status, retry and cancel."""
 
+import gc
 import time
 from contextlib import closing
 from pathlib import Path
@@ -92,6 +93,7 @@ def status(
     partition_proofs: options.PartitionProofs = None,
 ) -> None:
     """Show the services and the unfinished jobs with their forecast, or one job, or a batch."""
+    gc.set_threshold(50_000)  # Collections would take a third of the time for a long backlog.
     from cuzk.storage.history.forecast import forecast
     from cuzk.storage.jobs import Jobs
 
