@@ -25,7 +25,8 @@ BUILDS = [
 
 # Registers a thread, which decide how many blocks fit a multiprocessor, and bytes spilled.
 BUDGETS = {"g1": (168, 512), "g2": (255, 2048), "ntt": (85, 128), "sorting": (64, 0)}
-KNOWN_SPILLS = {("g2", 120, "add_stretches"): 2304}
+# G2's XYZZ loop, which two kernels share, spills a little more on sm_120.
+KNOWN_SPILLS = {("g2", 120, name): 2304 for name in ("add_stretches", "add_listed_stretches")}
 UNTUNED = 255, 4096
 PTXAS_REPORT = re.compile(
     r"Function properties for (\w+)\n.*?(\d+) bytes spill stores.*\n.*Used (\d+) registers"
