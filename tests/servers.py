@@ -87,8 +87,9 @@ def migrate_prefect(prefect_url, prefect_home):
         with closing(sqlite3.connect(prefect_home / "prefect/prefect.db", 60)) as source:
             source.execute("VACUUM INTO ?", [str(home / "prefect/prefect.db")])
         with closing(sqlite3.connect(home / "prefect/prefect.db")) as copy, copy:
-            for table in ("flow_run", "flow_run_state", "task_run", "task_run_state"):
-                copy.execute(f"DELETE FROM {table}")  # Other tests' runs.
+            runs = "flow_run", "flow_run_state", "task_run", "task_run_state"
+            for table in (*runs, "events", "event_resources"):
+                copy.execute(f"DELETE FROM {table}")  # They are other tests'.
         (home / "prefect/created").touch()
 
     return copy_database

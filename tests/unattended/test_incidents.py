@@ -248,3 +248,10 @@ def test_an_event_that_the_server_took_but_lost_is_sent_again(sources, monkeypat
     until(lambda: posts and not incidents.unemitted(database, 1), "the event's end", 100)
     assert all(each == posts[0] for each in posts)
     assert 3 <= len(posts) < 90 if lost == 2 else len(posts) == 90
+
+
+def test_repeats_outlast_the_time_for_which_the_server_ignores_them():
+    from prefect.server.utilities.messaging.memory import Cache
+
+    last_heeded_post = (events.MOST_POSTS - 2) * events.REPEAT_SECONDS
+    assert last_heeded_post > Cache._recently_seen_messages.ttl

@@ -15,6 +15,7 @@ import httpx
 import pytest
 from sqlalchemy import func, select
 
+from cuzk.flows.service.watch.events import MOST_POSTS, REPEAT_SECONDS
 from cuzk.storage.ledger import incidents
 from cuzk.storage.ledger.models import JobRow, Run
 from tests.engine.rig import MiB
@@ -108,8 +109,9 @@ def test_5000_jobs_with_kills_and_faults(night, listener):
     until(lambda: len(list(night.inbox.glob("done/*"))) == len(night.dropped), "the last proofs")
     junk = select(func.coalesce(func.sum(JobRow.stored_bytes), 0)).filter_by(circuit=None)
     until(lambda: night.jobs.database.read(lambda s: s.scalar(junk)) <= STORE_BUDGET, "pruning")
-    with suppress(AssertionError):
-        until(lambda: (found := tallies(night))[0] == found[1] == found[2], seconds=120)
+    with suppress(AssertionError):  # A restarted server may drop an event, which then comes late.
+        seconds = REPEAT_SECONDS * MOST_POSTS
+        until(lambda: (found := tallies(night))[0] == found[1] == found[2], seconds=seconds)
     in_ledger, in_metric, among_events = tallies(night)
     assert in_ledger == in_metric == among_events
     night.stop()

@@ -12,6 +12,7 @@ from cuzk.storage.ledger.models import IncidentRow
 
 EVENT = "cuzk.incident"
 REPEAT_SECONDS, MOST_POSTS = 30.0, 20
+"""For five minutes the server ignores an id that it has seen, even if it failed to store it."""
 _AT_ONCE, _PAGE = 200, 50
 
 
