@@ -111,9 +111,9 @@ def test_ab_runs_each_trial_under_its_settings(ledger, cuzk, keys, monkeypatch):
 
 @pytest.mark.long
 def test_one_thread_is_a_regression_from_two(ledger, keys):
-    """Needs two idle cores."""
+    """Needs two idle cores. Through the flow, Prefect's share of so small a proof would hide it."""
     for label, threads in ("two", 2), ("two again", 2), ("one", 1):
-        words = "wpost-2k", "--count=7", f"--threads={threads}", f"--label={label}"
+        words = "wpost-2k", "--direct", "--count=15", f"--threads={threads}", f"--label={label}"
         assert in_a_process("bench", *words, *keys)[0] == 0
     (same, again), (slower, one) = (in_a_process("compare", "two", b) for b in ("two again", "one"))
     for result in again, one:
