@@ -30,7 +30,9 @@ test-gpu: .venv/.has-dev .venv/.built
 
 # The native code's tests under AddressSanitizer and UndefinedBehaviorSanitizer, with GCC.
 # Python is not built with them, so their runtime is preloaded. The usual build is put back after.
-NATIVE_TESTS ?= tests/backends tests/circuit tests/filecoin tests/fuzz tests/keys/test_check.py
+# NVRTC does not find its builtins under that runtime, and its tests run none of our native code.
+NATIVE_TESTS ?= tests/backends tests/circuit tests/filecoin tests/fuzz tests/keys/test_check.py \
+	--ignore=tests/backends/test_compiler.py
 SANITIZERS = $(foreach library,libasan.so libstdc++.so,$(shell $(CXX) -print-file-name=$(library)))
 test-sanitized: .venv/.has-dev
 	@rm -f .venv/.built
