@@ -19,6 +19,8 @@ _INVERSION_IN_PRODUCTS = 32
 _FEWEST_SUMS_A_THREAD, _MOST_SUMS_A_THREAD = 4, 512
 _SHORTEST_STRETCH, _GOOD_STRETCH = 16, 512
 _SUMS_A_SLICE = 2**28
+_LONG_ROUND_BYTES = 6 << 30
+"""Of sums. A longer round ends a slice; with shorter slices the card would wait for the host."""
 _HEADS_A_JOIN = 16
 _HEAD_EXTRA_BYTES = 16  # As in buckets.hpp.
 
@@ -57,6 +59,8 @@ class Halving:
                 shape = threads, length, self.rounds, left
                 space.device.launch(kernel, threads, *shape, sums, *source)
                 kernel, source = f"{name}.add_pairs", (sums,)
+                if self.group.point_bytes * self.partials << left > _LONG_ROUND_BYTES:
+                    space.end_slice()
 
     def _threads(self, rounds_left: int) -> int:
         """A thread's sums share an inversion, so fewer threads invert less. But they come in

@@ -60,7 +60,7 @@ def affine_pays(space: Workspace, group: Group) -> bool:
 
 
 def most_keys(rounds: int) -> int:
-    """In one pass. Affine rounds are not cut into slices, so their passes are shorter."""
+    """In one pass. An affine round is not cut into slices, so passes with them are shorter."""
     return _MOST_KEYS // 2 if rounds else _MOST_KEYS
 
 

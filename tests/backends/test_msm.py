@@ -140,6 +140,17 @@ def test_little_memory_means_more_chunks(space, group, resident):
     assert len(space._slices) > 1
 
 
+def test_urgent_work_may_come_between_long_affine_rounds(space, group, monkeypatch):
+    space.tuning, terms, slices = Tuning(window_bits=7, affine_rounds=3), random_terms(777), []
+    space.between_slices = lambda: slices.append(1)
+    check_msm(space, group, *terms)
+    with_short_rounds = len(slices)
+    monkeypatch.setattr("cuzk.backends.buckets._LONG_ROUND_BYTES", 0)
+    slices.clear()
+    check_msm(space, group, *terms)
+    assert len(slices) >= with_short_rounds + 3
+
+
 @pytest.mark.parametrize("tile_words", [200, 600, 1500])
 def test_a_bin_that_overflows_shared_memory_is_listed_whole(space, group, tile_words, monkeypatch):
     """The buckets from the first that does not fit are written straight to their places."""

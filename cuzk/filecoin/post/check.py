@@ -1,8 +1,12 @@
 """Checks a WindowPoSt or WinningPoSt request, and lays its sectors out in partitions."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +31,12 @@ _SAMPLED = 16
 _SHARES, _LEAST_SHARE = 4, 256
 
 
+class _Rules(NamedTuple):
+    proof_type: ProofType
+    randomness: bytes
+    challenges: Indices
+
+
 def check_post(request: Request, spec: CircuitSpec | None, threads: int | None) -> Statement:
     types = possible_types(request.kind, request.registered_proof, spec)
     if request.kind is Kind.WINNING and len(request.payloads) > 1:
@@ -36,26 +46,28 @@ def check_post(request: Request, spec: CircuitSpec | None, threads: int | None) 
     if not len(sectors.positions):
         raise sectors.error()
     records, tree = sectors.records, Tree.of_replica(spec)
-    for row, fault in records.faults().items():
-        sectors.faults[sectors.positions[row]] = fault
-
-    paths = tree.read(records, "")[:, 0]
+    types = tuple(known for known in types if known.spec == spec)
     comm_r, comm_c, comm_r_last = (
         np.array(records[name]).reshape(-1, 4)
         for name in ("comm_r", "sectors.comm_c", "sectors.comm_r_last")
     )
-    bound = equal(poseidon_pair(comm_c, comm_r_last, threads), comm_r)
-    sectors.require(bound[:, None], "comm_r is not the hash of comm_c and comm_r_last")
-    roots = comm_r_last[:, None]
-    sectors.require(equal(records["root"][:, 0], roots), "challenge {}, root is not comm_r_last")
-    reached = equal(_roots(tree, paths, threads or 1), roots)
-    sectors.require(reached, "challenge {}, the path does not lead to comm_r_last")
-
-    types = tuple(known for known in types if known.spec == spec)
-    proof_type, randomness, challenges = _check_challenges(request, types, sectors, paths.indices)
+    paths, roots = tree.read(records, "")[:, 0], comm_r_last[:, None]
+    with _roots_meanwhile(tree, paths, threads or 1) as reached:
+        for row, fault in records.faults().items():
+            sectors.faults[sectors.positions[row]] = fault
+        bound = equal(poseidon_pair(comm_c, comm_r_last, threads), comm_r)
+        sectors.require(bound[:, None], "comm_r is not the hash of comm_c and comm_r_last")
+        stated = records["root"][:, 0]
+        sectors.require(equal(stated, roots), "challenge {}, root is not comm_r_last")
+        rules = _matching_rules(types, request, sectors, paths.indices)
+        sectors.require(
+            equal(reached(), roots), "challenge {}, the path does not lead to comm_r_last"
+        )
+    _check_challenges(request, types, rules, sectors, paths.indices)
     if sectors.faults:
         raise sectors.error()
 
+    proof_type, randomness, challenges = rules
     if request.kind is Kind.WINNING:
         slots = np.zeros(spec.sectors, np.int64)
         whole = PostOpenings(
@@ -77,16 +89,19 @@ def check_post(request: Request, spec: CircuitSpec | None, threads: int | None) 
     return Statement(proof_type, request.miner_id, number, claims, inputs, partitions)
 
 
-def _roots(tree: Tree, paths: Paths, threads: int) -> Elements:
-    """In shares of the sectors, so that copying each level's nodes takes several threads too."""
+@contextmanager
+def _roots_meanwhile(tree: Tree, paths: Paths, threads: int) -> Iterator[Callable[[], Elements]]:
+    """Behind the caller's own checks, which one thread does. In shares of the sectors, so that
+    copying each level's nodes takes several threads too."""
     count = len(paths.indices)
-    shares = max(1, min(_SHARES, threads, count // _LEAST_SHARE))
-    if shares == 1:
-        return tree.roots(paths, threads)
+    shares = min(_SHARES, threads, count // _LEAST_SHARE)
+    if shares < 2:
+        yield partial(tree.roots, paths, threads)
+        return
     parts = [paths[count * i // shares : count * (i + 1) // shares] for i in range(shares)]
     with ThreadPoolExecutor(shares, "paths") as pool:
         roots = pool.map(lambda part: tree.roots(part, threads // shares), parts)
-        return np.concatenate(list(roots))
+        yield lambda: np.concatenate(list(roots))
 
 
 def _likeliest_circuit(blobs: tuple[bytes, ...], types: tuple[ProofType, ...]) -> CircuitSpec:
@@ -97,11 +112,10 @@ def _likeliest_circuit(blobs: tuple[bytes, ...], types: tuple[ProofType, ...]) -
 
 
 def _check_challenges(
-    request: Request, types: tuple[ProofType, ...], sectors: Sectors, opened: Indices
-) -> tuple[ProofType, bytes, Indices]:
+    request: Request, types: tuple[ProofType, ...], rules: _Rules, sectors: Sectors, opened: Indices
+) -> None:
     """A sector that is called bad may be declared faulty, so wrong public data is blamed first."""
-    drawn = request.randomness or bytes(32)
-    proof_type, randomness, challenges = _matching_rules(types, drawn, sectors, opened)
+    proof_type, randomness, challenges = rules
     right, sound = opened == challenges, sectors.sound_rows()
     astray = sound & ~right.all(axis=1)
     none_right = not right.all(axis=1).any() and right.mean() < 0.5
@@ -109,11 +123,11 @@ def _check_challenges(
     by_place = proof_type.api_version < "1.2" and request.kind is Kind.WPOST
     settled = not by_place and right[np.array(sectors.positions) > 0].all(axis=1).any()
     if not astray.any() or (sectors.has_nameless and not settled):
-        return proof_type, randomness, challenges
+        return
 
     family = possible_types(request.kind, None)
     others = tuple(known for known in family if known.spec == proof_type.spec) or types
-    other, _, theirs = _matching_rules(others, drawn, sectors, opened)
+    other, _, theirs = _matching_rules(others, request, sectors, opened)
     if (opened == theirs)[sound].all():
         raise sectors.error(
             f"{astray.sum()} of {len(request.payloads)} sectors are bad only if the registered "
@@ -121,7 +135,7 @@ def _check_challenges(
         )
     if none_right:
         assumed = "" if request.randomness else "; none was given, so zeros were taken"
-        if randomness != drawn:
+        if request.randomness and randomness != request.randomness:
             assumed = "; its top two bits were cleared, as Lotus and Curio do"
         raise sectors.error(
             f"no sector opens the leaves that the randomness challenges under "
@@ -134,17 +148,17 @@ def _check_challenges(
         "challenge {} opens another leaf than the randomness asks for, though its paths are "
         f"sound: it may have been made for {origin}",
     )
-    return proof_type, randomness, challenges
 
 
 def _matching_rules(
-    types: tuple[ProofType, ...], drawn: bytes, sectors: Sectors, opened: Indices
-) -> tuple[ProofType, bytes, Indices]:
+    types: tuple[ProofType, ...], request: Request, sectors: Sectors, opened: Indices
+) -> _Rules:
     """The API version and the randomness under which most opened leaves are the challenged ones.
 
     The reference library itself takes any field element as randomness, without masking it.
     """
     numbers, positions = sectors.records["sector_id"], np.array(sectors.positions)
+    drawn = request.randomness or bytes(32)
     values = [masked(drawn), *[drawn] * (not outside_field(from_bytes(drawn)))]
 
     def challenges(known: ProofType, randomness: bytes, rows: slice) -> Indices:
@@ -155,7 +169,7 @@ def _matching_rules(
         product(types, dict.fromkeys(values)),
         key=lambda rules: np.count_nonzero(challenges(rules[0], rules[1], some) == opened[some]),
     )
-    return best, randomness, challenges(best, randomness, slice(None))
+    return _Rules(best, randomness, challenges(best, randomness, slice(None)))
 
 
 def _by_slot(paths: Paths, spec: CircuitSpec) -> Paths:
