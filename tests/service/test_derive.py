@@ -21,8 +21,8 @@ def test_a_key_is_derived_across_a_kill_and_then_used_listed_and_checked(make_ho
         [entry] = [each for each in home.run("params", command, code=code) if each["derived"]]
         return entry
 
-    for stop in signal.SIGKILL, signal.SIGINT:
-        process, before = home.start("params", "derive", "wpost-2k"), place()
+    for step, stop in enumerate((signal.SIGKILL, signal.SIGINT)):
+        process, before = home.start("params", "derive", "wpost-2k"), max(place(), [step])
         until(lambda before=before: place() > before, "progress")
         process.send_signal(stop)
         assert process.wait() != 0

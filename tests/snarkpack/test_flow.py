@@ -22,8 +22,8 @@ def worker(tmp_path, prefect_url, monkeypatch):
     monkeypatch.setenv("PREFECT_API_URL", prefect_url)
     given = {"home": tmp_path, "params": KEYS, "test_params": True, "backend": "cpu"}
     settings = load_settings(given | {"aggregate_sectors": 5, "aggregate_wait": "1h"})
-    PrefectServer(settings, resident=False)
-    with Engine(settings.engine) as engine, ExitStack() as stack:
+    server = PrefectServer(settings, resident=False)
+    with server.connected(), Engine(settings.engine) as engine, ExitStack() as stack:
         jobs = stack.enter_context(closing(Jobs(settings)))
         worker = stack.enter_context(closing(Worker(engine, jobs)))
         stack.callback(current_worker.reset, current_worker.set(worker))
