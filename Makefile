@@ -22,7 +22,7 @@ test: .venv/.has-dev .venv/.built
 ON_IDLE_CORES := test_one_thread_is_a_regression_from_two
 test-long: .venv/.has-dev .venv/.built
 	$(RUN) pytest -m long -k 'not $(ON_IDLE_CORES)' -n $(TEST_WORKERS) --dist loadfile --no-loadscope-reorder
-	$(RUN) pytest -m long -k $(ON_IDLE_CORES) tests/timing
+	$(RUN) pytest -m long -k $(ON_IDLE_CORES) tests/history
 
 test-gpu: .venv/.has-dev .venv/.built
 	@.venv/bin/python .ci/install.py gpu

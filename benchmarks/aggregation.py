@@ -21,11 +21,11 @@ from conformance.reference import STAND_IN, build
 from conformance.simulator import simulate_sectors, write_case
 from cuzk.engine import Engine
 from cuzk.errors import InvalidProofError
-from cuzk.filecoin.batch import Batch
+from cuzk.filecoin.by_kind import load_statement, make_sample
+from cuzk.filecoin.chain.aggregate_claim import AggregateClaim
 from cuzk.filecoin.registry import CircuitSpec, ProofType, non_interactive_type, spec_named
 from cuzk.filecoin.registry import proof_types as types_of
 from cuzk.filecoin.request import read_request, write_request
-from cuzk.filecoin.statement import load_statement, make_sample
 from cuzk.settings import load_settings
 from cuzk.snarkpack.srs import SRS_NAME
 from cuzk.timings import timings_ms
@@ -46,18 +46,18 @@ def aggregate_on_the_cpu(rig: Rig) -> Figures:
     reference's too, which leave out the two checks."""
     known, keys = _usual_type(spec_named(f"porep-{rig.size}")), rig.output / "aggregation-cpu"
     key, sectors = simulate_sectors(known, min(819, _CPU_PROOFS // known.partitions), seed=0)
-    proofs, batch = [each.proof or b"" for each in sectors], Batch.of(sectors)
+    proofs, claim = [each.proof or b"" for each in sectors], AggregateClaim.of(sectors)
     flags = {"home": rig.home, "params": keys, "test_params": True, "backend": "cpu"}
     with Engine(load_settings(flags).engine) as engine:
         srs = engine.generate_srs(2 * _CPU_PROOFS)
         (keys / f"{known.spec.cache_name}.vk").write_bytes(key.to_bytes())
         started = time.process_time()
-        ours = engine.aggregation(batch).prove(proofs, Trace())
+        ours = engine.aggregation(claim).prove(proofs, Trace())
         figures = {"cpu_seconds": time.process_time() - started}
     if not shutil.which("cargo"):
         return figures
     (keys / "proofs").write_bytes(b"".join(proofs))
-    command = [build("--release", "--example=aggregate"), srs, keys / "proofs", batch.binding.hex()]
+    command = [build("--release", "--example=aggregate"), srs, keys / "proofs", claim.binding.hex()]
     before = sum(os.times()[2:4])
     if subprocess.check_output(list(map(str, command))) != ours:
         raise InvalidProofError("the reference's aggregate differs from ours")

@@ -17,9 +17,9 @@ import numpy as np
 from benchmarks.rig import Figures, Rig
 from cuzk.engine import Engine, EngineSettings, Job
 from cuzk.errors import CancelledError
+from cuzk.filecoin.by_kind import load_statement, make_sample
 from cuzk.filecoin.registry import CircuitSpec, spec_named
 from cuzk.filecoin.request import Request
-from cuzk.filecoin.statement import load_statement, make_sample
 from cuzk.trace import Trace
 
 _WINNING_TRIES, _WINDOW_TRIES = 50, 20

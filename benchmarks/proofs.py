@@ -14,13 +14,13 @@ from benchmarks.meters import Meter, card_of
 from benchmarks.rig import Figures, Rig
 from conformance.reference import build
 from cuzk.curve import G1_BYTES
+from cuzk.filecoin.by_kind import load_statement
 from cuzk.filecoin.circuits import build_circuit
 from cuzk.filecoin.registry import spec_named
 from cuzk.filecoin.request import read_request
-from cuzk.filecoin.statement import load_statement
 from cuzk.groth16.derived.file import work_folder
 from cuzk.groth16.keyfile import domain_size
-from cuzk.storage.history.timeline import Timeline, read_timeline
+from cuzk.storage.history.report.timeline import Timeline, read_timeline
 
 _SEALED = Path(__file__).parents[1] / "tests/golden/cases/porep-2k-a"
 

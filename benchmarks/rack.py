@@ -24,8 +24,8 @@ from benchmarks.rig import Figures, Rig
 from cuzk.engine import Engine, Job, Priority
 from cuzk.engine.rates import Rates, measure_disk
 from cuzk.errors import CancelledError
+from cuzk.filecoin.by_kind import load_statement, make_sample
 from cuzk.filecoin.registry import CircuitSpec, Kind, spec_named
-from cuzk.filecoin.statement import load_statement, make_sample
 from cuzk.settings import load_settings
 from cuzk.trace import Trace
 

@@ -17,10 +17,10 @@ from cuzk.curve import G1_BYTES
 from cuzk.filecoin.circuits import build_circuit
 from cuzk.filecoin.registry import all_specs, spec_named
 from cuzk.groth16.keyfile import SECTION_POINT_BYTES, list_lengths
+from cuzk.jobs.jobs import Jobs
 from cuzk.keys.derived import DerivedKeys
 from cuzk.keys.digests import DigestMemory
 from cuzk.settings import load_settings
-from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger.pruning import prune
 
 Figures = dict[str, Any]

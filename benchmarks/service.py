@@ -11,7 +11,7 @@ from statistics import median
 from benchmarks.meters import Meter
 from benchmarks.proofs import phase_medians, timelines
 from benchmarks.rig import Figures, Rig
-from cuzk.storage.history import charts
+from cuzk.storage.history.report import charts
 
 _QUEUED = 6
 

@@ -13,10 +13,10 @@ from conformance.reference import PublicData, accepts, changes
 from conformance.simulator import aggregate_claim, random_claim, simulate, simulate_sectors
 from cuzk.engine import Engine
 from cuzk.errors import CuzkError
-from cuzk.filecoin.batch import NON_INTERACTIVE, Batch
+from cuzk.filecoin.by_kind import load_statement, make_sample
+from cuzk.filecoin.chain.aggregate_claim import NON_INTERACTIVE, AggregateClaim
 from cuzk.filecoin.registry import Kind, ProofType, all_specs, proof_type, proof_types, spec_named
 from cuzk.filecoin.request import Request, read_request
-from cuzk.filecoin.statement import load_statement, make_sample
 from cuzk.settings import EngineSettings
 from cuzk.trace import Trace
 
@@ -71,7 +71,7 @@ def our_aggregates(home: Path, seed: int) -> Iterator[Case]:
             vk, sectors = simulate_sectors(known, count, seed)
             key = keys / f"{known.spec.cache_name}.vk"
             key.write_bytes(vk.to_bytes())
-            job = engine.aggregation(Batch.of(sectors))
+            job = engine.aggregation(AggregateClaim.of(sectors))
             proof = job.prove([each.proof for each in sectors], Trace())
             yield f"{count} of {known.name}", key, proof, aggregate_claim(sectors)
 

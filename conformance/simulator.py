@@ -16,16 +16,16 @@ from py_arkworks_bls12381 import G1Point, G2Point, Scalar
 from conformance.reference import PublicData
 from cuzk.curve import encode_proof, g1_to_file, g2_to_file
 from cuzk.field import R, from_scalars
-from cuzk.filecoin.batch import AGGREGATE, Batch
-from cuzk.filecoin.batch_json import sectors_json
-from cuzk.filecoin.chain import ChainData
+from cuzk.filecoin.by_kind import load_statement
+from cuzk.filecoin.chain.aggregate_claim import AGGREGATE, AggregateClaim
+from cuzk.filecoin.chain.data import ChainData
+from cuzk.filecoin.chain.sectors_json import sectors_json
 from cuzk.filecoin.elements import random_elements, to_hex
 from cuzk.filecoin.porep.challenges import derive_challenges, derive_replica_id, public_inputs
 from cuzk.filecoin.porep.graph import parents_of
 from cuzk.filecoin.post.sample import sample_post
 from cuzk.filecoin.registry import Kind, ProofType
 from cuzk.filecoin.snap.sample import sample_snap
-from cuzk.filecoin.statement import load_statement
 from cuzk.groth16.keyfile import VerifyingKey
 
 _MINER, _SECTOR = 2_117_968, 70_001
@@ -101,7 +101,7 @@ def simulate_sectors(
         )
         for number, (comm_r, comm_d, ticket, drawn) in enumerate(values, _SECTOR)
     ]
-    key, proofs = simulate([from_scalars(row) for row in Batch.of(sectors).inputs])
+    key, proofs = simulate([from_scalars(row) for row in AggregateClaim.of(sectors).inputs])
     size = len(proofs) // count
     return key, [
         replace(each, proof=proofs[i * size : (i + 1) * size]) for i, each in enumerate(sectors)

@@ -28,9 +28,9 @@ if TYPE_CHECKING:
         verify,
         write_request,
     )
-    from cuzk.tasks.client import Client as Client
-    from cuzk.tasks.client import JobHandle as JobHandle
-    from cuzk.tasks.public import prove_task as prove_task
+    from cuzk.jobs.client import Client as Client
+    from cuzk.jobs.client import JobHandle as JobHandle
+    from cuzk.tasks.prove_task import prove_task as prove_task
 
 __all__ = [
     "CancelledError",
@@ -53,7 +53,7 @@ __all__ = [
     "verify",
     "write_request",
 ]
-_BY_NAME = {"Client": "tasks.client", "JobHandle": "tasks.client", "prove_task": "tasks.public"}
+_BY_NAME = {"Client": "jobs.client", "JobHandle": "jobs.client", "prove_task": "tasks.prove_task"}
 """Public too, but `import *` leaves them out: they load SQLAlchemy or Prefect."""
 
 

@@ -2,13 +2,13 @@
 
 
 def main() -> None:
-    from cuzk.flows import cli
+    from cuzk import cli
 
     cli.main()
 
 
 def bench() -> None:
-    from cuzk.flows.cli.cuzk_bench import main
+    from cuzk.cli.cuzk_bench import main
 
     main.main()
 

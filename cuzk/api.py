@@ -11,14 +11,15 @@ from typing import Literal, Self
 
 from cuzk.engine import Engine, EngineSettings
 from cuzk.errors import InputError
-from cuzk.filecoin import batch_json, chain_json
 from cuzk.filecoin import request as requests
-from cuzk.filecoin.batch import Batch, too_few
-from cuzk.filecoin.chain import ChainData
-from cuzk.filecoin.proof_files import parse_proof
+from cuzk.filecoin.by_kind import load_statement, make_sample
+from cuzk.filecoin.chain import chain_json, sectors_json
+from cuzk.filecoin.chain.aggregate_claim import AggregateClaim, too_few
+from cuzk.filecoin.chain.data import ChainData
+from cuzk.filecoin.formats.proof_files import parse_proof
 from cuzk.filecoin.registry import spec_named
 from cuzk.filecoin.request import Request, write_request
-from cuzk.filecoin.statement import Statement, load_statement, make_sample
+from cuzk.filecoin.statement import Statement
 from cuzk.keys.srs import SRS
 from cuzk.keys.store import KeyStore
 from cuzk.settings.schema import default_home
@@ -97,7 +98,7 @@ def read_chain_data(
 
 def read_sectors(path: Location) -> list[ChainData]:
     """Reads a JSON list of sectors as `cuzk aggregate` does, with the proofs that it names."""
-    return batch_json.read_sectors(path)
+    return sectors_json.read_sectors(path)
 
 
 def sample(circuit: str, seed: int = 0, *, non_interactive: bool = False) -> Request:
@@ -193,13 +194,13 @@ class Prover:
         """Checks each sector's `proof`, aggregates them in this order, and verifies the result."""
         trace, started = Trace(), time.perf_counter()
         with trace.phase("load"):
-            batch = _batch_of(sectors)
+            claim = _claim_of(sectors)
         if warning := too_few(sectors):
             log.warning("%s", warning)
-        job = self._engine.aggregation(batch)
+        job = self._engine.aggregation(claim)
         return Proof(
             data=job.prove([each.proof for each in sectors], trace),
-            circuit=batch.name,
+            circuit=claim.name,
             test_key=job.test_key,
             redone=job.redone,
             timings_ms=timings_ms(trace.phases, time.perf_counter() - started),
@@ -243,15 +244,15 @@ def verify(
     if isinstance(request, Request):
         claim: Claim = load_statement(request)
     else:
-        claim = request if isinstance(request, ChainData) else _batch_of(request)
+        claim = request if isinstance(request, ChainData) else _claim_of(request)
     data = _proof_bytes(proof, proof_bytes(claim) if is_aggregate(claim) else None)
     return find_fault(keys, claim, data) is None
 
 
-def _batch_of(sectors: Sequence[ChainData]) -> Batch:
+def _claim_of(sectors: Sequence[ChainData]) -> AggregateClaim:
     if not (isinstance(sectors, Sequence) and all(isinstance(s, ChainData) for s in sectors)):
         raise InputError("the sectors must be a list of ChainData, such as read_sectors gives")
-    return Batch.of(sectors)
+    return AggregateClaim.of(sectors)
 
 
 def _sector_of(statement: Statement, proof: bytes) -> ChainData | None:

@@ -44,6 +44,15 @@ def give_back_memory() -> None:
         trim(0)
 
 
+def freeze_garbage_collection() -> None:
+    """Keep the objects that exist now out of later collections. Call it once imports are done.
+
+    A full collection would walk all of Prefect for 0.2 s, while the thread that feeds the device
+    waits for the GIL.
+    """
+    gc.freeze()
+
+
 def _memory_limits() -> Iterator[tuple[Path, int]]:
     for group in _groups("memory"):
         for word in filter(str.isdigit, _words(group, *_MEMORY_LIMITS)):

@@ -1,23 +1,23 @@
-"""Checking a whole proof against a statement, chain data or a batch, as the chain would."""
+"""Checking a whole proof against a statement, chain data or sectors, as the chain would."""
 
 from cuzk.curve import PROOF_BYTES
-from cuzk.filecoin.batch import Batch
-from cuzk.filecoin.chain import ChainData
-from cuzk.filecoin.checked import Statement
+from cuzk.filecoin.chain.aggregate_claim import AggregateClaim
+from cuzk.filecoin.chain.data import ChainData
+from cuzk.filecoin.statement import Statement
 from cuzk.groth16.verify import decode_key, verify_proof
 from cuzk.keys.store import KeyStore
 from cuzk.snarkpack import verify as snarkpack
 from cuzk.snarkpack.aggregate import aggregate_bytes
 
-Claim = Statement | ChainData | Batch
+Claim = Statement | ChainData | AggregateClaim
 
 
 def is_aggregate(claim: Claim) -> bool:
-    return isinstance(claim, Batch) or claim.proof_type.is_aggregated
+    return isinstance(claim, AggregateClaim) or claim.proof_type.is_aggregated
 
 
 def proof_bytes(claim: Claim) -> int:
-    if isinstance(claim, Batch):
+    if isinstance(claim, AggregateClaim):
         return aggregate_bytes(len(claim.inputs))
     count = claim.partitions
     return aggregate_bytes(count) if is_aggregate(claim) else PROOF_BYTES * count
@@ -31,10 +31,12 @@ def uses_test_key(keys: KeyStore, claim: Claim) -> bool:
 def find_fault(keys: KeyStore, statement: Claim, proof: bytes) -> str | None:
     """What is wrong with the proof, or None if it is valid."""
     vk = keys.verifying_key(statement.spec)
-    if isinstance(statement, Batch) or is_aggregate(statement):
-        batch = statement if isinstance(statement, Batch) else Batch.alone(statement)
+    if isinstance(statement, AggregateClaim) or is_aggregate(statement):
+        claim = (
+            statement if isinstance(statement, AggregateClaim) else AggregateClaim.alone(statement)
+        )
         head = keys.find_srs().srs.head
-        return snarkpack.find_fault(head, decode_key(vk), proof, batch.inputs, batch.binding)
+        return snarkpack.find_fault(head, decode_key(vk), proof, claim.inputs, claim.binding)
     if len(proof) != (size := PROOF_BYTES * statement.partitions):
         return f"it has {len(proof)} bytes, and a proof of this input has {size}"
     bad = [

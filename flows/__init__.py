@@ -1,4 +1,4 @@
-"""The flows, one a file. The folders below hold what starts them."""
+"""The flows, one a file. `runtime` holds what starts them."""
 
 import os
 
@@ -11,5 +11,3 @@ for _name in (
     "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT",
 ):
     os.environ.setdefault(_name, "false")
-# gRPC's core would print each failure that we also report, in its own words.
-os.environ.setdefault("GRPC_VERBOSITY", "NONE")

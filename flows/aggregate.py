@@ -13,19 +13,19 @@ from prefect import State, flow, get_run_logger
 from prefect.states import Completed
 
 from cuzk.errors import CuzkError, DeviceLostError, InputError, KeyFileError
-from cuzk.filecoin.batch import sector_limits
-from cuzk.filecoin.batch_json import sectors_json
-from cuzk.filecoin.spelling import parse_miner
+from cuzk.filecoin.chain.aggregate_claim import sector_limits
+from cuzk.filecoin.chain.sectors_json import sectors_json
+from cuzk.filecoin.formats.spelling import parse_miner
 from cuzk.files import write_atomically
+from cuzk.flows.ui.artifacts import publish
+from cuzk.flows.ui.naming import failure
+from cuzk.jobs.aggregates import make_aggregate
+from cuzk.jobs.inbox import outbox_of
+from cuzk.jobs.worker import Worker, this_worker
 from cuzk.pipeline import Stage
-from cuzk.storage.inbox import outbox_of
 from cuzk.storage.ledger import sectors
 from cuzk.storage.ledger.sectors import Finished
-from cuzk.tasks.aggregates import make_aggregate
-from cuzk.tasks.artifacts import publish
-from cuzk.tasks.naming import failure
 from cuzk.tasks.stages import run_alone
-from cuzk.tasks.worker import Worker, this_worker
 
 
 @flow(name="aggregate", persist_result=False)
@@ -42,8 +42,8 @@ def aggregate(miner_id: str | None = None, now: bool = False) -> State[Any]:
     for group in sectors.waiting(worker.jobs.database):
         if miner in (None, group[0].job.miner_id):
             try:
-                for batch in _due(worker, group, now):
-                    failures += _aggregate(worker, batch)
+                for members in _due(worker, group, now):
+                    failures += _aggregate(worker, members)
             except CuzkError as error:
                 failures.append(f"f0{group[0].job.miner_id}: {error}")
     try:
@@ -64,33 +64,33 @@ def _due(worker: Worker, group: Sequence[Finished], now: bool) -> Iterator[list[
     settings, (fewest, most) = worker.settings, sector_limits(group[0].sector.proof_type)
     enough = max(fewest, min(settings.aggregate_sectors, most))
     for first in range(0, len(current), most):
-        batch = current[first : first + most]
-        overdue = now or time.time() - (batch[0].job.finished_at or 0) >= settings.aggregate_wait
-        if len(batch) >= enough or (overdue and len(batch) >= fewest):
-            yield batch
+        members = current[first : first + most]
+        overdue = now or time.time() - (members[0].job.finished_at or 0) >= settings.aggregate_wait
+        if len(members) >= enough or (overdue and len(members) >= fewest):
+            yield members
         elif overdue:
             get_run_logger().warning(
                 "%s has waited long enough, but the chain takes no aggregate of fewer than %d "
                 "sectors, and there are %d",
-                *(batch[0].job.title, fewest, len(batch)),
+                *(members[0].job.title, fewest, len(members)),
             )
 
 
-def _aggregate(worker: Worker, batch: Sequence[Finished]) -> list[str]:
+def _aggregate(worker: Worker, members: Sequence[Finished]) -> list[str]:
     """What went wrong. A sector whose proof is bad is left out, until it is proved again."""
-    batch, jobs = _in_order(batch), worker.jobs
-    key = worker.engine.keys.find_verifying_key(batch[0].sector.spec)
-    if key.digest != batch[0].job.key_digest:
-        raise KeyFileError(f"{len(batch)} sectors were proved under another key than {key.path}")
-    chosen, as_task = [each.sector for each in batch], partial(run_alone, Stage.AGGREGATE)
+    members, jobs = _in_order(members), worker.jobs
+    key = worker.engine.keys.find_verifying_key(members[0].sector.spec)
+    if key.digest != members[0].job.key_digest:
+        raise KeyFileError(f"{len(members)} sectors were proved under another key than {key.path}")
+    chosen, as_task = [each.sector for each in members], partial(run_alone, Stage.AGGREGATE)
     try:
         facts, run = make_aggregate(worker.engine, worker.settings, chosen, time.time(), as_task)
     except InputError as error:
         if not (bad := {each["sector_number"] for each in error.bad_sectors}):
             raise
-        sectors.settle(jobs.database, [each for each in batch if each.job.sector_number in bad])
-        rest = [each for each in batch if each.job.sector_number not in bad]
-        enough = len(rest) >= sector_limits(batch[0].sector.proof_type)[0]
+        sectors.settle(jobs.database, [each for each in members if each.job.sector_number in bad])
+        rest = [each for each in members if each.job.sector_number not in bad]
+        enough = len(rest) >= sector_limits(members[0].sector.proof_type)[0]
         named = "; ".join(f"sector {e['sector_number']}: {e['error']}" for e in error.bad_sectors)
         return [f"left out {named}", *(_aggregate(worker, rest) if enough else ())]
     jobs.ledger.record_direct(facts, run)
@@ -98,28 +98,28 @@ def _aggregate(worker: Worker, batch: Sequence[Finished]) -> list[str]:
         worker.fatal = run.error
     if run.error:
         return [f"job {facts.job_id}: {run.error}"]
-    sectors.assign(jobs.database, batch, facts.job_id)
+    sectors.assign(jobs.database, members, facts.job_id)
     publish(jobs.database, jobs.ledger.state(facts.job_id))
     return []
 
 
 def _deliver(worker: Worker) -> int:
     outbox, database, delivered = outbox_of(worker.settings), worker.jobs.database, 0
-    for job_id, batch in sectors.undelivered(database).items():
+    for job_id, members in sectors.undelivered(database).items():
         job = worker.jobs.ledger.state(job_id)
         if job.proof is None:  # It was damaged in the ledger.
-            sectors.assign(database, batch, None)
+            sectors.assign(database, members, None)
             continue
         outbox.mkdir(parents=True, exist_ok=True)
         path = outbox / f"aggregate-f0{job.miner_id}-{job_id[:8]}.proof"
-        listed = sectors_json([each.sector for each in _in_order(batch)])
+        listed = sectors_json([each.sector for each in _in_order(members)])
         write_atomically(path.with_suffix(".sectors.json"), listed)
         write_atomically(path, job.proof)  # Last, so that whoever sees it finds the list too.
-        sectors.settle(database, batch)
-        get_run_logger().info("Wrote %s, of %d sectors", path, len(batch))
+        sectors.settle(database, members)
+        get_run_logger().info("Wrote %s, of %d sectors", path, len(members))
         delivered += 1
     return delivered
 
 
-def _in_order(batch: Sequence[Finished]) -> list[Finished]:
-    return sorted(batch, key=lambda each: each.job.sector_number or 0)
+def _in_order(members: Sequence[Finished]) -> list[Finished]:
+    return sorted(members, key=lambda each: each.job.sector_number or 0)

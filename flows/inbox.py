@@ -6,9 +6,9 @@ from typing import Any
 from prefect import State, flow, get_run_logger
 from prefect.states import Completed
 
-from cuzk.tasks.naming import failure, listed, rename_this_run
-from cuzk.tasks.sweeper import Outcome, sweeper_of
-from cuzk.tasks.worker import this_worker
+from cuzk.flows.ui.naming import failure, listed, rename_this_run
+from cuzk.jobs.sweeper import Outcome, sweeper_of
+from cuzk.jobs.worker import this_worker
 
 SWEEP_SECONDS = 60.0
 """A sweep of a full inbox leaves the rest to the next one, and its slot to other chores."""

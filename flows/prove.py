@@ -11,17 +11,17 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Crashed, Failed
 
 from cuzk.errors import DeviceLostError, InputError
+from cuzk.flows.ui.artifacts import publish
+from cuzk.flows.ui.naming import failure
+from cuzk.jobs.client import proof_of
+from cuzk.jobs.jobs import Jobs
+from cuzk.jobs.worker import current_worker
 from cuzk.settings import load_settings
 from cuzk.storage.history.jobs import job_tasks
-from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.records import JobState, explain
 from cuzk.storage.ledger.runs import LeaseLostError
-from cuzk.tasks.artifacts import publish
-from cuzk.tasks.client import proof_of
-from cuzk.tasks.naming import failure
 from cuzk.tasks.stages import FlowPath, show_attempts
-from cuzk.tasks.worker import current_worker
 
 log = logging.getLogger("cuzk.prove")
 

@@ -6,7 +6,7 @@ from prefect import flow, get_client, get_run_logger
 from prefect.client.schemas.filters import FlowFilter, FlowRunFilter, WorkPoolFilter
 
 from cuzk.flows.inbox import IDLE, sweep_inbox
-from cuzk.tasks.worker import this_worker
+from cuzk.jobs.worker import this_worker
 
 IDLE_SWEEPS_LAST = 3600
 

@@ -6,8 +6,8 @@ from prefect import flow, get_run_logger
 from prefect.events import emit_event
 
 from cuzk.incidents import DAY, Incident, Trouble
+from cuzk.jobs.worker import this_worker
 from cuzk.storage.ledger import incidents
-from cuzk.tasks.worker import this_worker
 
 EVENT = "cuzk.timing.regression"
 

@@ -13,15 +13,15 @@ from prefect.states import Cancelled, Completed, Crashed
 
 from cuzk.errors import CuzkError
 from cuzk.filecoin.request import read_request
+from cuzk.flows.ui.artifacts import link_to_proving
+from cuzk.flows.ui.naming import failure, listed, rename_this_run
+from cuzk.jobs.client import proof_of
+from cuzk.jobs.jobs import Jobs
+from cuzk.jobs.queueing import queue_request
+from cuzk.jobs.worker import Worker, current_worker
 from cuzk.settings import load_settings
-from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.records import JobState
-from cuzk.tasks.artifacts import link_to_proving
-from cuzk.tasks.client import proof_of
-from cuzk.tasks.naming import failure, listed, rename_this_run
-from cuzk.tasks.queueing import queue_request
-from cuzk.tasks.worker import Worker, current_worker
 
 _LOOK_SECONDS = 2.0
 

@@ -8,16 +8,16 @@ from prefect import State, flow, get_run_logger
 from prefect.artifacts import create_table_artifact
 from prefect.states import Completed, Failed
 
+from cuzk.jobs.worker import this_worker
+from cuzk.notifier import Message, Notifier
 from cuzk.settings.values import duration
-from cuzk.tasks.notifier import Message, Notifier
-from cuzk.tasks.worker import this_worker
 
 
 @flow(name="summary", persist_result=False)
 def summary(since: str | None = None) -> State[Any]:
     """As `cuzk summary`, into an artifact and to the addresses of `notify`. `since` is a duration
     such as 12h, and by default `summary_period`."""
-    from cuzk.storage.history.period import read_period
+    from cuzk.jobs.period import read_period
 
     worker, now = this_worker(), time.time()
     try:

@@ -1,1 +1,1 @@
-"""Prefect tasks, one a stage, and the worker that they run on."""
+"""The Prefect tasks: one for each stage of a proof, and one for users' own flows."""

@@ -15,11 +15,11 @@ from prefect.exceptions import Pause
 from prefect.states import Cancelled, Failed
 
 from cuzk.errors import CancelledError, CuzkError
+from cuzk.jobs.ledger_path import LedgerPath
 from cuzk.pipeline import SUMS, Remedy, Stage, Task, remedy
 from cuzk.storage.arrays import ArrayStore
 from cuzk.storage.ledger.records import explain
 from cuzk.storage.ledger.runs import HeldRun
-from cuzk.tasks.ledger_path import LedgerPath
 
 T = TypeVar("T")
 

@@ -13,6 +13,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 gc.set_threshold(50_000)  # Imports and traced circuits make millions of objects that stay.
 
+SLOW_FOLDERS = "service", "flows", "cli", "release"
 LONGEST = "test_soak.py", "test_crashes.py", "test_compiler.py", "test_witnesses.py"
 
 
@@ -24,7 +25,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(items):
     """The slow files go first, so that parallel workers finish together."""
-    items.sort(key=lambda item: item.path.parent.name not in ("service", "release"))
+    items.sort(key=lambda item: item.path.parent.name not in SLOW_FOLDERS)
     items.sort(key=lambda item: not (item.get_closest_marker("long") and item.path.name in LONGEST))
 
 

@@ -3,8 +3,8 @@
 from functools import cache
 from pathlib import Path
 
-from cuzk.filecoin.batch import Batch
-from cuzk.filecoin.batch_json import read_sectors
+from cuzk.filecoin.chain.aggregate_claim import AggregateClaim
+from cuzk.filecoin.chain.sectors_json import read_sectors
 from cuzk.groth16.keyfile import read_verifying_key
 from cuzk.groth16.verify import decode_key
 from cuzk.snarkpack.srs import SRS_NAME, open_srs
@@ -34,6 +34,6 @@ def golden_key(spec):
 
 
 def fault_of(data, sectors, head=None):
-    batch = Batch.of(sectors)
-    key = golden_key(batch.spec)
-    return find_fault(head or golden_srs().head, key, data, batch.inputs, batch.binding)
+    claim = AggregateClaim.of(sectors)
+    key = golden_key(claim.spec)
+    return find_fault(head or golden_srs().head, key, data, claim.inputs, claim.binding)

@@ -4,10 +4,10 @@ import json
 from functools import cache
 from pathlib import Path
 
+from cuzk.filecoin.by_kind import load_statement
+from cuzk.filecoin.formats.spelling import parse_kind
 from cuzk.filecoin.registry import make_spec
 from cuzk.filecoin.request import Request
-from cuzk.filecoin.spelling import parse_kind
-from cuzk.filecoin.statement import load_statement
 
 CASES = Path(__file__).parent / "golden/cases"
 CASE_NAMES = sorted(str(path.parent.relative_to(CASES)) for path in CASES.rglob("expected.json"))

@@ -38,10 +38,10 @@ from cuzk.engine.runner import Runner
 from cuzk.engine.shares import assignment_budget, check_reservations, divide
 from cuzk.engine.status import DeviceStatus, EngineStatus, KeyStatus
 from cuzk.errors import CancelledError, InputError, KeyFileError, ResourceError
-from cuzk.filecoin.batch import Batch
-from cuzk.filecoin.checked import Statement
+from cuzk.filecoin.chain.aggregate_claim import AggregateClaim
 from cuzk.filecoin.circuits import build_circuit
 from cuzk.filecoin.registry import CircuitSpec, Kind
+from cuzk.filecoin.statement import Statement
 from cuzk.groth16.derived.derive import Outlook, derive, least_bytes
 from cuzk.groth16.derived.file import DerivedKeyError
 from cuzk.groth16.keyfile import list_lengths, open_key
@@ -154,9 +154,9 @@ class Engine:
         aggregation = self._last_stage(statement, key.found)
         return Job(statement, ticket, *shared, distrust, self._fallback, self._derived, aggregation)
 
-    def aggregation(self, batch: Batch) -> Aggregation:
+    def aggregation(self, claim: AggregateClaim) -> Aggregation:
         """Finds the SRS and the verifying key."""
-        return Aggregation(batch, self.keys, partial(self._aggregating, len(batch.inputs)))
+        return Aggregation(claim, self.keys, partial(self._aggregating, len(claim.inputs)))
 
     def find_key(self, spec: CircuitSpec) -> FoundKey:
         """A key that is loaded outlives its file, which Lotus deletes if it doubts it."""
@@ -345,7 +345,7 @@ class Engine:
     def _last_stage(self, statement: Statement, key: FoundKey) -> Aggregation | None:
         if not statement.proof_type.is_aggregated:
             return None
-        aggregation = self.aggregation(Batch.alone(statement))
+        aggregation = self.aggregation(AggregateClaim.alone(statement))
         if key.official and not aggregation.srs.official:  # The job would pass for a real one.
             raise KeyFileError(
                 f"{key.path} is an official key, and {aggregation.srs.srs.path} is a test SRS. "

@@ -22,8 +22,8 @@ from cuzk.engine.queue import Step, Ticket, Work, WorkQueue
 from cuzk.engine.runner import is_urgent
 from cuzk.errors import DeviceLostError, InputError, InvalidProofError, OutOfMemoryError
 from cuzk.field import Scalars
-from cuzk.filecoin.checked import Statement
 from cuzk.filecoin.circuits import synthesize
+from cuzk.filecoin.statement import Statement
 from cuzk.groth16 import prove as groth16
 from cuzk.groth16.derived.file import DerivedKeyError
 from cuzk.groth16.verify import verify_weighed, weigh_inputs

@@ -19,10 +19,10 @@ from cuzk.backends.points import G1, G2, Bases, Group, PendingSum
 from cuzk.backends.workspace import Tuning, Workspace
 from cuzk.engine.microbench import power_bases
 from cuzk.field import R
+from cuzk.filecoin.by_kind import load_statement, make_sample
 from cuzk.filecoin.circuits import build_circuit, synthesize
 from cuzk.filecoin.post.sample import sample_post
 from cuzk.filecoin.registry import Kind, make_spec, possible_types
-from cuzk.filecoin.statement import load_statement, make_sample
 from cuzk.groth16.keyfile import VerifyingKey, open_key
 from cuzk.groth16.parts import MOST_PIECE_BYTES, sources
 from cuzk.groth16.prove import assemble

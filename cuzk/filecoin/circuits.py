@@ -11,11 +11,11 @@ from cuzk.circuit.layout import Layout
 from cuzk.circuit.synthesis import Synthesizer, Witness
 from cuzk.circuit.system import Assignment, Circuit
 from cuzk.field import Scalars
-from cuzk.filecoin.checked import Statement
 from cuzk.filecoin.porep import circuit as porep
 from cuzk.filecoin.post import circuit as post
 from cuzk.filecoin.registry import CircuitSpec, Kind
 from cuzk.filecoin.snap import circuit as snap
+from cuzk.filecoin.statement import Statement
 
 
 class _Family(NamedTuple):

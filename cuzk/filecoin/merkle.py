@@ -8,8 +8,8 @@ from operator import mul
 import numpy as np
 
 from cuzk.filecoin.elements import Elements, Indices
+from cuzk.filecoin.formats.layout import ELEMENT, List, Number, Records, Struct, Type, Wrapper
 from cuzk.filecoin.hashes import poseidon, sha256
-from cuzk.filecoin.layout import ELEMENT, List, Number, Records, Struct, Type, Wrapper
 from cuzk.filecoin.openings import Paths
 from cuzk.filecoin.registry import CircuitSpec
 

@@ -13,9 +13,8 @@ import msgspec
 import numpy as np
 
 from cuzk.errors import InputError
-from cuzk.filecoin.files import Unreadable, read_files
-from cuzk.filecoin.registry import Kind, proof_type
-from cuzk.filecoin.spelling import (
+from cuzk.filecoin.formats.files import Unreadable, read_files
+from cuzk.filecoin.formats.spelling import (
     as_text,
     parse_bytes32,
     parse_commitment,
@@ -25,7 +24,8 @@ from cuzk.filecoin.spelling import (
     require_bytes32,
     require_number,
 )
-from cuzk.filecoin.wrapping import MAX_BYTES, Json, String, decode_base64, plain, unwrap
+from cuzk.filecoin.formats.wrapping import MAX_BYTES, Json, String, decode_base64, plain, unwrap
+from cuzk.filecoin.registry import Kind, proof_type
 
 MAX_PAYLOADS = 100_000
 

@@ -1,76 +1,66 @@
-"""From a request to a checked statement, and sample requests, for every kind of proof."""
+"""A request once it has been parsed and checked."""
 
 import hashlib
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
-import numpy as np
-
-from cuzk.errors import InputError
-from cuzk.filecoin.checked import Statement
-from cuzk.filecoin.mixups import find_mixup
-from cuzk.filecoin.porep.check import check_porep
-from cuzk.filecoin.porep.sample import sample_porep
-from cuzk.filecoin.post.check import check_post
-from cuzk.filecoin.post.sample import sample_post
-from cuzk.filecoin.registry import (
-    CircuitSpec,
-    Kind,
-    ProofType,
-    non_interactive_type,
-    possible_types,
-    proof_types,
-)
-from cuzk.filecoin.request import Request
-from cuzk.filecoin.snap.check import check_snap
-from cuzk.filecoin.snap.sample import sample_snap
-from cuzk.host import usable_threads
-
-__all__ = ["Statement", "load_statement", "make_sample"]
-
-_SAMPLE_MINER = 1000
+from cuzk.field import Scalars, from_scalars
+from cuzk.filecoin.openings import Openings
+from cuzk.filecoin.registry import CircuitSpec, Kind, ProofType
 
 
-class _Family(NamedTuple):
-    check: Callable[[Request, CircuitSpec | None, int], Statement]
-    sample: Callable[[ProofType, int, np.random.Generator, int | None], Request]
+@dataclass(frozen=True, eq=False, repr=False)
+class Statement:
+    """What is to be proved, with openings that are known to satisfy the circuit."""
 
+    proof_type: ProofType
+    miner_id: int | None
+    sector_number: int | None
+    """None for WindowPoSt, which has many, and where the request does not say."""
+    _claims: Mapping[str, Any]
+    _inputs: Sequence[Scalars]
+    _openings: Sequence[Openings]
 
-_FAMILIES = {
-    Kind.POREP: _Family(check_porep, sample_porep),
-    Kind.SNAP: _Family(check_snap, sample_snap),
-    Kind.WPOST: _Family(check_post, sample_post),
-    Kind.WINNING: _Family(check_post, sample_post),
-}
+    def __repr__(self) -> str:
+        return f"<Statement {self.spec.name} {self.digest[:12]}>"
 
+    @property
+    def spec(self) -> CircuitSpec:
+        return self.proof_type.spec
 
-def load_statement(
-    request: Request, threads: int | None = None, spec: CircuitSpec | None = None
-) -> Statement:
-    """Parse a request and check all of it, or raise an `InputError` that says what is wrong.
+    @property
+    def partitions(self) -> int:
+        return len(self._inputs)
 
-    `spec` names an unregistered circuit. The proof type then only chooses the API's rules.
-    """
-    if not request.payloads:
-        raise InputError(f"the {request.kind} request has no vanilla proof")
-    if spec is not None and spec.kind is not request.kind:
-        raise InputError(f"a {request.kind} request cannot be for the circuit {spec.name}")
-    try:
-        return _FAMILIES[request.kind].check(request, spec, threads or usable_threads())
-    except InputError:
-        if spec is None and (mixup := find_mixup(request)):
-            raise InputError(mixup) from None
-        raise
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the circuit and the public inputs, whose commitments fix the openings."""
+        content = hashlib.sha256(self.spec.cache_name.encode())
+        for inputs in self._inputs:
+            content.update(inputs.tobytes())
+        return content.hexdigest()
 
+    @property
+    def names_its_sector(self) -> bool:
+        """Whether it is a PoRep with all the chain data that an aggregate needs."""
+        return self.spec.kind is Kind.POREP and None not in (self.miner_id, self.sector_number)
 
-def make_sample(
-    spec: CircuitSpec, seed: int = 0, threads: int | None = None, non_interactive: bool = False
-) -> Request:
-    """A valid request of miner 1000, of the usual proof type. One seed always gives the same."""
-    registered = [known.number for known in proof_types(spec.kind) if known.spec == spec]
-    proof_type = possible_types(spec.kind, registered[0] if registered else None, spec)[0]
-    if non_interactive:
-        proof_type = non_interactive_type(spec)
-    entropy = hashlib.sha256(f"{spec.name} {seed}".encode()).digest()
-    rng = np.random.default_rng(int.from_bytes(entropy))
-    return _FAMILIES[spec.kind].sample(proof_type, _SAMPLE_MINER, rng, threads)
+    def public_inputs(self, partition: int) -> list[int]:
+        """Derived from the public data alone, and without the constant one."""
+        return from_scalars(self._inputs[partition])
+
+    def openings(self, partition: int) -> Openings:
+        return self._openings[partition]
+
+    def public_data(self) -> dict[str, Any]:
+        """What the chain knows, as JSON: enough for another verifier to derive the inputs."""
+        return {
+            "kind": self.spec.kind.value,
+            "sector_size": self.spec.sector_size,
+            "registered_proof": self.proof_type.number,
+            "miner_id": self.miner_id,
+            "sector_number": self.sector_number,
+            **self._claims,
+        }

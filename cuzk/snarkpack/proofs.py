@@ -43,7 +43,7 @@ def decode(space: Workspace, data: bytes) -> Proofs:
 def find_suspects(
     space: Workspace, key: DecodedKey, proofs: Proofs, inputs: Scalars, group: int
 ) -> list[int]:
-    """Which groups of that many proofs fail as a batch. `inputs` has a row for each proof."""
+    """Which groups of `group` proofs fail a joint check. `inputs` has a row for each proof."""
     malformed = np.zeros(len(inputs), bool)
     for vector in (each[: len(inputs)] for each in proofs):
         malformed |= at_infinity(space, vector) | outside_subgroup(space, vector)

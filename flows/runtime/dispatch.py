@@ -20,6 +20,8 @@ from prefect.states import Crashed, Pending, Scheduled
 from cuzk.engine import Priority
 from cuzk.filecoin.registry import Kind
 from cuzk.flows.runtime.deployments import PoolQueue, register_proving
+from cuzk.flows.ui.naming import run_name
+from cuzk.jobs.worker import Worker
 from cuzk.storage.ledger.dispatches import (
     Dispatch,
     bind_flow_run,
@@ -31,8 +33,6 @@ from cuzk.storage.ledger.dispatches import (
 )
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.records import JobState
-from cuzk.tasks.naming import run_name
-from cuzk.tasks.worker import Worker
 
 SPARE_RUNS = 4
 """Of each queue, how many more jobs Prefect hears of than a worker has slots."""

@@ -12,10 +12,10 @@ from cuzk.flows.runtime.deployments import register_proving
 from cuzk.flows.runtime.dispatch import Dispatcher
 from cuzk.flows.runtime.poller import run_here
 from cuzk.flows.runtime.server import START_SECONDS, PrefectServer
+from cuzk.host import freeze_garbage_collection
+from cuzk.jobs.worker import Worker
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.records import JobState
-from cuzk.tasks.favour import favour_the_device
-from cuzk.tasks.worker import Worker
 
 
 class Foreground:
@@ -26,7 +26,7 @@ class Foreground:
         server.wait(START_SECONDS if server.is_child else 10)
         with connect(server) as client:
             self._deployment = register_proving(client, worker.settings)
-        favour_the_device()
+        freeze_garbage_collection()
 
     def run(self, job_id: str) -> None:
         job = self._worker.jobs.ledger.state(job_id)

@@ -13,21 +13,21 @@ from cuzk.errors import CuzkError
 from cuzk.filecoin.request import Request
 from cuzk.filecoin.statement import Statement
 from cuzk.flows.runtime.server import PrefectServer
+from cuzk.host import freeze_garbage_collection
+from cuzk.jobs.intake import job_facts, load_provable
+from cuzk.jobs.jobs import Jobs
+from cuzk.jobs.queueing import queue_request
 from cuzk.pipeline import Task
 from cuzk.settings import Settings
-from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.records import DirectRun, JobState, explain, noting_key
 from cuzk.storage.ledger.stages import stage_of
-from cuzk.tasks.favour import favour_the_device
-from cuzk.tasks.intake import job_facts, load_provable
-from cuzk.tasks.queueing import queue_request
 from cuzk.trace import Phase, Trace
 
 if TYPE_CHECKING:
     from cuzk.engine import Engine, Job
     from cuzk.flows.runtime.foreground import Foreground
-    from cuzk.tasks.worker import Worker
+    from cuzk.jobs.worker import Worker
 
 T = TypeVar("T")
 Progress = Callable[[int, int], None]
@@ -85,7 +85,7 @@ class Launcher:
         from cuzk.engine import Engine
 
         def start() -> Engine:
-            favour_the_device()
+            freeze_garbage_collection()
             return Engine(self.settings.engine)
 
         return self._once("engine", start)
@@ -149,7 +149,7 @@ class Launcher:
             return started
 
     def _worker(self) -> "Worker":
-        from cuzk.tasks.worker import Worker
+        from cuzk.jobs.worker import Worker
 
         return self._once("worker", lambda: Worker(self.engine, self.jobs))
 

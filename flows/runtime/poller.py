@@ -28,8 +28,8 @@ from cuzk.flows.runtime.deployments import FLOWS, HEAD_SLOTS, WORKER_TYPE, PoolQ
 from cuzk.flows.runtime.dispatch import Dispatcher
 from cuzk.flows.runtime.reconciler import Reconciler
 from cuzk.incidents import Trouble, report
+from cuzk.jobs.worker import Worker, current_worker
 from cuzk.storage.ledger.records import explain
-from cuzk.tasks.worker import Worker, current_worker
 
 TICK_SECONDS = 0.1
 """Between looks at the ledger, unless a job is submitted or ends in this process."""

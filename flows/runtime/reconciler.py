@@ -19,13 +19,13 @@ from prefect.states import Cancelled
 from cuzk.errors import InputError
 from cuzk.flows.prove import final_state
 from cuzk.flows.runtime.dispatch import Dispatcher
+from cuzk.flows.ui.naming import run_name
+from cuzk.jobs.worker import Worker
 from cuzk.storage.ledger import aliases
 from cuzk.storage.ledger.dispatches import Dispatch, move_dispatch, open_dispatches
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.pauses import expire_pause, is_paused, note_pause
 from cuzk.storage.ledger.records import JobState, explain
-from cuzk.tasks.naming import run_name
-from cuzk.tasks.worker import Worker
 
 GRACE_SECONDS = 15.0
 """How long Prefect and the ledger may disagree before someone is taken to have died."""

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, update
 
 from cuzk.errors import InputError
-from cuzk.filecoin.batch import AGGREGATE
-from cuzk.filecoin.chain import ChainData
+from cuzk.filecoin.chain.aggregate_claim import AGGREGATE
+from cuzk.filecoin.chain.data import ChainData
 from cuzk.filecoin.registry import Kind
 from cuzk.storage.ledger import batches, rows
 from cuzk.storage.ledger.database import Database

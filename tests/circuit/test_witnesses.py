@@ -7,9 +7,9 @@ import pytest
 
 from cuzk.circuit.fingerprint import circuit_fingerprint, first_unsatisfied_row, witness_fingerprint
 from cuzk.field import from_scalars
+from cuzk.filecoin.by_kind import load_statement, make_sample
 from cuzk.filecoin.circuits import build_circuit, synthesize
 from cuzk.filecoin.registry import Kind, all_specs, make_spec, spec_named
-from cuzk.filecoin.statement import load_statement, make_sample
 from tests.golden_cases import CASE_NAMES, golden_expected, golden_statement
 
 

@@ -8,13 +8,13 @@ from types import SimpleNamespace
 import pytest
 
 from cuzk import errors
-from cuzk.filecoin.statement import load_statement
+from cuzk.filecoin.by_kind import load_statement
 from cuzk.flows.runtime.server import PrefectServer
+from cuzk.jobs.jobs import Jobs
+from cuzk.jobs.ledger_path import LedgerPath
+from cuzk.jobs.worker import Worker
 from cuzk.settings import Settings
 from cuzk.storage.history.jobs import job_tasks
-from cuzk.storage.jobs import Jobs
-from cuzk.tasks.ledger_path import LedgerPath
-from cuzk.tasks.worker import Worker
 from tests.engine import rig
 
 PATHS = ["direct", "ledger", pytest.param("flow", marks=pytest.mark.long)]

@@ -13,10 +13,10 @@ from cuzk.curve import PROOF_BYTES
 from cuzk.engine import runner as runner_module
 from cuzk.engine.plan import Needs
 from cuzk.engine.queue import Step
+from cuzk.filecoin.by_kind import load_statement
 from cuzk.filecoin.circuits import build_circuit
 from cuzk.filecoin.post.sample import sample_post
 from cuzk.filecoin.registry import Kind, make_spec, possible_types
-from cuzk.filecoin.statement import load_statement
 from cuzk.groth16.qap import qap_of
 from cuzk.groth16.verify import verify_proof
 from cuzk.trace import Trace

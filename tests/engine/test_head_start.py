@@ -9,11 +9,11 @@ from cuzk.engine import Priority
 from cuzk.engine import runner as runner_module
 from cuzk.engine.queue import Step
 from cuzk.errors import DeviceError
-from cuzk.filecoin.statement import load_statement
+from cuzk.filecoin.by_kind import load_statement
+from cuzk.jobs.jobs import Jobs
+from cuzk.jobs.worker import Worker
 from cuzk.settings import Settings
 from cuzk.storage.history.jobs import job_tasks
-from cuzk.storage.jobs import Jobs
-from cuzk.tasks.worker import Worker
 from cuzk.trace import Trace
 from tests.engine import rig
 

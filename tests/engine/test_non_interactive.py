@@ -8,9 +8,9 @@ import pytest
 import cuzk
 from cuzk.engine import aggregation
 from cuzk.errors import DeviceError, InvalidProofError, KeyFileError
-from cuzk.filecoin.batch import Batch
+from cuzk.filecoin.by_kind import load_statement
+from cuzk.filecoin.chain.aggregate_claim import AggregateClaim
 from cuzk.filecoin.registry import Challenges
-from cuzk.filecoin.statement import load_statement
 from cuzk.snarkpack.srs import SRS_NAME
 from cuzk.storage.history.jobs import job_tasks
 from cuzk.trace import Trace
@@ -27,7 +27,7 @@ def posing(request, threads, spec=rig.TINY):
 
 @pytest.fixture
 def engine(tiny_engine, tiny_keys, tmp_path, monkeypatch):
-    for module in "tests.engine.rig", "tests.engine.paths", "cuzk.tasks.intake":
+    for module in "tests.engine.rig", "tests.engine.paths", "cuzk.jobs.intake":
         monkeypatch.setattr(f"{module}.load_statement", posing)
     keys = shutil.copytree(tiny_keys, tmp_path / "keys")
     shutil.copy(KEYS / SRS_NAME, keys)
@@ -59,7 +59,7 @@ def test_a_wrong_aggregate_is_made_again_and_the_partition_proofs_are_kept(engin
     assert (len(proving.phases("aggregate")), len(proving.phases("synthesis"))) == (2, 3)
     kept = getattr(proving, "state", proving.job).partition_proofs
     assert rig.verifies(proving.job, kept)
-    assert engine.aggregation(Batch.alone(statement)).aggregate(kept, Trace()) == proof
+    assert engine.aggregation(AggregateClaim.alone(statement)).aggregate(kept, Trace()) == proof
 
 
 @pytest.mark.long

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
+from cuzk import cli
 from cuzk.backends.points import G1, G2
 from cuzk.backends.workspace import Tuning
 from cuzk.engine import EngineSettings, runner, tuning
 from cuzk.engine.tuning import Tuned, Winner
 from cuzk.errors import DeviceError
-from cuzk.flows import cli
 from tests.engine.rig import proves
 
 PLANTED = Tuning(window_bits=7, affine_rounds=2)

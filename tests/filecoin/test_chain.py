@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 import cuzk
-from cuzk.filecoin.chain_json import chain_document, parse_chain_data
-from cuzk.filecoin.proof_files import parse_proof
-from cuzk.filecoin.statement import load_statement
+from cuzk.filecoin.by_kind import load_statement
+from cuzk.filecoin.chain.chain_json import chain_document, parse_chain_data
+from cuzk.filecoin.formats.proof_files import parse_proof
 from tests.golden_cases import CASE_NAMES, CASES, golden_expected, golden_request, golden_statement
 
 KEYS = {"params": CASES.parent / "params", "test_params": True}

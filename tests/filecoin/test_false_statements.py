@@ -10,6 +10,7 @@ import pytest
 
 from cuzk.errors import InputError
 from cuzk.field import R
+from cuzk.filecoin.by_kind import load_statement, make_sample
 from cuzk.filecoin.elements import from_numbers
 from cuzk.filecoin.porep import sample as porep_sample
 from cuzk.filecoin.porep.c1 import parse_c1
@@ -17,7 +18,6 @@ from cuzk.filecoin.post.vanilla import sector_layout
 from cuzk.filecoin.registry import Kind, make_spec, spec_named
 from cuzk.filecoin.snap import sample as snap_sample
 from cuzk.filecoin.snap.vanilla import partition_layout
-from cuzk.filecoin.statement import load_statement, make_sample
 from tests.golden_cases import golden_request, golden_spec, golden_statement
 
 

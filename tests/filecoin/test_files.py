@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 
 from cuzk.errors import InputError
+from cuzk.filecoin.by_kind import load_statement
 from cuzk.filecoin.post.sample import sample_post
 from cuzk.filecoin.registry import Kind, proof_type
 from cuzk.filecoin.request import Request, read_request, write_request
-from cuzk.filecoin.statement import load_statement
 from tests.golden_cases import (
     CASES,
     golden_expected,

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
+from cuzk.filecoin.by_kind import load_statement
+from cuzk.filecoin.formats.spelling import parse_commitment
 from cuzk.filecoin.porep.c1 import c1_json, parse_c1
 from cuzk.filecoin.porep.challenges import prover_id
 from cuzk.filecoin.request import read_request
-from cuzk.filecoin.spelling import parse_commitment
-from cuzk.filecoin.statement import load_statement
 from tests.golden_cases import (
     CASE_NAMES,
     CASES,

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import cuzk
-from cuzk.filecoin.statement import load_statement
+from cuzk.filecoin.by_kind import load_statement
 from tests.golden_cases import CASES, golden_files, golden_request, golden_statement
 
 

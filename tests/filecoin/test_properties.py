@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cuzk.errors import InputError
+from cuzk.filecoin.by_kind import load_statement
+from cuzk.filecoin.formats.wrapping import LongString, decode_base64, unwrap
 from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.request import Request
-from cuzk.filecoin.statement import load_statement
-from cuzk.filecoin.wrapping import LongString, decode_base64, unwrap
 from tests.golden_cases import CASES
 
 seeded = settings(max_examples=200, derandomize=True, database=None, deadline=None)

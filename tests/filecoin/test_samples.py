@@ -4,10 +4,10 @@ import json
 import pytest
 
 from cuzk.circuit.fingerprint import first_unsatisfied_row
+from cuzk.filecoin.by_kind import load_statement, make_sample
 from cuzk.filecoin.circuits import build_circuit, synthesize
 from cuzk.filecoin.registry import Kind, all_specs, make_spec, spec_named
 from cuzk.filecoin.request import read_request, write_request
-from cuzk.filecoin.statement import load_statement, make_sample
 
 SLOW = {"wpost-32g", "wpost-64g", "porep-64g"}
 

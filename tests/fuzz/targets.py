@@ -8,12 +8,12 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from cuzk.filecoin.batch import Batch
-from cuzk.filecoin.batch_json import parse_sectors
-from cuzk.filecoin.chain_json import read_json
+from cuzk.filecoin.by_kind import load_statement
+from cuzk.filecoin.chain.aggregate_claim import AggregateClaim
+from cuzk.filecoin.chain.chain_json import read_json
+from cuzk.filecoin.chain.sectors_json import parse_sectors
 from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.request import Request, read_request
-from cuzk.filecoin.statement import load_statement
 from cuzk.groth16.keyfile import open_key, read_verifying_key
 from cuzk.groth16.verify import decode_key
 from cuzk.settings import load_settings
@@ -116,7 +116,7 @@ def aggregate_seeds():
 
 def sectors(data):
     """A list of sectors, whose proofs' files are not read."""
-    Batch.of(parse_sectors(read_json(as_file(data))[1], "the list"))
+    AggregateClaim.of(parse_sectors(read_json(as_file(data))[1], "the list"))
 
 
 def sectors_seeds():

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from cuzk import cli
 from cuzk.errors import KeyFileError
 from cuzk.field import P
 from cuzk.filecoin.registry import spec_named
-from cuzk.flows import cli
 from cuzk.groth16.keyfile import SECTION_POINT_BYTES, open_key
 from cuzk.keys import check
 from cuzk.keys.check import KeyChecker

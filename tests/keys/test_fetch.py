@@ -9,8 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from cuzk import cli
 from cuzk.errors import CuzkError, InputError, ResourceError
-from cuzk.flows import cli
 from cuzk.keys import fetch as fetching
 from cuzk.keys import manifest
 from cuzk.keys.digests import DigestMemory

@@ -2,7 +2,7 @@
 
 from contextlib import closing, contextmanager
 
-from cuzk.flows.service.lotus.link import LotusLink
+from cuzk.service.lotus.link import LotusLink
 from tests.filecoin.test_chain import cid
 from tests.golden_cases import golden_request
 

@@ -11,8 +11,8 @@ import pytest
 
 from cuzk.errors import InputError
 from cuzk.filecoin.registry import Kind
-from cuzk.flows.service.lotus import link
-from cuzk.flows.service.lotus.miner import Miner
+from cuzk.service.lotus import link
+from cuzk.service.lotus.miner import Miner
 from cuzk.storage.ledger import lotus_calls
 from cuzk.storage.ledger.models import LotusCall
 from tests.filecoin.test_chain import b64

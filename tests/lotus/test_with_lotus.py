@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from cuzk.filecoin.registry import Kind
-from cuzk.flows.service.lotus import api
+from cuzk.service.lotus import api
 from tests.filecoin.test_chain import b64
 from tests.lotus.rig import C1, SNAP, SNAP_CIDS, linked
 from tests.rpc.rig import stamps

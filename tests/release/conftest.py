@@ -3,9 +3,9 @@ from contextlib import ExitStack
 
 import pytest
 
+from cuzk import cli
+from cuzk.filecoin.by_kind import load_statement
 from cuzk.filecoin.registry import Kind
-from cuzk.filecoin.statement import load_statement
-from cuzk.flows import cli
 from cuzk.flows.runtime.launcher import Launcher
 from cuzk.settings import load_settings
 from tests.engine import rig
@@ -40,6 +40,6 @@ def tiny_prover(tmp_path, monkeypatch):
             prover.engine.generate_key(spec)
         return prover
 
-    monkeypatch.setattr("cuzk.tasks.intake.load_statement", load)
+    monkeypatch.setattr("cuzk.jobs.intake.load_statement", load)
     with ExitStack() as provers:
         yield open_one

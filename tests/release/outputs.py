@@ -7,9 +7,9 @@ import os
 from contextlib import redirect_stdout
 from unittest.mock import patch
 
+from cuzk import cli
 from cuzk.engine import tuning
-from cuzk.flows import cli
-from cuzk.tasks.notifier import Notifier
+from cuzk.notifier import Notifier
 
 _FREE_FORM = ("provenance", "conditions", "changes", ".*.value", "steps", "tuning")
 _SUMMARIES = ("stage", "phase", "day", "label", "partition", "cause", "hour")

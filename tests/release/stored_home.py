@@ -12,17 +12,17 @@ from unittest.mock import patch
 import cuzk
 from cuzk.engine import Engine, EngineSettings, Job
 from cuzk.errors import CancelledError, DeviceError
+from cuzk.filecoin.by_kind import load_statement
 from cuzk.filecoin.registry import spec_named
-from cuzk.filecoin.statement import load_statement
 from cuzk.flows.runtime.launcher import Launcher
+from cuzk.jobs.intake import job_facts
+from cuzk.jobs.ledger_path import LedgerPath
 from cuzk.settings import load_settings
 from cuzk.settings.show import public_values
 from cuzk.storage.ledger import batches, lotus_calls, pauses, relays
 from cuzk.storage.ledger.models import LotusCall, Relay, Verdict
 from cuzk.storage.ledger.pruning import prune
 from cuzk.storage.ledger.records import DirectRun
-from cuzk.tasks.intake import job_facts
-from cuzk.tasks.ledger_path import LedgerPath
 from tests.engine.conftest import golden_setup
 from tests.engine.rig import TINY
 from tests.golden_aggregates import KEYS, golden_aggregate, golden_sectors

@@ -12,11 +12,11 @@ import sqlalchemy
 from prometheus_client.parser import text_string_to_metric_families
 
 import cuzk
+from cuzk import cli
+from cuzk.cli.cuzk_bench import main as bench
 from cuzk.engine.status import DeviceStatus, EngineStatus, KeyStatus
-from cuzk.flows import cli
-from cuzk.flows.cli.cuzk_bench import main as bench
-from cuzk.flows.service.grpc.schema import SERVICE
 from cuzk.incidents import Trouble
+from cuzk.service.grpc.schema import SERVICE
 from cuzk.settings import load_settings
 from cuzk.settings.file import UPSTREAM_KEYS
 from cuzk.settings.schema import RULES

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from cuzk.flows import cli
+from cuzk import cli
 from cuzk.settings import load_settings
 from tests.release.surface import programs
 

@@ -3,9 +3,10 @@ import resource
 import pytest
 
 from cuzk.backends.cpu import CpuDevice
+from cuzk.doctor import checks as doctor
+from cuzk.doctor import forecasts
 from cuzk.engine.devices import LogicalDevice
 from cuzk.filecoin.registry import spec_named
-from cuzk.flows.runtime import doctor, forecasts
 from cuzk.keys.store import ListedKey
 from tests.engine.test_forecast import RATES
 
@@ -33,7 +34,7 @@ def no_proof(monkeypatch):
 
 
 def see_cards(monkeypatch, count):
-    for module in ("cuzk.flows.runtime.doctor", "cuzk.engine.devices"):
+    for module in ("cuzk.doctor.checks", "cuzk.engine.devices"):
         monkeypatch.setattr(f"{module}.count_cards", lambda: (count, "no NVIDIA card is visible"))
 
 

@@ -15,16 +15,16 @@ from pathlib import Path
 
 import pytest
 
+from cuzk import cli
 from cuzk.errors import InputError, KeyFileError
-from cuzk.filecoin.files import read_files
+from cuzk.filecoin.formats.files import read_files
 from cuzk.files import replacing
-from cuzk.flows import cli
 from cuzk.flows.runtime import server
 from cuzk.groth16.keyfile import read_verifying_key
+from cuzk.jobs.jobs import Jobs
 from cuzk.pipeline import Stage, Task
 from cuzk.settings import load_settings
 from cuzk.storage.history.jobs import job_tasks
-from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger import database as databases
 from cuzk.storage.ledger.leases import Lease
 from cuzk.storage.ledger.records import JobFacts
@@ -175,7 +175,7 @@ def test_control_characters_in_a_name_are_spelled_out_in_results(tmp_path, capsy
 
 LOGGING = f"""
 import logging, sys, threading, warnings
-from cuzk.flows.cli.logs import log_as_service
+from cuzk.cli.logs import log_as_service
 log_as_service("info", sys.argv[1] == "json")
 from prefect import flow
 logging.getLogger("cuzk.inbox").info("took %s", {NAME!r})

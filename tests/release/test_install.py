@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.service.test_commands import folder_of_namesakes
+from tests.cli.test_commands import folder_of_namesakes
 
 ROOT = Path(__file__).parents[2]
 FOLDERS = ("flows", "tasks", "storage", "migrations")
@@ -55,7 +55,7 @@ def test_a_wheel_from_the_sdist_runs_the_demo_among_a_users_own_modules(tmp_path
         (tmp_path / name).mkdir()
         (tmp_path / name / "mine.py").touch()
     script = (
-        f"import {', '.join(f'{name}.mine' for name in FOLDERS)}, cuzk.flows.cli as cli\n"
+        f"import {', '.join(f'{name}.mine' for name in FOLDERS)}, cuzk.cli as cli\n"
         f"assert cli.__file__.startswith({str(tmp_path / 'env')!r})"
     )
     subprocess.run([python, "-c", script], cwd=tmp_path, check=True)

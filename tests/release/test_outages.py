@@ -77,7 +77,7 @@ def outage(request, monkeypatch):
 
 
 def submit(prover):
-    from cuzk.tasks.intake import load_statement  # The fixture's, for the tiny circuits.
+    from cuzk.jobs.intake import load_statement  # The fixture's, for the tiny circuits.
 
     return prover._worker().submit(each := request(), load_statement(each))
 

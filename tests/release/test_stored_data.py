@@ -12,10 +12,10 @@ import pytest
 import cuzk
 from cuzk import migrations
 from cuzk.flows.runtime.launcher import Launcher
+from cuzk.jobs.jobs import Jobs
 from cuzk.pipeline import Stage
 from cuzk.settings import load_settings
 from cuzk.settings.show import public_values
-from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger import pauses
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.sectors import named_sectors

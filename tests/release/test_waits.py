@@ -13,8 +13,8 @@ from cuzk.errors import CuzkError, InputError
 from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.request import Request
 from cuzk.flows.runtime.launcher import Launcher
-from cuzk.tasks import intake
-from cuzk.tasks.handover import Receiver, hand_over
+from cuzk.jobs import intake
+from cuzk.jobs.service_socket import Receiver, send_to_service
 from cuzk.trace import Trace
 from tests.engine.rig import PATIENCE, in_background, proves, request
 
@@ -25,11 +25,11 @@ def test_the_service_checks_a_commands_input_and_leaves_it_what_it_refuses(tiny_
     worker.lease.renew()
     settings, good = worker.settings, request()
     with closing(Receiver(worker)), Launcher(settings) as command:
-        job = command.submit(good, label="handed over")
-        assert (job.status, job.label) == ("queued", "handed over") and job.job_id in worker._loaded
+        job = command.submit(good, label="by socket")
+        assert (job.status, job.label) == ("queued", "by socket") and job.job_id in worker._loaded
         with pytest.raises(InputError, match=r"bad\.bin"):
             command.submit(replace(good, payloads=(good.payloads[0][:-1],), sources=("bad.bin",)))
-        assert hand_over(replace(settings.engine, params=tmp_path), request(), {}) is None
+        assert send_to_service(replace(settings.engine, params=tmp_path), request(), {}) is None
     assert command.submit(request()).job_id not in worker._loaded
 
 

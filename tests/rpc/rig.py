@@ -9,16 +9,16 @@ from types import SimpleNamespace
 
 from cuzk.engine.status import EngineStatus
 from cuzk.errors import CancelledError, InvalidProofError
+from cuzk.filecoin.by_kind import load_statement, make_sample
 from cuzk.filecoin.registry import Kind, spec_named
-from cuzk.filecoin.statement import load_statement, make_sample
-from cuzk.flows.service.grpc.client import Client, submission
-from cuzk.flows.service.grpc.schema import pb
-from cuzk.flows.service.grpc.server import RpcServer
+from cuzk.jobs.jobs import Jobs
+from cuzk.jobs.ledger_path import LedgerPath
+from cuzk.jobs.worker import Worker
 from cuzk.keys.store import FoundKey
-from cuzk.storage.jobs import Jobs
+from cuzk.service.grpc.client import Client, submission
+from cuzk.service.grpc.schema import pb
+from cuzk.service.rpc_server import RpcServer
 from cuzk.storage.ledger.models import Status
-from cuzk.tasks.ledger_path import LedgerPath
-from cuzk.tasks.worker import Worker
 
 COMPLETED, FAILED, CANCELLED, TIMEOUT = 1, 2, 3, 4
 

@@ -9,11 +9,11 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from cuzk.errors import InputError
-from cuzk.flows.service import access
-from cuzk.flows.service.access import Guard
-from cuzk.flows.service.grpc.client import Client
-from cuzk.flows.service.grpc.schema import pb
-from cuzk.flows.service.grpc.server import RpcServer
+from cuzk.service import access
+from cuzk.service.access import Guard
+from cuzk.service.grpc.client import Client
+from cuzk.service.grpc.schema import pb
+from cuzk.service.rpc_server import RpcServer
 from cuzk.settings import Settings, load_settings
 from tests.servers import until
 

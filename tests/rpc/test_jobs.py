@@ -13,11 +13,11 @@ import grpc
 import pytest
 
 from cuzk.errors import DeviceError, DeviceLostError
+from cuzk.filecoin.by_kind import load_statement, make_sample
 from cuzk.filecoin.registry import Kind, spec_named
-from cuzk.filecoin.statement import load_statement, make_sample
-from cuzk.flows.service.grpc import broker, recorder
-from cuzk.flows.service.grpc.client import Client, submission
-from cuzk.flows.service.grpc.schema import pb
+from cuzk.service.grpc import broker, recorder
+from cuzk.service.grpc.client import Client, submission
+from cuzk.service.grpc.schema import pb
 from tests.golden_cases import golden_request
 from tests.rpc.rig import CANCELLED, COMPLETED, FAILED, TIMEOUT, sample, stamps
 from tests.servers import until

@@ -10,8 +10,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from cuzk.engine.status import EngineStatus
 from cuzk.errors import DeviceError, InvalidProofError
 from cuzk.filecoin.registry import Kind
-from cuzk.flows.service.grpc.schema import pb
-from cuzk.flows.service.metrics import Load, Metrics
+from cuzk.service.grpc.schema import pb
+from cuzk.service.web.metrics import Load, Metrics
 from cuzk.storage.errors import StorageError
 from cuzk.storage.ledger import rows
 from cuzk.storage.ledger.records import DirectRun, JobFacts

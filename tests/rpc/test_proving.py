@@ -8,13 +8,12 @@ from dataclasses import replace
 import grpc
 import pytest
 
-from cuzk import host
+from cuzk import cli, host
+from cuzk.cli.cuzk_bench import main as bench
 from cuzk.engine import Engine, EngineSettings
+from cuzk.filecoin.by_kind import load_statement, make_sample
 from cuzk.filecoin.registry import Kind, spec_named
 from cuzk.filecoin.request import write_request
-from cuzk.filecoin.statement import load_statement, make_sample
-from cuzk.flows import cli
-from cuzk.flows.cli.cuzk_bench import main as bench
 from cuzk.groth16 import prove as groth16
 from cuzk.groth16.verify import verify_proof
 from cuzk.settings import load_settings

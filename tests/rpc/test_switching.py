@@ -10,12 +10,12 @@ import grpc
 import httpx
 import pytest
 
+from cuzk import cli
 from cuzk.errors import DeviceError, DeviceLostError, InputError, KeyFileError
 from cuzk.filecoin.registry import Kind
-from cuzk.flows import cli
-from cuzk.flows.service.grpc.schema import MESSAGE_LIMITS, SERVICE, pb
-from cuzk.flows.service.grpc.switching import roles
 from cuzk.keys.store import KeyStore
+from cuzk.service.grpc.schema import MESSAGE_LIMITS, SERVICE, pb
+from cuzk.service.switching import roles
 from cuzk.settings import load_settings
 from cuzk.storage.errors import StorageError
 from cuzk.storage.history.relays import shadow_report

@@ -14,9 +14,9 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from cuzk.engine import Priority
 from cuzk.engine.status import DeviceStatus, EngineStatus, KeyStatus
 from cuzk.filecoin.registry import Kind
-from cuzk.flows.service.grpc import schema
-from cuzk.flows.service.grpc.wire import status_of
-from cuzk.flows.service.metrics import Load, Metrics
+from cuzk.service.grpc import schema
+from cuzk.service.grpc.wire import status_of
+from cuzk.service.web.metrics import Load, Metrics
 from tests.golden_cases import golden_request
 from tests.rpc.rig import COMPLETED, FAILED, sample, stamps
 

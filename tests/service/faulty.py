@@ -16,10 +16,10 @@ import weakref
 from pathlib import Path
 
 from cuzk import errors
+from cuzk.cli import main
 from cuzk.engine import Engine, Job
 from cuzk.filecoin import registry
-from cuzk.flows.cli import main
-from cuzk.tasks.ledger_path import LedgerPath
+from cuzk.jobs.ledger_path import LedgerPath
 
 FAULTS = Path(os.environ["CUZK_HOME"], "faults")
 cancelled = weakref.WeakSet()

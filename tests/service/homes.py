@@ -16,13 +16,13 @@ from pathlib import Path
 import httpx
 import numpy as np
 
+from cuzk import cli
 from cuzk.filecoin.post.sample import sample_post
 from cuzk.filecoin.registry import proof_type, spec_named
 from cuzk.filecoin.request import write_request
-from cuzk.flows import cli
+from cuzk.jobs.jobs import Jobs
 from cuzk.settings import load_settings
 from cuzk.storage.history.jobs import job_tasks
-from cuzk.storage.jobs import Jobs
 from tests.servers import until
 
 FAULTY = Path(__file__).with_name("faulty.py")

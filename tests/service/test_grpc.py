@@ -9,12 +9,12 @@ import grpc
 import pytest
 
 from cuzk.engine import Engine, EngineSettings
+from cuzk.filecoin.by_kind import load_statement, make_sample
 from cuzk.filecoin.registry import Kind, make_spec
 from cuzk.filecoin.request import read_request
-from cuzk.filecoin.statement import load_statement, make_sample
-from cuzk.flows.service.grpc.client import Client, submission
 from cuzk.groth16.keyfile import read_verifying_key
 from cuzk.groth16.verify import verify_proof
+from cuzk.service.grpc.client import Client, submission
 from tests.servers import until
 from tests.service.homes import once_each
 

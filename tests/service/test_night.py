@@ -7,9 +7,9 @@ from contextlib import closing
 
 import pytest
 
+from tests.jobs.rig import TOKEN, Listener
 from tests.release.test_docs import ROOT, blocks
 from tests.servers import until
-from tests.unattended.rig import TOKEN, Listener
 
 pytestmark = pytest.mark.long
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from cuzk.flows.service.access import Guard
+from cuzk.service.access import Guard
 from cuzk.settings import load_settings
 from cuzk.settings.schema import RULES
 

@@ -5,8 +5,8 @@ import signal
 import pytest
 
 from cuzk.filecoin.request import read_request
-from cuzk.flows.service.grpc.client import Client, submission
-from cuzk.flows.service.grpc.schema import pb
+from cuzk.service.grpc.client import Client, submission
+from cuzk.service.grpc.schema import pb
 from tests.servers import until
 
 pytestmark = pytest.mark.long

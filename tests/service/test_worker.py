@@ -3,8 +3,8 @@
 import httpx
 import pytest
 
-from cuzk.flows import cli
-from cuzk.flows.service.service import Service
+from cuzk import cli
+from cuzk.service.service import Service
 from cuzk.settings import load_settings
 
 

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cuzk import cli
 from cuzk.errors import InputError
-from cuzk.flows import cli
 from cuzk.settings import EngineSettings, load_settings, values
 from cuzk.settings.schema import ENGINE_RULES, GIB, RULES, value_of
 from cuzk.settings.show import hide_secrets, public_values

@@ -4,11 +4,11 @@ import json
 import time
 from dataclasses import replace
 
-from cuzk.filecoin.batch_json import sectors_json
-from cuzk.filecoin.statement import load_statement
+from cuzk.filecoin.by_kind import load_statement
+from cuzk.filecoin.chain.sectors_json import sectors_json
+from cuzk.jobs.intake import job_facts
 from cuzk.keys.store import KeyStore
 from cuzk.storage.ledger.records import DirectRun, JobFacts
-from cuzk.tasks.intake import job_facts
 from tests.golden_aggregates import KEYS
 
 

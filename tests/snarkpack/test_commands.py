@@ -9,12 +9,12 @@ from dataclasses import replace
 import pytest
 
 import cuzk
-from cuzk.filecoin.statement import load_statement
-from cuzk.flows import cli
+from cuzk import cli
+from cuzk.filecoin.by_kind import load_statement
+from cuzk.jobs.jobs import Jobs
 from cuzk.keys import manifest
 from cuzk.settings import load_settings
 from cuzk.snarkpack.srs import SRS_NAME
-from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger import batches
 from cuzk.storage.ledger.pruning import prune
 from tests.golden_aggregates import AGGREGATES, KEYS, golden_aggregate, golden_sectors

@@ -8,9 +8,9 @@ import pytest
 import cuzk
 from cuzk.engine import Engine
 from cuzk.flows.runtime.server import PrefectServer
+from cuzk.jobs.jobs import Jobs
+from cuzk.jobs.worker import Worker, current_worker
 from cuzk.settings import load_settings
-from cuzk.storage.jobs import Jobs
-from cuzk.tasks.worker import Worker, current_worker
 from tests.golden_aggregates import KEYS, fault_of, golden_aggregate, golden_sectors
 from tests.snarkpack.ledgers import record_sector
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from cuzk.errors import KeyFileError
-from cuzk.filecoin.batch import Batch
+from cuzk.filecoin.chain.aggregate_claim import AggregateClaim
 from cuzk.snarkpack.proofs import decode, find_suspects
 from cuzk.snarkpack.prove import prove, working_bytes
 from cuzk.snarkpack.srs import SRS_NAME, open_srs, write_srs
@@ -33,19 +33,19 @@ def test_there_are_golden_cases():
 )
 def test_the_reference_s_aggregates_byte_for_byte_in_the_least_memory(space, name):
     sectors = golden_sectors(name)
-    batch = Batch.of(sectors)
-    space.take(space.free - working_bytes(len(batch.inputs))[0])
-    made = prove(space, golden_srs(), decode(space, joined(sectors)), batch.binding).to_bytes()
+    claim = AggregateClaim.of(sectors)
+    space.take(space.free - working_bytes(len(claim.inputs))[0])
+    made = prove(space, golden_srs(), decode(space, joined(sectors)), claim.binding).to_bytes()
     assert made == golden_aggregate(name)
     assert fault_of(made, sectors) is None
 
 
 def test_every_false_proof_is_found(space):
     sectors = golden_sectors("porep-2k-x16")
-    batch, data = Batch.of(sectors), bytearray(joined(sectors))
+    claim, data = AggregateClaim.of(sectors), bytearray(joined(sectors))
 
     def suspects():
-        return find_suspects(space, golden_key(batch.spec), decode(space, data), batch.inputs, 1)
+        return find_suspects(space, golden_key(claim.spec), decode(space, data), claim.inputs, 1)
 
     assert suspects() == []
     data[192 * 2 + 144] ^= 0x20  # -C
@@ -57,7 +57,7 @@ def test_every_false_proof_is_found(space):
 def test_an_aggregate_with_a_false_proof_does_not_verify(space):
     sectors = golden_sectors("porep-2k-x2")
     proofs = decode(space, joined(sectors[::-1]))
-    made = prove(space, golden_srs(), proofs, Batch.of(sectors).binding).to_bytes()
+    made = prove(space, golden_srs(), proofs, AggregateClaim.of(sectors).binding).to_bytes()
     assert "proofs in it do not verify" in fault_of(made, sectors)
 
 
@@ -80,7 +80,9 @@ def test_an_srs_is_read_by_its_own_counts_and_no_further_than_needed(space, tmp_
 
     def aggregate(name):
         sectors = golden_sectors(name)
-        return prove(space, ragged, decode(space, joined(sectors)), Batch.of(sectors).binding)
+        return prove(
+            space, ragged, decode(space, joined(sectors)), AggregateClaim.of(sectors).binding
+        )
 
     assert aggregate("porep-2k-x2").to_bytes() == golden_aggregate("porep-2k-x2")
     with pytest.raises(KeyFileError, match=r"g_a\[4\] is not on the curve"):

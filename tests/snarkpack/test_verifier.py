@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from cuzk.errors import InputError
-from cuzk.filecoin.batch import Batch, too_few
-from cuzk.filecoin.chain import ChainData
+from cuzk.filecoin.chain.aggregate_claim import AggregateClaim, too_few
+from cuzk.filecoin.chain.data import ChainData
 from cuzk.snarkpack.aggregate import Aggregate
 from tests.golden_aggregates import (
     AGGREGATES,
@@ -91,7 +91,7 @@ def test_what_the_chain_would_refuse():
     }
     for cause, sectors in refused.items():
         with pytest.raises(InputError, match=cause):
-            Batch.of(sectors)
+            AggregateClaim.of(sectors)
     assert "fewer than 4" in too_few([a, b, c])
     assert too_few([ni]) is None
-    assert Batch.alone(ni).binding == Batch.of([ni]).binding
+    assert AggregateClaim.alone(ni).binding == AggregateClaim.of([ni]).binding

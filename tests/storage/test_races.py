@@ -8,11 +8,11 @@ import pytest
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from cuzk.errors import DeviceError
+from cuzk.jobs.jobs import Jobs
 from cuzk.pipeline import Stage, Task
 from cuzk.settings import load_settings
 from cuzk.storage.errors import StorageError
 from cuzk.storage.history.jobs import job_runs, job_tasks
-from cuzk.storage.jobs import Jobs
 from cuzk.storage.ledger import leases
 from cuzk.storage.ledger.pruning import prune
 from cuzk.storage.ledger.records import DirectRun
@@ -122,7 +122,7 @@ def test_work_that_leaves_nothing_behind_is_no_progress(jobs, monkeypatch):
 
 
 def test_the_lease_is_still_renewed_after_an_unforeseen_error(jobs, monkeypatch, caplog):
-    from cuzk.tasks.worker import Worker
+    from cuzk.jobs.worker import Worker
 
     def renew():
         renewals.append(None)

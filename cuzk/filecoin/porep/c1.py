@@ -10,8 +10,20 @@ from typing import Any
 import msgspec
 
 from cuzk.errors import InputError
-from cuzk.filecoin.layout import ELEMENT, OPAQUE, Bytes, Layout, List, Number, Records, Struct, Type
-from cuzk.filecoin.layout_json import records_from_json, records_to_json
+from cuzk.filecoin.formats.layout import (
+    ELEMENT,
+    OPAQUE,
+    Bytes,
+    Layout,
+    List,
+    Number,
+    Records,
+    Struct,
+    Type,
+)
+from cuzk.filecoin.formats.layout_json import records_from_json, records_to_json
+from cuzk.filecoin.formats.spelling import as_text, parse_miner, parse_number
+from cuzk.filecoin.formats.wrapping import Json, String, bincode_family, unwrap
 from cuzk.filecoin.merkle import Tree
 from cuzk.filecoin.registry import (
     DRG_PARENTS,
@@ -24,8 +36,6 @@ from cuzk.filecoin.registry import (
     possible_types,
     size_label,
 )
-from cuzk.filecoin.spelling import as_text, parse_miner, parse_number
-from cuzk.filecoin.wrapping import Json, String, bincode_family, unwrap
 
 
 @dataclass(frozen=True, eq=False)

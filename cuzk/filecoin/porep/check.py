@@ -5,8 +5,7 @@ from collections import Counter
 import numpy as np
 
 from cuzk.errors import InputError
-from cuzk.filecoin.audit import Proofs, require
-from cuzk.filecoin.checked import Statement
+from cuzk.filecoin.challenge_checks import Proofs, require
 from cuzk.filecoin.elements import (
     Elements,
     Indices,
@@ -15,8 +14,8 @@ from cuzk.filecoin.elements import (
     from_bytes,
     to_hex,
 )
+from cuzk.filecoin.formats.layout import Records
 from cuzk.filecoin.hashes import poseidon
-from cuzk.filecoin.layout import Records
 from cuzk.filecoin.merkle import Tree
 from cuzk.filecoin.openings import Paths, PorepOpenings
 from cuzk.filecoin.porep.c1 import C1, parse_c1
@@ -24,6 +23,7 @@ from cuzk.filecoin.porep.challenges import derive_challenges, derive_replica_id,
 from cuzk.filecoin.porep.graph import label_parents, make_labels, parents_of
 from cuzk.filecoin.registry import DRG_PARENTS, CircuitSpec, ProofType
 from cuzk.filecoin.request import Request
+from cuzk.filecoin.statement import Statement
 
 _PUBLIC = ("replica_id", "comm_d", "comm_r", "seed", "ticket")
 _COLUMNS = ("c_x", "drg_parents[{}]", "exp_parents[{}]")

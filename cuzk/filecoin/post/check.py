@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from cuzk.errors import InputError
-from cuzk.filecoin.checked import Statement
 from cuzk.filecoin.elements import Elements, Indices, equal, from_bytes, outside_field, to_hex
 from cuzk.filecoin.hashes import poseidon_pair
 from cuzk.filecoin.merkle import Tree
@@ -26,6 +25,7 @@ from cuzk.filecoin.post.vanilla import (
 )
 from cuzk.filecoin.registry import CircuitSpec, Kind, ProofType, possible_types
 from cuzk.filecoin.request import Request
+from cuzk.filecoin.statement import Statement
 
 _SAMPLED = 16
 _SHARES, _LEAST_SHARE = 4, 256

@@ -6,12 +6,12 @@ import numpy as np
 
 from cuzk.errors import InputError
 from cuzk.filecoin.elements import Mask
-from cuzk.filecoin.files import Unreadable
-from cuzk.filecoin.layout import Records
+from cuzk.filecoin.formats.files import Unreadable
+from cuzk.filecoin.formats.layout import Records
+from cuzk.filecoin.formats.wrapping import bincode_family
 from cuzk.filecoin.post.vanilla import sector_layout
 from cuzk.filecoin.registry import CircuitSpec
 from cuzk.filecoin.request import Request
-from cuzk.filecoin.wrapping import bincode_family
 
 _FAULTS_EXPLAINED = 8
 _MISFITS_MEASURED = 64

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cuzk.filecoin.elements import Elements, Indices, from_bytes, from_numbers, truncate
-from cuzk.filecoin.layout import ELEMENT, Layout, List, Number, Struct
+from cuzk.filecoin.formats.layout import ELEMENT, Layout, List, Number, Struct
 from cuzk.filecoin.merkle import Tree
 from cuzk.filecoin.registry import CircuitSpec, Kind, ProofType
 

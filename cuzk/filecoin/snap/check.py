@@ -3,11 +3,10 @@
 import numpy as np
 
 from cuzk.errors import InputError
-from cuzk.filecoin.audit import Proofs, require
-from cuzk.filecoin.checked import Statement
+from cuzk.filecoin.challenge_checks import Proofs, require
 from cuzk.filecoin.elements import Elements, checked_element, encode, equal, to_hex
+from cuzk.filecoin.formats.layout import Records
 from cuzk.filecoin.hashes import sha256
-from cuzk.filecoin.layout import Records
 from cuzk.filecoin.merkle import Tree
 from cuzk.filecoin.openings import Paths, SnapOpenings
 from cuzk.filecoin.registry import CircuitSpec, ProofType, possible_types
@@ -18,6 +17,7 @@ from cuzk.filecoin.snap.vanilla import (
     partition_layout,
     public_inputs,
 )
+from cuzk.filecoin.statement import Statement
 
 _COMMITMENTS = ("comm_r_old", "comm_d_new", "comm_r_new")
 

@@ -7,8 +7,8 @@ import numpy as np
 from cuzk.circuit.poseidon import RANDOMNESS_TAG
 from cuzk.field import R, from_scalars
 from cuzk.filecoin.elements import Elements, Indices, from_numbers
+from cuzk.filecoin.formats.layout import ELEMENT, Layout, List, Struct, Type
 from cuzk.filecoin.hashes import poseidon_pair
-from cuzk.filecoin.layout import ELEMENT, Layout, List, Struct, Type
 from cuzk.filecoin.merkle import Tree
 from cuzk.filecoin.registry import CircuitSpec
 

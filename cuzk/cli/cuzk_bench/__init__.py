@@ -1,0 +1,3 @@
+"""The commands of cuzk-bench."""
+
+import cuzk.service  # noqa: F401 - It sets up gRPC's logging, before gRPC is imported.

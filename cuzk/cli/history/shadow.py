@@ -1,0 +1,78 @@
+"""The command that compares us with the prover that we shadow."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from cuzk.cli import options
+from cuzk.cli.app import Invocation, command
+from cuzk.cli.filters import chosen_runs
+from cuzk.cli.proofs.replay import replay_job
+from cuzk.cli.tables import cell, table
+from cuzk.errors import CuzkError
+from cuzk.storage.history.wording import printable
+
+if TYPE_CHECKING:
+    from cuzk.flows.runtime.launcher import Launcher
+
+_FILTERS = tuple(each for each in options.FILTERS if each.name in ("since", "until", "kind"))
+_COUNTS = ("requests", "ours_valid", "theirs_valid", "disagreements")
+_TIMES = ("ours_median", "ours_p95", "theirs_median", "theirs_p95")
+
+
+@command(_FILTERS, options.KEYS, options.ENGINE)
+def shadow(
+    cli: Invocation,
+    replay: Annotated[
+        bool, typer.Option("--replay", help="First prove the saved requests that we have not.")
+    ] = False,
+) -> None:
+    """Compare our proofs with the other prover's. Exits 1 if we failed where it succeeded."""
+    from cuzk.flows.runtime.launcher import Launcher
+    from cuzk.storage.history.relays import shadow_report
+
+    chosen = chosen_runs(cli)
+    with Launcher(cli.settings) as launcher:
+        asked = (launcher.jobs.database, chosen.since, chosen.until, chosen.kind)
+        if replay:
+            _replay_saved(cli, launcher, shadow_report(*asked))
+        report = shadow_report(*asked)
+    if not report["requests"]:
+        cli.emit(report, "No requests. `cuzk serve --other-prover ADDR --role shadow` sees them.")
+        return
+    rows = (
+        [kind, *(found[name] for name in _COUNTS), *(_time(found[f"{name}_ms"]) for name in _TIMES)]
+        for kind, found in report["kinds"].items()
+    )
+    headings = [name.replace("_", " ") for name in ("kind", *_COUNTS, *_TIMES)]
+    cli.emit(report, table(headings, rows), *_notes(report))
+    if report["ours_alone_failed"]:
+        raise typer.Exit(1)
+
+
+def _replay_saved(cli: Invocation, launcher: "Launcher", report: dict[str, Any]) -> None:
+    failed = (e["job_id"] for e in report["disagreeing"] if e["saved"] and e["ours"] == "failed")
+    for job_id in dict.fromkeys([*report["saved"], *failed]):
+        try:
+            state = replay_job(cli, launcher, job_id)
+            cli.note(f"Job {state.job_id} ({state.title}) is {state.status}.")
+        except CuzkError as error:
+            cli.note(f"Job {job_id} is not proved: {printable(str(error))}")
+
+
+def _time(milliseconds: float | None) -> Any:
+    return None if milliseconds is None else cell(milliseconds / 1000)
+
+
+def _notes(report: dict[str, Any]) -> list[str]:
+    notes = []
+    if untried := report["ours_untried"]:
+        saved = f"`cuzk shadow --replay` proves the {len(report['saved'])} that are saved"
+        notes.append(f"Not proved by us: {untried}. {saved}.")
+    if unverified := report["theirs_unverified"]:
+        notes.append(f"Proofs of theirs that could not be verified here: {unverified}.")
+    for each in report["disagreeing"]:
+        replay = f"cuzk replay {each['job_id']}" if each["saved"] else "Its request is not stored."
+        about = f"{each['kind']} {each['request_id']!r}: {each['summary']:.400}"
+        notes += ["", printable(about), f"  {replay}"]
+    return notes

@@ -1,0 +1,24 @@
+"""The command that says what a night came to."""
+
+import time
+
+from cuzk.cli import options
+from cuzk.cli.app import Invocation, command
+from cuzk.cli.filters import chosen_runs
+from cuzk.cli.jobs.commands import open_jobs
+from cuzk.errors import InputError
+
+
+@command(tuple(flag for flag in options.FILTERS if flag.name in ("since", "until")))
+def summary(cli: Invocation) -> None:
+    """Sum up a stretch of time, by default the last day: proofs, failures and spare capacity."""
+    from cuzk.jobs.period import read_period
+
+    chosen, now = chosen_runs(cli), time.time()
+    until = now if chosen.until is None else min(chosen.until, now)
+    since = until - cli.settings.summary_period if chosen.since is None else chosen.since
+    if not 0 <= since < until:
+        raise InputError("--since must lie after 1970, in the past, and before --until")
+    with open_jobs(cli) as jobs:
+        period = read_period(jobs, since, until)
+    cli.emit(period.to_json(), *period.lines())

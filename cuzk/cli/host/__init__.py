@@ -1,0 +1,1 @@
+"""Commands that set a host up, examine it and run its service."""

@@ -1,0 +1,95 @@
+"""The resident commands: serve and worker."""
+
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from cuzk.cli import options
+from cuzk.cli.app import Invocation, command
+from cuzk.cli.exits import word_failures
+from cuzk.cli.logs import as_logged, log_as_service
+from cuzk.cli.options import flag
+from cuzk.errors import CuzkError, InputError
+
+WORKER: options.Flags = (
+    flag("preload", str, "Service", "Circuits whose keys to load first.", metavar="LIST"),
+    flag("concurrent_jobs", int, "Service", "Sectors in flight at once.", metavar="N"),
+    flag("log_level", str, "Service", "debug, info, warning or error.", metavar="LEVEL"),
+    flag("log_format", str, "Service", "How the log is written.", metavar="text|json"),
+)
+HEAD: options.Flags = (
+    flag("listen", str, "Service", "gRPC: HOST:PORT or unix:///PATH.", "-l", metavar="ADDR"),
+    flag("ui_host", str, "Service", "Where Prefect's UI listens.", metavar="HOST"),
+    flag("ui_port", int, "Service", "Its port; 0 takes a free one.", metavar="N"),
+    flag("other_prover", str, "Switching", "Another prover's gRPC address.", metavar="ADDR"),
+    flag("role", str, "Switching", "It answers, or we do while we can.", metavar="shadow|first"),
+    flag("lotus_miner", str, "Lotus", "A miner to work for.", metavar="TOKEN:ADDRESS"),
+    flag("lotus_listen", str, "Lotus", "Where it calls back.", metavar="HOST:PORT"),
+    flag("inbox", Path, "Inbox", "A folder of inputs to prove.", metavar="DIR"),
+    flag("outbox", Path, "Inbox", "Where their proofs go.", metavar="DIR"),
+    flag("inbox_schedule", str, "Inbox", "An interval such as 15s, or cron.", metavar="WHEN"),
+)
+
+
+@command(HEAD, WORKER, options.KEYS, options.ENGINE)
+def serve(cli: Invocation) -> None:
+    """Run Prefect's server and UI, the resident worker and the gRPC service."""
+    _run_service(cli, head=True)
+
+
+@command(WORKER, options.KEYS, options.ENGINE)
+def worker(cli: Invocation) -> None:
+    """Join a fleet: take jobs from the Prefect server at PREFECT_API_URL."""
+    if not os.environ.get("PREFECT_API_URL"):
+        raise InputError(
+            "set PREFECT_API_URL to the fleet's Prefect server, as http://HOST:4200/api"
+        )
+    if not (cli.settings.database_url and cli.settings.store_url):
+        raise InputError("set CUZK_DATABASE_URL and CUZK_STORE_URL to the fleet's ledger and store")
+    _run_service(cli, head=False)
+
+
+def _run_service(cli: Invocation, head: bool) -> None:
+    log_as_service(cli.settings.log_level, as_json=cli.settings.log_format == "json")
+    word_failures(as_logged)
+    from cuzk.service.service import Service
+
+    service, stop = Service(cli.settings, head), threading.Event()
+
+    def on_signal(number: int, frame: object) -> None:
+        if stop.is_set():
+            _end_at_once("stopping at once", 128 + number)
+        stop.set()
+
+    try:
+        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
+        addresses = service.start()
+        signal.signal(signal.SIGTERM, on_signal)
+        signal.signal(signal.SIGINT, on_signal)
+        where = ", ".join(f"{name} {address}" for name, address in addresses.items())
+        cli.emit({"status": "ready", **addresses}, f"cuzk is ready: {where}")
+        try:
+            service.run(stop)
+        except CuzkError as error:
+            service.announce_failure(error)
+            _end_at_once(str(error), 1)
+    except CuzkError as error:
+        service.announce_failure(error)
+        raise
+    finally:
+        service.close()
+    # A background thread that returns from native code while Python is ending aborts the process.
+    with suppress(OSError):
+        sys.stdout.flush()
+    os._exit(0)
+
+
+def _end_at_once(reason: str, code: int) -> None:
+    """Threads may be stuck in a driver, so nothing is waited for. The ledger is always whole."""
+    # Not through the handler: a signal may have come while this thread was writing to it.
+    line = as_logged(f"{reason}; unfinished jobs resume at the next start")
+    os.write(2, f"{line}\n".encode(errors="backslashreplace"))
+    os._exit(code)

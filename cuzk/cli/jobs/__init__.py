@@ -1,0 +1,1 @@
+"""Commands that queue jobs and follow them."""

@@ -1,0 +1,242 @@
+"""Commands that work with jobs without waiting: submit, status, retry and cancel."""
+
+import gc
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from cuzk.cli import options
+from cuzk.cli.app import Invocation, command
+from cuzk.cli.jobs import batches
+from cuzk.cli.jobs.backlog import backlog_json, backlog_lines, job_table
+from cuzk.cli.outcome import show_outcome, write_partition_proofs
+from cuzk.cli.output import OutputFile
+from cuzk.errors import InputError
+from cuzk.storage.history.wording import printable
+
+if TYPE_CHECKING:
+    from cuzk.jobs.jobs import Jobs
+    from cuzk.storage.ledger.records import JobState
+
+Batch = Annotated[str | None, typer.Option("--label", help="Every job with this label.")]
+SomeJob = Annotated[str | None, typer.Argument(metavar="JOB", help="A job's id, or its start.")]
+Destination = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", help="A file for the raw proof, or a folder for a batch's."),
+]
+
+
+def open_jobs(cli: Invocation) -> "closing[Jobs]":
+    """With the runs of dead workers already marked, so that none is shown as running."""
+    from cuzk.jobs.jobs import Jobs
+
+    jobs = Jobs(cli.settings)
+    jobs.recover()
+    return closing(jobs)
+
+
+@command(options.REQUEST, options.PLAIN_KEYS, options.THREADS)
+def submit(
+    cli: Invocation,
+    inputs: options.Inputs,
+    fresh: options.Fresh = False,
+    label: options.Label = None,
+    deadline: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="A duration such as 90m, or a time.")
+    ] = None,
+    each: Annotated[
+        bool, typer.Option("--each", help="Every file, named or in a folder, is its own request.")
+    ] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Until the job, or all, finish.")] = False,
+    output: Destination = None,
+) -> None:
+    """Check an input, or a batch of them, and queue it for the service."""
+    from cuzk.deadlines import parse_deadline, show_moment
+    from cuzk.jobs.queueing import queue_request
+
+    if output and not wait:
+        raise InputError("-o needs --wait; `cuzk status -o` collects proofs later")
+    if (by := parse_deadline(deadline)) is not None and by < time.time():
+        cli.note(f"The deadline, {show_moment(by)}, has already passed.")
+    if each:
+        label, folder = label or batches.new_label(), batches.proof_folder(output)
+        with open_jobs(cli) as jobs:
+            counts = batches.submit_each(cli, jobs, inputs, label, deadline=by, fresh=fresh)
+            _note_if_unattended(cli, jobs, "queued" if counts["queued"] else "")
+            ended = batches.show_batch(cli, jobs, label, wait, folder)
+        raise typer.Exit(
+            2 if counts[batches.REFUSED] else int(wait and set(ended) != {"completed"})
+        )
+    file, received_at, request = cli.output(output, inputs), time.time(), cli.request(inputs)
+    with open_jobs(cli) as jobs:
+        state = queue_request(
+            jobs, request, label=label, deadline=by, fresh=fresh, received_at=received_at
+        )
+        if wait:
+            _status_of_job(cli, jobs, state, wait, file, None)
+        else:
+            _show(cli, jobs, state)
+
+
+@command()
+def status(
+    cli: Invocation,
+    job: SomeJob = None,
+    label: Batch = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Until the job, or all, finish.")] = False,
+    output: Destination = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit 1 unless this home's service can work.")
+    ] = False,
+    partition_proofs: options.PartitionProofs = None,
+) -> None:
+    """Show the services and the unfinished jobs with their forecast, or one job, or a batch."""
+    gc.set_threshold(50_000)  # Collections would take a third of the time for a long backlog.
+    from cuzk.jobs.forecast import forecast
+    from cuzk.jobs.jobs import Jobs
+
+    if label is not None:
+        if job is not None or check or partition_proofs:
+            raise InputError("--label takes no job's id, --check or --partition-proofs")
+        return _status_of_batch(cli, label, wait, output)
+    if (job is None and (output or partition_proofs)) or (job is not None and check):
+        raise InputError(
+            "-o needs a job's id or --label, --partition-proofs an id, and --check takes none"
+        )
+    file, parts = cli.output(output), cli.output(partition_proofs, filter(None, [output]))
+    if job is not None:
+        with open_jobs(cli) as jobs:
+            _status_of_job(cli, jobs, jobs.ledger.state(job), wait, file, parts)
+        return
+    jobs = Jobs(cli.settings)
+    if not (obstacle := None if wait else jobs.database.obstacle()):
+        jobs.recover()
+    with closing(jobs):
+        while wait and (unfinished := jobs.ledger.unfinished()):
+            _note_if_unattended(cli, jobs, unfinished[0].status)
+            for each in unfinished:
+                jobs.follow(each.job_id)
+        services, backlog = jobs.services(), forecast(jobs)
+    faults = [obstacle] if obstacle else []
+    for service in services:
+        if check and service["local"] and service["ready"] and (fault := _prefect_fault(service)):
+            service["ready"] = False
+            faults.append(fault)
+    lines = [
+        f"Service on {service['host']}, process {service['pid']}: "
+        f"{'ready' if service['ready'] else 'not ready'}, UI at {service['ui']}"
+        for service in services
+    ]
+    cli.emit(
+        {"services": services, "jobs": [each.to_json() for each in backlog.jobs]}
+        | backlog_json(backlog)
+        | {"faults": faults},
+        *(lines or ["No service is running."]),
+        *(f"Fault: {fault}" for fault in faults),
+        job_table(backlog.jobs) if backlog.jobs else "No job is unfinished.",
+        *backlog_lines(backlog),
+    )
+    if check and (faults or not any(each["local"] and each["ready"] for each in services)):
+        raise typer.Exit(1)
+
+
+def _prefect_fault(service: dict[str, Any]) -> str | None:
+    from cuzk.flows.runtime.server import answers
+
+    ui = service["ui"]
+    return None if answers(f"{ui}/api") else f"Prefect's server at {ui} does not answer"
+
+
+def _status_of_batch(cli: Invocation, label: str, wait: bool, output: Path | None) -> None:
+    folder = batches.proof_folder(output)
+    with open_jobs(cli) as jobs:
+        _note_if_unattended(cli, jobs, "queued" if wait and jobs.ledger.unfinished() else "")
+        counts = batches.show_batch(cli, jobs, label, wait, folder)
+    if wait and set(counts) != {"completed"}:
+        raise typer.Exit(1)
+
+
+def _status_of_job(
+    cli: Invocation,
+    jobs: "Jobs",
+    state: "JobState",
+    wait: bool,
+    file: OutputFile | None,
+    parts: OutputFile | None,
+) -> None:
+    if wait:
+        _note_if_unattended(cli, jobs, state.status)
+        state = jobs.follow(state.job_id)
+    if state.proof is not None or wait:
+        show_outcome(cli, state, file)
+        write_partition_proofs(state, parts)
+        return
+    _show(cli, jobs, state)
+    if file or parts:
+        cli.note(f"It has no proof, so nothing was written to {file or parts}.")
+
+
+@command()
+def retry(
+    cli: Invocation,
+    job: SomeJob = None,
+    partition: Annotated[
+        int | None, typer.Option(metavar="N", help="Prove this one again, finished or not.")
+    ] = None,
+    failed: Annotated[
+        bool, typer.Option("--failed", help="Every failed job, or the label's failed ones.")
+    ] = False,
+    label: Batch = None,
+) -> None:
+    """Queue a job's unfinished tasks again, or those of many."""
+    if (job is None) != (failed or label is not None) or (job is None and partition is not None):
+        raise InputError("give a job's id, or else --failed, --label or both")
+    with open_jobs(cli) as jobs:
+        if job is not None:
+            _show(cli, jobs, jobs.ledger.retry(jobs.ledger.state(job).job_id, partition))
+            return
+        found = jobs.ledger.failed() if label is None else batches.jobs_of(jobs, label)
+        wanted = ("failed",) if failed else ("failed", "cancelled")
+        chosen = [each for each in found if each.status in wanted]
+        _note_if_unattended(cli, jobs, "queued" if chosen else "")
+        batches.apply_to(cli, chosen, jobs.ledger.retry, "queued again")
+
+
+@command()
+def cancel(cli: Invocation, job: SomeJob = None, label: Batch = None) -> None:
+    """Stop a job, or a batch's unfinished ones. Finished tasks are kept."""
+    if (job is None) == (label is None):
+        raise InputError("give a job's id, or else --label")
+    with open_jobs(cli) as jobs:
+        if label is not None:
+            chosen = [each for each in batches.jobs_of(jobs, label) if not each.finished]
+            # The queued ones first, or they would take the slots that the running ones leave.
+            chosen.sort(key=lambda each: each.status == "running")
+            batches.apply_to(cli, chosen, jobs.ledger.cancel, "cancelled")
+            return
+        state = jobs.ledger.cancel(jobs.ledger.state(str(job)).job_id)
+    word = state.status if state.finished else "stopping"
+    cli.emit(state.to_json(), f"Job {state.job_id} ({state.title}) is {word}.")
+
+
+def _show(cli: Invocation, jobs: "Jobs", state: "JobState") -> None:
+    from cuzk.deadlines import show_moment, show_span
+    from cuzk.jobs.forecast import Forecast, forecast
+
+    outlook = (Forecast([]) if state.finished else forecast(jobs)).of(state)
+    words = [f"Job {state.job_id} ({state.title}) is {state.status}"]
+    words[0] += f": {printable(state.error)}" if state.error else "."
+    if outlook.eta_seconds is not None:
+        words.append(f"It should be done in {show_span(outlook.eta_seconds)}.")
+    if outlook.late and state.deadline:
+        words.append(f"It is late for its deadline, {show_moment(state.deadline)}.")
+    cli.emit(outlook._replace(job=state).to_json(), " ".join(words))
+    _note_if_unattended(cli, jobs, state.status)
+
+
+def _note_if_unattended(cli: Invocation, jobs: "Jobs", status: str) -> None:
+    if status == "queued" and not jobs.services():
+        cli.note("No service is running. `cuzk serve` will take the job, as will `cuzk prove`.")

@@ -1,0 +1,1 @@
+"""Commands that prove samples in order to time them."""

@@ -1,0 +1,1 @@
+"""Commands that make or check one proof, and wait for it."""

@@ -1,0 +1,1 @@
+"""What `cuzk doctor` finds out about a host."""

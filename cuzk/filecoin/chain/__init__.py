@@ -1,0 +1,1 @@
+"""What the chain knows of a proof or an aggregate, without any vanilla proof."""

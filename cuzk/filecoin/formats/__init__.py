@@ -1,0 +1,1 @@
+"""Reading inputs in the forms in which people and programs save them."""

@@ -1,0 +1,55 @@
+"""Aggregating sectors, as a job that the ledger can record."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from cuzk.engine import Engine
+from cuzk.errors import CuzkError, InputError
+from cuzk.filecoin.chain.aggregate_claim import AGGREGATE, AggregateClaim
+from cuzk.filecoin.chain.data import ChainData
+from cuzk.provenance import provenance
+from cuzk.settings import Settings
+from cuzk.storage.ledger.records import DirectRun, JobFacts
+from cuzk.trace import Phase, Trace
+
+
+def make_aggregate(
+    engine: Engine,
+    settings: Settings,
+    sectors: Sequence[ChainData],
+    received_at: float,
+    perform: Callable[[Callable[[], bytes]], bytes] = lambda work: work(),
+) -> tuple[JobFacts, DirectRun]:
+    """Bad input raises, and any other failure is the run's. `perform` is put around the work.
+
+    It takes seconds, so it keeps nothing to resume from.
+    """
+    claim, trace = AggregateClaim.of(sectors), Trace()
+    trace.add(Phase.between("load", received_at, time.time()))
+    job = engine.aggregation(claim)
+    proof, error = None, None
+    try:
+        proof = perform(partial(job.prove, [each.proof for each in sectors], trace))
+    except InputError:
+        raise
+    except CuzkError as failure:
+        error = failure
+    facts = JobFacts(
+        content_digest=claim.digest(each.proof for each in sectors),
+        kind=AGGREGATE,
+        circuit=claim.name,
+        miner_id=sectors[0].miner_id,
+        partitions=len(claim.inputs),
+        key_digest=f"{job.key.digest}+{job.srs.digest}",
+        test_key=job.test_key,
+    )
+    return facts, DirectRun(
+        received_at=received_at,
+        finished_at=time.time(),
+        phases=trace.phases,
+        proof=proof,
+        error=error,
+        redone=job.redone,
+        provenance=provenance(engine, settings),
+    )

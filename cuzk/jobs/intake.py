@@ -1,0 +1,61 @@
+"""From a request to a statement that can be proved, and to what the ledger knows of it."""
+
+import threading
+from contextlib import nullcontext
+from typing import Any
+
+from cuzk.filecoin.by_kind import load_statement
+from cuzk.filecoin.chain.aggregate_claim import NON_INTERACTIVE
+from cuzk.filecoin.registry import Kind
+from cuzk.filecoin.request import Request
+from cuzk.filecoin.statement import Statement
+from cuzk.keys.store import FoundKey
+from cuzk.storage.ledger.records import JobFacts
+from cuzk.trace import Trace
+
+_loading_a_sector = threading.Lock()
+
+
+def load_provable(request: Request, threads: int | None, trace: Trace) -> Statement:
+    """Sectors take turns: sharing the GIL, all would be late. A PoSt waits for none."""
+    sealing = request.kind in (Kind.POREP, Kind.SNAP)
+    with _loading_a_sector if sealing else nullcontext(), trace.phase("load"):
+        return load_statement(request, threads)
+
+
+def circuit_name(statement: Statement) -> str:
+    """A non-interactive sector's times are not to be compared with an interactive one's."""
+    return statement.spec.name + NON_INTERACTIVE * statement.proof_type.is_aggregated
+
+
+def job_facts(statement: Statement, key: FoundKey) -> JobFacts:
+    return JobFacts(
+        content_digest=statement.digest,
+        kind=statement.spec.kind.value,
+        circuit=circuit_name(statement),
+        miner_id=statement.miner_id,
+        sector_number=statement.sector_number,
+        partitions=statement.partitions,
+        key_digest=key.digest,
+        test_key=not key.official,
+        seal=_seal(statement),
+    )
+
+
+def _seal(statement: Statement) -> dict[str, Any] | None:
+    if not statement.names_its_sector:
+        return None
+    public = statement.public_data()
+    return {
+        name: public[name] for name in ("registered_proof", "comm_r", "comm_d", "ticket", "seed")
+    }
+
+
+def refused_facts(request: Request) -> JobFacts:
+    """For a request that never got as far as a statement and a key."""
+    return JobFacts(
+        content_digest=request.digest,
+        kind=request.kind.value,
+        miner_id=request.miner_id,
+        sector_number=request.sector_number,
+    )

@@ -1,0 +1,232 @@
+"""A worker: a process that holds runs. It has an engine, a lease, and a watch on both."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cuzk.engine import Engine, Job, Priority
+from cuzk.errors import CuzkError, DeviceLostError, InputError, KeyFileError
+from cuzk.filecoin.request import Request, read_request
+from cuzk.filecoin.statement import Statement
+from cuzk.jobs.intake import circuit_name, job_facts, load_provable
+from cuzk.jobs.jobs import Jobs
+from cuzk.jobs.ledger_path import LedgerPath
+from cuzk.provenance import provenance
+from cuzk.storage.errors import DamagedError
+from cuzk.storage.ledger.leases import Lease
+from cuzk.storage.ledger.models import Status
+from cuzk.storage.ledger.pruning import Pruned, prune
+from cuzk.storage.ledger.records import JobState, explain
+from cuzk.storage.ledger.runs import HeldRun, LeaseLostError, claim_run
+from cuzk.trace import Phase, Trace
+
+WATCH_SECONDS = 0.2
+_KEPT_STATEMENTS = 8
+
+current_worker: ContextVar["Worker"] = ContextVar("worker")
+"""How a flow, whose parameters are JSON, finds the process that runs it."""
+
+log = logging.getLogger("cuzk.worker")
+
+
+def this_worker() -> "Worker":
+    """For a flow that is of no use without one."""
+    if (worker := current_worker.get(None)) is None:
+        raise InputError(
+            "this flow runs only inside `cuzk serve`: start its deployment, with run_deployment"
+        )
+    return worker
+
+
+class _Loaded(NamedTuple):
+    """A statement that its submitter has already parsed, and the time that went into it."""
+
+    statement: Statement
+    phases: Sequence[Phase]
+
+
+class Worker:
+    def __init__(self, engine: Engine, jobs: Jobs) -> None:
+        self.engine, self.jobs, self.settings = engine, jobs, jobs.settings
+        self.lease = Lease(jobs.database, engine.settings.home, self.settings.lease)
+        self.fatal: CuzkError | None = None
+        """Why this process cannot go on. Its runs are left for the next one to resume."""
+        self.draining = False
+        """Its service takes no more work, so whatever waits for queued work gives up."""
+        self.on_run_end: Callable[[JobState], None] = lambda as_claimed: None
+        self._loaded: dict[str, _Loaded] = {}
+        self._early: dict[str, Job] = {}
+        """The one queued job that has been given a head start."""
+        self._paths: dict[HeldRun, LedgerPath] = {}
+        self._unended: list[Callable[[], None]] = []
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, name="lease", daemon=True)
+        self.lease.renew()
+        self._watcher.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._watcher.join()
+        self.lease.release()
+
+    @property
+    def resident(self) -> bool:
+        return self.lease.offer is not None
+
+    def submit(
+        self, request: Request, statement: Statement, phases: Sequence[Phase] = (), **options: Any
+    ) -> JobState:
+        """As `Jobs.submit`, sparing the run from parsing the request again if it lands here."""
+        facts = job_facts(statement, self.engine.find_key(statement.spec))
+        job = self._job(statement, options.get("priority"), facts.job_id)
+        self._start_early(job, facts.job_id, options.get("fresh", False))
+        with self._lock:
+            self._loaded[facts.job_id] = _Loaded(statement, phases)
+            if len(self._loaded) > _KEPT_STATEMENTS:
+                del self._loaded[next(iter(self._loaded))]
+        state = self.jobs.submit(request, facts, **options)
+        if state.status != Status.QUEUED:
+            self._take_loaded(facts.job_id)
+        self.jobs.notify()
+        return state
+
+    def submit_files(
+        self, paths: list[Path], label: str | None = None, **flags: str | None
+    ) -> JobState:
+        received_at, trace = time.time(), Trace()
+        with trace.phase("load"):
+            request = read_request(paths, **{name: value or None for name, value in flags.items()})
+        return self.submit_request(request, trace, label=label, received_at=received_at)
+
+    def submit_request(
+        self, request: Request, trace: Trace | None = None, **options: Any
+    ) -> JobState:
+        trace = trace or Trace()
+        statement = load_provable(request, self.engine.settings.threads, trace)
+        return self.submit(request, statement, trace.phases, **options)
+
+    def prove(
+        self, job_id: str, flow_run_id: str | None = None, kind: type[LedgerPath] = LedgerPath
+    ) -> bool:
+        """Claims the job, and runs it to its end. False if it is finished, or in other hands.
+
+        How it ended is in the ledger. What this raises has left the run to another process, or
+        is a signal.
+        """
+        store, facts = self.jobs.store, provenance(self.engine, self.settings)
+        run = claim_run(self.jobs.database, job_id, self.lease.worker_id, flow_run_id, facts)
+        if run is None:
+            return False
+        if run.follows_a_crash:
+            log.warning("resuming %s, whose worker died", run.job.title)
+        stop = run.stop
+        try:
+            path = self._paths[run] = kind(run, store)
+            stop = path.stop
+            path.prove(partial(self._load, run.job, self._take_loaded(job_id)))
+        except BaseException as error:  # Prefect's Pause and Abort are no Exceptions.
+            if isinstance(error, DeviceLostError) and self.resident:
+                self.fatal = error
+                raise
+            self._end_run(partial(stop, error))
+            if not isinstance(error, Exception):
+                raise
+        finally:
+            self._paths.pop(run, None)
+            self.jobs.notify()
+            self.on_run_end(run.job)
+        return True
+
+    def pause(self, job_id: str) -> None:
+        for path in self._paths.copy().values():
+            if path.run.job.job_id == job_id:
+                path.pause()
+
+    def prune(self) -> Pruned:
+        settings = self.settings
+        return prune(self.jobs.database, self.jobs.store, settings.keep_for, settings.store_budget)
+
+    def _load(self, state: JobState, loaded: _Loaded | None, trace: Trace) -> Job:
+        if loaded is not None:
+            statement = loaded.statement
+            trace.phases.extend(loaded.phases)
+        else:
+            with trace.phase("load"):
+                request = self._read_request(state)
+            statement = load_provable(request, self.engine.settings.threads, trace)
+        job = self._job(statement, state.priority, state.job_id)
+        if job.key.digest != state.key_digest:
+            raise KeyFileError(
+                f"the job is for the key {state.key_digest}, but this worker's key is "
+                f"{job.key.digest} ({job.key.path}). Submit it with the worker's --params"
+            )
+        if early := self._early.pop(state.job_id, None):
+            job.take_over(early)
+        return job
+
+    def _job(self, statement: Statement, priority: int | None, job_id: str) -> Job:
+        label = f"{circuit_name(statement)} {job_id}"
+        return self.engine.job(statement, Priority(priority) if priority else None, label)
+
+    def _start_early(self, job: Job, job_id: str, fresh: bool) -> None:
+        """One job at a time, so that the cards rest while the work pool is paused."""
+        ledger = self.jobs.ledger
+        if self.draining or ledger.unfinished_among(list(self._early)):
+            return
+        if (fresh or ledger.find(job_id) is None) and job.start_early():
+            self._early = {job_id: job}
+
+    def _read_request(self, state: JobState) -> Request:
+        try:
+            return self.jobs.request(state.job_id)
+        except DamagedError as error:
+            raise InputError(f"{error}; submit the input again") from None
+
+    def _end_run(self, stop: Callable[[], None]) -> None:
+        try:
+            stop()
+        except LeaseLostError:
+            raise
+        except Exception:
+            # Under a live lease nobody else would end the run, however long the ledger is away.
+            self._unended.append(stop)
+            raise
+
+    def _take_loaded(self, job_id: str) -> _Loaded | None:
+        with self._lock:
+            return self._loaded.pop(job_id, None)
+
+    def _watch(self) -> None:
+        renewed = time.monotonic()
+        while not self._closed.wait(WATCH_SECONDS):
+            paths = list(self._paths.copy().values())
+            try:
+                self._check_health(paths)
+                if time.monotonic() - renewed > self.lease.seconds / 4:
+                    self.lease.renew()
+                    renewed = time.monotonic()
+                for path in paths:
+                    if path.run.should_stop():
+                        path.cancel()
+                while self._unended:
+                    with suppress(LeaseLostError):
+                        self._unended[0]()
+                    del self._unended[0]
+            except Exception as error:  # Without this thread, every run here would be lost.
+                log.warning("%s", explain(error), exc_info=not isinstance(error, CuzkError))
+                self._closed.wait(min(5, self.lease.seconds / 4))
+
+    def _check_health(self, paths: list[LedgerPath]) -> None:
+        # Across all runs, since one of them may wait behind the others for any length of time.
+        idle = min((time.monotonic() - path.progressed_at for path in paths), default=0)
+        if idle > self.settings.hang_timeout:
+            self.fatal = DeviceLostError(
+                f"no task has finished for {idle:.0f} s (hang_timeout), so one is taken to hang"
+            )

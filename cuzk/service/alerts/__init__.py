@@ -1,0 +1,1 @@
+"""Finding incidents, and telling the operator of them."""

@@ -1,0 +1,328 @@
+"""From requests to jobs: admission, joining duplicates, waiting and cancelling.
+
+Everything here runs on the server's event loop, so it needs no locks.
+"""
+
+import asyncio
+import logging
+import time
+import uuid
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from cuzk.errors import CuzkError, InputError
+from cuzk.filecoin.chain.aggregate_claim import AGGREGATE
+from cuzk.filecoin.registry import Kind
+from cuzk.incidents import Trouble, report
+from cuzk.jobs.submission import Submission
+from cuzk.jobs.worker import Worker
+from cuzk.provenance import provenance
+from cuzk.service.grpc.follower import Follower
+from cuzk.service.grpc.lanes import LANE_OF, Lane
+from cuzk.service.grpc.recorder import Recorder, request_bytes
+from cuzk.service.grpc.subscription import Subscription
+from cuzk.service.web.metrics import Metrics
+from cuzk.storage.ledger.incidents import count_here
+from cuzk.storage.ledger.ledger import Backlog, UnknownJobError
+from cuzk.storage.ledger.models import Status
+from cuzk.storage.ledger.records import DirectRun, JobFacts, JobState
+
+T = TypeVar("T")
+
+KEPT_RESULTS = 1000
+"""Finished jobs that stay in memory. Older ones are in the ledger."""
+POST_LOOKUP_SECONDS = 0.1
+"""How long a PoSt waits to hear whether the ledger has its proof."""
+LEDGER_SECONDS = 2.0
+
+_SMALL_BYTES = 1 << 20
+
+log = logging.getLogger("cuzk.rpc")
+
+
+class UnavailableError(CuzkError):
+    """The service cannot answer now, but may later."""
+
+
+class Broker:
+    def __init__(self, worker: Worker, metrics: Metrics) -> None:
+        self.lanes = {name: Lane(name, worker.settings) for name in dict.fromkeys(LANE_OF.values())}
+        self.recorder = Recorder(worker.jobs)
+        self.draining = False
+        self._worker, self._metrics = worker, metrics
+        self._provenance = provenance(worker.engine, worker.settings)
+        self._follower = Follower(worker.jobs)
+        self._readers = ThreadPoolExecutor(4, "ledger")
+        self._jobs: dict[str, Subscription] = {}
+        self._admissions: dict[str, asyncio.Future[Subscription]] = {}
+        """By the digest of the request as it was spelled, until its job ends."""
+        self._loading: Counter[tuple[Kind, bool]] = Counter()
+        self._backlog = Backlog({}, set())
+        self._incidents: dict[str, int] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def submit(self, submission: Submission, request_id: str) -> Subscription:
+        """The work goes on even if the caller hangs up meanwhile."""
+        request, size = submission.request, request_bytes(submission.request)
+        if size > _SMALL_BYTES:
+            await asyncio.to_thread(lambda: request.digest)
+        if self.draining:
+            raise UnavailableError("cuzk is shutting down")
+        spelling = uuid.uuid4().hex if submission.afresh else request.digest
+        admission = self._admissions.get(spelling)
+        if admission is None or (admission.done() and not admission.result().serves_repeats):
+            lane = self.lanes[LANE_OF[request.kind]]
+            lane.enter(size)
+            admission = self._admissions[spelling] = asyncio.Future()
+            self._spawn(self._handle(submission, lane, spelling, admission))
+        job = await asyncio.shield(admission)
+        job.answer_to(request_id)
+        await job.accepted.wait()
+        return job
+
+    def refuse(self, kind: Kind, request_id: str, error: InputError) -> Subscription:
+        """A failed job, for fields too malformed to make a request that could be saved."""
+        facts, now = JobFacts(content_digest=uuid.uuid4().hex, kind=kind.value), time.time()
+        state = DirectRun(received_at=now, finished_at=now, error=error).state(facts)
+        job = self._register(Subscription(facts.job_id, kind))
+        job.answer_to(request_id)
+        self._metrics.count_direct(state, ())
+        is_post = kind in (Kind.WPOST, Kind.WINNING)
+        report(Trouble.POST_FAILED if is_post else Trouble.JOB_FAILED, state.subject, error)
+        self._finish(job, state)
+        return job
+
+    async def find(self, name: str) -> Subscription:
+        """By the job's id, or by a request_id that only one recent job came with."""
+        if name in self._jobs:
+            return await self._latest(self._jobs[name])
+        named = [job for job in self._jobs.values() if name in job.request_ids]
+        if len(named) > 1:
+            raise InputError(
+                f"{len(named)} jobs came with the request_id {name!r:.100}; "
+                "use the job_id that SubmitProof returned"
+            )
+        if named:
+            return await self._latest(named[0])
+        state = await self._look_up(name, LEDGER_SECONDS)
+        if state is None or state.kind == AGGREGATE:  # The protocol has no such kind.
+            raise UnknownJobError(f"there is no job {name!r:.100}")
+        return self._jobs.get(name) or self._adopt(state)
+
+    async def wait(self, job: Subscription, timeout: float | None = None) -> JobState:
+        job.waiters += 1
+        self._time_abandonment(job)
+        try:
+            return await asyncio.wait_for(asyncio.shield(job.outcome), timeout)
+        finally:
+            job.waiters -= 1
+            self._time_abandonment(job)
+
+    async def cancel(self, job: Subscription) -> bool:
+        """Whether there was anything to stop."""
+        await job.accepted.wait()
+        if job.outcome.done():
+            return False
+        job.cancelled = True
+        if job.submission:
+            job.submission.cancel()
+            return True
+        try:
+            await self._read(partial(self._worker.jobs.ledger.cancel, job.job_id), None)
+        except UnavailableError:
+            job.cancelled = False
+            raise
+        self._worker.jobs.notify()
+        return True
+
+    async def unfinished(self) -> Counter[tuple[Kind, bool]]:
+        """Jobs by their kind and whether they are running, however they were submitted."""
+        ours = [job for job in self._jobs.values() if not job.outcome.done()]
+        counts = self._loading.copy()
+        with suppress(UnavailableError):  # Then it is as the ledger last said.
+            counting = partial(self._worker.jobs.ledger.backlog, [job.job_id for job in ours])
+            self._backlog = await self._read(counting, LEDGER_SECONDS / 4)
+        for (kind, status), count in self._backlog.counts.items():
+            counts[Kind(kind), status == Status.RUNNING] += count
+        for job in ours:
+            if not (job.outcome.done() or job.job_id in self._backlog.includes):
+                counts[job.kind, job.submission is not None] += 1
+        return counts
+
+    async def incidents(self) -> dict[str, int]:
+        """By kind, as of the last time that the ledger answered."""
+        with suppress(UnavailableError):
+            counting = partial(count_here, self._worker.jobs.database)
+            self._incidents = await self._read(counting, LEDGER_SECONDS / 4)
+        return self._incidents
+
+    async def drain(self, timeout: float) -> None:
+        """Every PoSt is waited for. Sealing may be left, since the ledger keeps it."""
+        deadline = time.monotonic() + timeout
+        while any(
+            lane.jobs and (lane.is_direct or time.monotonic() < deadline)
+            for lane in self.lanes.values()
+        ):
+            await asyncio.sleep(0.05)
+
+    def close(self) -> None:
+        """The flow's jobs stay in the ledger, for the next process to finish."""
+        self.draining = True
+        for job in self._jobs.values():
+            if job.submission:
+                job.submission.cancel()
+        for task in self._tasks:
+            task.cancel()
+        for lane in self.lanes.values():
+            lane.close()
+        self._readers.shutdown(wait=False, cancel_futures=True)
+        self._follower.close()
+
+    async def _handle(
+        self,
+        submission: Submission,
+        lane: Lane,
+        spelling: str,
+        admission: asyncio.Future[Subscription],
+    ) -> None:
+        size = request_bytes(submission.request)
+        try:
+            job, is_new = await self._identify(submission, lane)
+            admission.set_result(job)
+            if is_new:
+                await self._start(job, submission, lane)
+            del submission  # A queued job's input is on disk.
+            if is_new and not job.outcome.done():
+                await self._follow(job)
+            await asyncio.shield(job.outcome)
+        finally:
+            admission.cancel()
+            lane.leave(size)
+            if self._admissions.get(spelling) is admission:
+                del self._admissions[spelling]
+
+    async def _identify(self, submission: Submission, lane: Lane) -> tuple[Subscription, bool]:
+        kind, position = submission.request.kind, lane.jobs - 1
+        self._loading[kind, False] += 1
+        try:
+            await lane.parse(submission.load)
+        finally:
+            self._loading[kind, False] -= 1
+        job_id = uuid.uuid4().hex if submission.afresh else submission.facts.job_id
+        while (known := self._jobs.get(job_id)) is not None:
+            if known.serves_repeats:
+                return known, False
+            if known.outcome.done():
+                break
+            await asyncio.shield(known.outcome)  # It is being cancelled; start again after that.
+        return self._register(Subscription(job_id, kind, position)), True
+
+    async def _start(self, job: Subscription, submission: Submission, lane: Lane) -> None:
+        """Returns when the job is over, or in the flow's queue."""
+        if submission.error is None and (lane.is_direct or submission.afresh):
+            if not submission.afresh and (stored := await self._stored_proof(job.job_id)):
+                return self._finish(job, stored)
+            job.submission = submission
+            self._accept(job)
+            await lane.run(submission.prove)
+        elif submission.error is None and (queued := await lane.run(submission.enqueue)):
+            # A job that was queued some other way is not ours to abandon.
+            job.detached |= queued.received_at != submission.received_at
+            return self._finish(job, queued) if queued.finished else self._accept(job)
+        run = submission.run(self._provenance)
+        state = run.state(submission.facts)
+        self._metrics.count_direct(state, run.phases)
+        self.recorder.add(submission.request, submission.facts, run)
+        self._finish(job, state)
+
+    async def _stored_proof(self, job_id: str) -> JobState | None:
+        with suppress(UnavailableError):
+            stored = await self._look_up(job_id, POST_LOOKUP_SECONDS)
+            return stored if stored and stored.status == Status.COMPLETED else None
+        return None
+
+    async def _follow(self, job: Subscription) -> None:
+        state = await asyncio.wrap_future(self._follower.follow(job.job_id))
+        self._metrics.count_run(state)
+        self._finish(job, state)
+
+    async def _latest(self, job: Subscription) -> Subscription:
+        """A job that ended badly may since have been retried or replayed."""
+        if job.outcome.done() and not job.serves_repeats:
+            with suppress(UnavailableError):
+                state = await self._look_up(job.job_id, LEDGER_SECONDS)
+                if self._jobs.get(job.job_id) is not job:
+                    return self._jobs.get(job.job_id, job)
+                if state and state.received_at > job.outcome.result().received_at:
+                    return self._adopt(state)
+        return job
+
+    def _adopt(self, state: JobState) -> Subscription:
+        """Take up a job from before a restart, or from another source."""
+        job = self._register(Subscription(state.job_id, Kind(state.kind), detached=True))
+        job.accepted.set()
+        if state.finished:
+            job.outcome.set_result(state)
+        else:
+            self._spawn(self._follow(job))
+        return job
+
+    def _register(self, job: Subscription) -> Subscription:
+        self._jobs.pop(job.job_id, None)
+        finished = [job_id for job_id, old in self._jobs.items() if old.outcome.done()]
+        for job_id in finished[: max(0, len(finished) + 1 - KEPT_RESULTS)]:
+            del self._jobs[job_id]
+        self._jobs[job.job_id] = job
+        return job
+
+    def _accept(self, job: Subscription) -> None:
+        job.accepted.set()
+        self._time_abandonment(job)
+
+    def _finish(self, job: Subscription, state: JobState) -> None:
+        job.submission = None
+        job.outcome.set_result(state)
+        self._accept(job)
+        if state.status == Status.FAILED:
+            log.error("Job %s (%s) failed: %.2000s", state.job_id, state.title, state.error)
+        else:
+            key = " with a test key" if state.test_key else ""
+            log.info("Job %s (%s) %s%s", state.job_id, state.title, state.status, key)
+
+    def _time_abandonment(self, job: Subscription) -> None:
+        """Run the clock of abandonment for as long as nobody waits."""
+        if job.abandonment:
+            job.abandonment.cancel()
+            job.abandonment = None
+        patience = self._worker.settings.abandon_after
+        if patience and not job.waiters and not job.outcome.done():
+            loop = asyncio.get_running_loop()
+            job.abandonment = loop.call_later(patience, self._abandon, job)
+
+    def _abandon(self, job: Subscription) -> None:
+        if not job.detached:
+            log.warning("Nobody waits for job %s any more (abandon_after)", job.job_id)
+            self._spawn(self.cancel(job))
+
+    async def _look_up(self, job_id: str, timeout: float) -> JobState | None:
+        if not job_id.isalnum():  # PostgreSQL would take a NUL in it for an error.
+            return None
+        return await self._read(partial(self._worker.jobs.ledger.find, job_id), timeout)
+
+    async def _read(self, query: Callable[[], T], timeout: float | None) -> T:
+        answer: Awaitable[T] = asyncio.wrap_future(self._readers.submit(query))
+        try:
+            return await asyncio.wait_for(answer, timeout)
+        except Exception as error:
+            raise UnavailableError(
+                f"the ledger does not answer: {str(error) or 'timed out'}"
+            ) from None
+
+    def _spawn(self, coroutine: Coroutine[Any, Any, Any]) -> None:
+        task = asyncio.create_task(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)

@@ -1,0 +1,95 @@
+"""Entering direct runs in the ledger afterwards, so that no caller waits for the database."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+
+from tenacity import RetryCallState, Retrying, stop_after_attempt, stop_when_event_set, wait_fixed
+
+from cuzk.filecoin.request import Request
+from cuzk.jobs.jobs import Jobs
+from cuzk.storage.errors import StorageError
+from cuzk.storage.ledger.records import DirectRun, JobFacts, explain
+
+MAX_WAITING = 10_000
+MAX_WAITING_BYTES = 512 << 20
+RETRY_SECONDS = 2.0
+TRIES = 150
+
+log = logging.getLogger("cuzk.rpc")
+
+
+class Recorder:
+    def __init__(self, jobs: Jobs) -> None:
+        self.dropped = 0
+        """Runs that never reached the ledger."""
+        self._jobs = jobs
+        self._waiting: deque[tuple[str, Callable[[], None], int]] = deque()
+        self._bytes = 0
+        self._changed = threading.Condition()
+        self._closed = threading.Event()
+        threading.Thread(target=self._write, name="recorder", daemon=True).start()
+
+    def add(self, request: Request, facts: JobFacts, run: DirectRun) -> None:
+        if run.error is None:
+            request = replace(request, payloads=())  # Only a failed request is saved.
+
+        def write() -> None:
+            try:
+                self._jobs.record_direct(request, facts, run)
+            except StorageError as error:  # A full store must not keep a failure from its alert.
+                self._jobs.record_direct(request, facts, run, save=False)
+                log.warning("The request of job %s is not saved: %s", facts.job_id, error)
+
+        self.defer(facts.job_id, write, request_bytes(request))
+
+    def defer(self, job_id: str, write: Callable[[], None], size: int = 0) -> None:
+        """`write` holds `size` bytes, and is repeated until it succeeds."""
+        with self._changed:
+            if len(self._waiting) >= MAX_WAITING or self._bytes + size > MAX_WAITING_BYTES:
+                self._drop(job_id, "too many others are waiting for the ledger")
+                return
+            self._waiting.append((job_id, write, size))
+            self._bytes += size
+            self._changed.notify_all()
+
+    def close(self, timeout: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._waiting, timeout)
+            self._closed.set()
+            self._changed.notify_all()
+            if self._waiting:
+                log.warning("Stopping with %d runs not in the ledger", len(self._waiting))
+
+    def _write(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._closed.is_set())
+            if self._closed.is_set():
+                return
+            self._record(*self._waiting[0][:2])
+            with self._changed:
+                self._bytes -= self._waiting.popleft()[2]
+                self._changed.notify_all()
+
+    def _record(self, job_id: str, write: Callable[[], None]) -> None:
+        def warn_once(state: RetryCallState) -> None:
+            if state.attempt_number == 1 and state.outcome and (error := state.outcome.exception()):
+                log.warning("Job %s is not in the ledger yet: %s", job_id, explain(error))
+
+        stop = stop_after_attempt(TRIES) | stop_when_event_set(self._closed)
+        retry = Retrying(wait=wait_fixed(RETRY_SECONDS), stop=stop, after=warn_once, reraise=True)
+        try:
+            retry(write)
+        except Exception as error:
+            self._drop(job_id, explain(error))
+
+    def _drop(self, job_id: str, cause: str) -> None:
+        self.dropped += 1
+        log.error("Job %s will not be in the ledger: %s", job_id, cause)
+
+
+def request_bytes(request: Request) -> int:
+    return sum(map(len, request.payloads))

@@ -1,0 +1,93 @@
+"""What the other prover answered, and whether its proof holds."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from cuzk.curve import PROOF_BYTES
+from cuzk.errors import CuzkError, InputError
+from cuzk.filecoin.by_kind import load_statement
+from cuzk.filecoin.chain.data import ChainData, Sector
+from cuzk.filecoin.registry import Kind
+from cuzk.filecoin.request import Request
+from cuzk.filecoin.statement import Statement
+from cuzk.jobs.jobs import Jobs
+from cuzk.keys.store import KeyStore
+from cuzk.service.grpc.schema import Message, pb
+from cuzk.storage.ledger import relays
+from cuzk.storage.ledger.models import Verdict
+from cuzk.storage.ledger.records import JobState
+from cuzk.verdict import find_fault
+
+_ERROR_CHARACTERS = 2000
+
+
+@dataclass(frozen=True)
+class Answer:
+    verdict: Verdict
+    error: str | None = None
+    milliseconds: float | None = None
+    proof: bytes | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, result: Message, milliseconds: float) -> "Answer":
+        """Of an AwaitProofResponse."""
+        if result.status == pb.AwaitProofResponse.COMPLETED:
+            return cls(Verdict.UNVERIFIED, None, milliseconds, result.proof)
+        if result.status == pb.AwaitProofResponse.CANCELLED:
+            return cls(Verdict.NONE, "it was cancelled")
+        return cls(Verdict.FAILED, result.error_message or "it gave no proof and no reason")
+
+    def verified(self, keys: KeyStore, claim: Statement | ChainData | None) -> "Answer":
+        if self.proof is None:
+            return self
+        try:
+            if claim is None:
+                raise InputError("the request's public data cannot be read")
+            fault = find_fault(keys, claim, self.proof)
+        except CuzkError as error:
+            if len(self.proof) >= PROOF_BYTES:
+                return replace(self, error=f"its proof cannot be verified here: {error}")
+            fault = f"it has {len(self.proof)} bytes"
+        if fault:
+            return replace(self, verdict=Verdict.INVALID, error=f"its proof is not valid: {fault}")
+        return replace(self, verdict=Verdict.VALID, error=None)
+
+    def columns(self) -> dict[str, Any]:
+        """Of a relay."""
+        return {
+            "theirs": self.verdict,
+            "theirs_ms": self.milliseconds,
+            "theirs_error": self.error and self.error[:_ERROR_CHARACTERS],
+            "their_proof": None if self.verdict is Verdict.VALID else self.proof,
+        }
+
+
+def stated_chain_data(request: Request) -> ChainData | None:
+    """Of a request that we refuse. If their proof of it holds, the fault is in our checks."""
+    is_post = request.kind in (Kind.WPOST, Kind.WINNING)
+    heads = (Sector(int.from_bytes(each[:8], "little"), each[8:40]) for each in request.payloads)
+    with suppress(InputError):
+        return ChainData(
+            kind=request.kind,
+            registered_proof=request.registered_proof or 0,
+            comm_r_old=request.comm_r_old,
+            comm_r_new=request.comm_r_new,
+            comm_d_new=request.comm_d_new,
+            randomness=request.randomness,
+            sectors=tuple(heads) if is_post else (),
+        )
+    return None
+
+
+def note_replay(jobs: Jobs, job_id: str, request: Request, state: JobState) -> None:
+    """A replay is our go at a request that the shadow saved. A missing key may have come too."""
+    engine = jobs.settings.engine
+    keys = KeyStore(engine.home, engine.params, engine.test_params)
+    for relay in relays.shadowed(jobs.database, job_id):
+        columns = relays.our_columns(state) if relay.ours != Verdict.VALID else {}
+        if relay.theirs == Verdict.UNVERIFIED:
+            theirs = Answer(Verdict.UNVERIFIED, None, relay.theirs_ms, relay.their_proof)
+            columns |= theirs.verified(keys, load_statement(request, engine.threads)).columns()
+        if columns:
+            relays.amend(jobs.database, relay.id, **columns)

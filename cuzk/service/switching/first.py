@@ -1,0 +1,270 @@
+"""The first role: we prove, and the other prover gets what we cannot prove, or not in time."""
+
+import asyncio
+import logging
+import time
+import uuid
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from cuzk.errors import CuzkError, InputError, KeyFileError
+from cuzk.filecoin.by_kind import load_statement
+from cuzk.filecoin.registry import Kind
+from cuzk.filecoin.request import Request
+from cuzk.filecoin.statement import Statement
+from cuzk.incidents import Trouble, report
+from cuzk.jobs.worker import Worker
+from cuzk.service.grpc import wire
+from cuzk.service.grpc.broker import KEPT_RESULTS, Broker
+from cuzk.service.grpc.lanes import LANE_OF
+from cuzk.service.grpc.schema import Message, pb
+from cuzk.service.grpc.servicer import Servicer
+from cuzk.service.grpc.subscription import Subscription
+from cuzk.service.switching.answers import Answer
+from cuzk.service.switching.other import OtherProver, describe
+from cuzk.service.web.metrics import Metrics
+from cuzk.storage.ledger import relays
+from cuzk.storage.ledger.ledger import UnknownJobError
+from cuzk.storage.ledger.models import Relay, Status, Verdict
+from cuzk.storage.ledger.records import DirectRun, JobFacts, JobState, explain
+
+T = TypeVar("T")
+
+_WATCH_SECONDS = 0.1
+
+log = logging.getLogger("cuzk.first")
+
+
+@dataclass(eq=False)
+class _Order:
+    """One caller's request, whichever prover answers it."""
+
+    submit: Message
+    kind: Kind
+    detached: bool
+    received_at: float = field(default_factory=time.time)
+    job: Subscription | None = None
+    """Ours, once the broker has taken it."""
+    named: asyncio.Event = field(default_factory=asyncio.Event)
+    spare: JobFacts = field(init=False)
+    """Names the job in the history if the broker never takes it."""
+
+    def __post_init__(self) -> None:
+        self.spare = JobFacts(
+            content_digest=uuid.uuid4().hex,
+            kind=self.kind.value,
+            miner_id=self.submit.miner_id or None,
+            sector_number=self.submit.sector_number or None,
+        )
+
+    @property
+    def job_id(self) -> str:
+        return self.job.job_id if self.job else self.spare.job_id
+
+
+class First(Servicer):
+    def __init__(
+        self, worker: Worker, broker: Broker, metrics: Metrics, other: OtherProver
+    ) -> None:
+        super().__init__(worker, broker, metrics)
+        self._other = other
+        settings = worker.settings
+        self._patience = {
+            Kind.WINNING: settings.winning_post_patience,
+            Kind.WPOST: settings.window_post_patience,
+        }
+        self._checkers = {lane: ThreadPoolExecutor(2, "first") for lane in LANE_OF.values()}
+        self._submitted: dict[str, asyncio.Task[Message]] = {}
+        self._ids_in_use: set[str] = set()
+
+    def close(self) -> None:
+        super().close()
+        for threads in self._checkers.values():
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    async def Prove(self, message: Message) -> Message:
+        if not message.HasField("submit"):
+            return await super().Prove(message)
+        order = _Order(message.submit, wire.kind_of(message.submit), detached=False)
+        return pb.ProveResponse(result=await self._answer(order))
+
+    async def SubmitProof(self, message: Message) -> Message:
+        order = _Order(message, wire.kind_of(message), detached=True)
+        answer = asyncio.create_task(self._answer(order))
+        answer.add_done_callback(lambda _: order.named.set())
+        await order.named.wait()
+        finished = [name for name, each in self._submitted.items() if each.done()]
+        for name in finished[: max(0, len(finished) - KEPT_RESULTS)]:
+            del self._submitted[name]
+        self._submitted[order.job_id] = answer
+        position = order.job.position if order.job and not order.job.outcome.done() else 0
+        return pb.SubmitProofResponse(job_id=order.job_id, queue_position=position)
+
+    async def AwaitProof(self, message: Message) -> Message:
+        job_id = await self._job_id(message.job_id)
+        if (answer := self._submitted.get(job_id)) is None:
+            return await super().AwaitProof(message)
+        await asyncio.wait([answer], timeout=message.timeout_ms / 1000 or None)
+        if not answer.done():
+            return wire.timeout_of(job_id, message.timeout_ms)
+        if answer.cancelled():
+            return pb.AwaitProofResponse(job_id=job_id, status="CANCELLED")
+        return answer.result()
+
+    async def CancelProof(self, message: Message) -> Message:
+        response = await super().CancelProof(message)
+        answer = self._submitted.get(await self._job_id(message.job_id))
+        if answer and not response.was_running:
+            response.was_running = answer.cancel()
+        return response
+
+    async def _job_id(self, name: str) -> str:
+        try:
+            return name if name in self._submitted else (await self._broker.find(name)).job_id
+        except UnknownJobError:
+            return name
+
+    async def _answer(self, order: _Order) -> Message:
+        ours = asyncio.create_task(self._prove_ourselves(order))
+        try:
+            patience = self._patience.get(order.kind) or None
+            await self._wait({ours}, patience)
+            if (state := _final(ours)) is not None:
+                return wire.result_of(state)
+            late = f"it was not done after {patience or 0:g} s"
+            return await self._hand_over(order, ours, self._trouble(ours) or late)
+        finally:
+            ours.cancel()  # Only the wait: the job may have other callers.
+
+    async def _prove_ourselves(self, order: _Order) -> JobState:
+        if self._worker.fatal:
+            raise CuzkError(str(self._worker.fatal))
+        order.job = await self._submit(order.submit)
+        order.job.detached |= order.detached
+        order.named.set()
+        return await self._broker.wait(order.job)
+
+    async def _wait(self, tasks: set[asyncio.Task[T]], timeout: float | None = None) -> None:
+        """A lost card leaves the flow's jobs unfinished, for the next process."""
+        deadline = time.monotonic() + (timeout or float("inf"))
+        while not self._worker.fatal and (left := deadline - time.monotonic()) > 0:
+            done, _ = await asyncio.wait(tasks, timeout=min(left, _WATCH_SECONDS))
+            if done:
+                return
+
+    def _trouble(self, ours: asyncio.Task[JobState]) -> str | None:
+        """Why no proof of ours will come, if that is so."""
+        if not ours.done():
+            return str(self._worker.fatal) if self._worker.fatal else None
+        return explain(error) if (error := ours.exception()) else ours.result().error
+
+    async def _hand_over(self, order: _Order, ours: asyncio.Task[JobState], reason: str) -> Message:
+        checking = asyncio.create_task(self._in_thread(order, partial(self._check, order.submit)))
+        if self._trouble(ours) and isinstance(refusal := await checking, InputError):
+            return self._refusal(order, refusal)
+        order.named.set()
+        job_id, has_run = order.job_id, order.job is not None
+        log.warning("Job %s goes to the other prover: %.2000s", job_id, reason)
+        report(
+            Trouble.FALLBACK, f"{order.kind} job {job_id}", f"it goes to the other prover: {reason}"
+        )
+        self._metrics.count_hand_over(order.kind)
+        theirs = asyncio.create_task(self._ask(order, checking))
+        answer = Answer(Verdict.NONE, "its answer was not waited for")
+        try:
+            while not theirs.done() and _final(ours) is None:
+                running = [each for each in (ours, theirs) if not each.done()]
+                await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+            if theirs.done():
+                answer, result = theirs.result()
+                if isinstance(refusal := await checking, InputError):
+                    return self._refusal(order, refusal)
+                if answer.verdict in (Verdict.VALID, Verdict.UNVERIFIED):
+                    result.job_id = job_id
+                    return result
+                await self._wait({ours})
+            if (state := _final(ours)) is not None:
+                return wire.result_of(state)
+            ours_said = wire.in_wire_terms(self._trouble(ours) or reason)
+            both = f"{ours_said}. The other prover failed too: {answer.error}"
+            return pb.AwaitProofResponse(
+                job_id=job_id, status="FAILED", error_message=both.encode(errors="replace")
+            )
+        finally:
+            theirs.cancel()
+            self._record(order, job_id if has_run else None, reason, _final(ours), answer)
+
+    async def _ask(
+        self, order: _Order, checking: asyncio.Task[Statement | InputError]
+    ) -> tuple[Answer, Message]:
+        message, started = pb.ProveRequest(submit=order.submit), time.monotonic()
+        # Upstream gives one proof to all callers that share an id, as a deadline's partitions do.
+        if message.submit.request_id in self._ids_in_use:
+            message.submit.request_id += f"-{order.spare.job_id[:8]}"
+        self._ids_in_use.add(request_id := message.submit.request_id)
+        try:
+            reply = await self._other.call("Prove", message.SerializeToString())
+            result = pb.ProveResponse.FromString(reply).result
+        except grpc.aio.AioRpcError as error:
+            return Answer(Verdict.FAILED, describe(error)), None
+        except DecodeError:
+            return Answer(Verdict.FAILED, "its answer cannot be read"), None
+        finally:
+            self._ids_in_use.discard(request_id)
+        answer = Answer.of(result, (time.monotonic() - started) * 1000)
+        if isinstance(statement := await asyncio.shield(checking), Statement):
+            verify = partial(answer.verified, self._engine.keys, statement)
+            answer = await self._in_thread(order, verify)
+        if answer.error:
+            log.warning("The other prover, on job %s: %.2000s", order.job_id, answer.error)
+        return answer, result
+
+    def _check(self, submit: Message) -> Statement | InputError:
+        try:
+            return load_statement(wire.request_of(submit), self._engine.settings.threads)
+        except InputError as error:
+            return InputError(str(error))  # Without the frames, which hold the parsed input.
+
+    def _refusal(self, order: _Order, error: InputError) -> Message:
+        order.job = self._broker.refuse(order.kind, order.submit.request_id, error)
+        return wire.result_of(order.job.outcome.result())
+
+    async def _in_thread(self, order: _Order, step: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self._checkers[LANE_OF[order.kind]].submit(step))
+
+    def _record(
+        self, order: _Order, job_id: str | None, reason: str, ours: JobState | None, theirs: Answer
+    ) -> None:
+        jobs, recorder = self._worker.jobs, self._broker.recorder
+        if job_id is None:
+            job_id, error = order.spare.job_id, CuzkError(reason)
+            run = DirectRun(received_at=order.received_at, finished_at=time.time(), error=error)
+            empty = Request(order.kind, ())
+            recorder.defer(job_id, partial(jobs.record_direct, empty, order.spare, run, save=False))
+        relay = Relay(
+            id=uuid.uuid4().hex,
+            role="first",
+            kind=order.kind.value,
+            request_id=order.submit.request_id[:256],
+            job_id=job_id,
+            received_at=order.received_at,
+            ours=Verdict.VALID if ours and ours.proof else Verdict.FAILED,
+            ours_error=reason,
+            **theirs.columns(),
+        )
+        recorder.defer(job_id, partial(relays.add, jobs.database, relay))
+
+
+def _final(ours: asyncio.Task[JobState]) -> JobState | None:
+    """Our job's end, if no other prover could better it: a proof, bad input, or a cancellation."""
+    if not ours.done() or ours.exception():
+        return None
+    state = ours.result()
+    bad_request = state.bad_input and state.cause != KeyFileError.__name__
+    return state if state.status != Status.FAILED or bad_request else None

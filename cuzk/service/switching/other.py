@@ -1,0 +1,55 @@
+"""The other prover, which speaks the same gRPC service."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import grpc
+
+from cuzk.service.grpc.schema import MESSAGE_LIMITS, SERVICE
+
+_OPTIONS = [
+    *MESSAGE_LIMITS,
+    ("grpc.enable_http_proxy", 0),
+    # By default, calls would go on failing for up to two minutes after it has restarted.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 200),
+]
+
+
+class OtherProver:
+    """Used from the event loop only."""
+
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self._channel = grpc.aio.insecure_channel(address, _OPTIONS)
+        self._calls: set[asyncio.Task[Any]] = set()
+
+    def call(
+        self,
+        method: str,
+        message: bytes,
+        timeout: float | None = None,
+        metadata: Iterable[tuple[str, str | bytes]] = (),
+    ) -> Any:
+        """Bytes go and bytes come back. `drain` waits for the whole of the calling task."""
+        task = asyncio.current_task()
+        assert task is not None
+        self._calls.add(task)
+        task.add_done_callback(self._calls.discard)
+        stub = self._channel.unary_unary(f"/{SERVICE.full_name}/{method}")
+        return stub(message, timeout=timeout, metadata=tuple(metadata))
+
+    async def drain(self, timeout: float) -> None:
+        """Calls that are under way are all waited for, and later ones for `timeout` seconds."""
+        earlier, deadline = set(self._calls), time.monotonic() + timeout
+        while self._calls & earlier or (self._calls and time.monotonic() < deadline):
+            await asyncio.sleep(0.05)
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+
+def describe(error: grpc.aio.AioRpcError) -> str:
+    return f"{error.code().name}: {error.details()}"

@@ -1,0 +1,216 @@
+"""The shadow role's own work: verify their proof, make ours, and record both."""
+
+import logging
+import threading
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Generic, TypeVar
+
+from google.protobuf.message import DecodeError
+
+from cuzk.engine import Priority
+from cuzk.errors import CancelledError, CuzkError, InputError
+from cuzk.filecoin.by_kind import load_statement
+from cuzk.filecoin.request import Request
+from cuzk.filecoin.statement import Statement
+from cuzk.incidents import Trouble, report
+from cuzk.jobs.intake import job_facts, refused_facts
+from cuzk.jobs.jobs import LEAST_STORED_BYTES
+from cuzk.jobs.submission import Submission
+from cuzk.jobs.worker import Worker
+from cuzk.provenance import provenance
+from cuzk.service.grpc import wire
+from cuzk.service.grpc.recorder import Recorder, request_bytes
+from cuzk.service.grpc.schema import pb
+from cuzk.service.switching.answers import Answer, stated_chain_data
+from cuzk.service.switching.forwarder import Call
+from cuzk.service.web.metrics import Metrics
+from cuzk.settings import Settings
+from cuzk.storage.errors import StorageError
+from cuzk.storage.history.relays import disagreement
+from cuzk.storage.ledger import relays
+from cuzk.storage.ledger.models import Relay, Verdict
+from cuzk.storage.ledger.pruning import prune
+from cuzk.storage.ledger.records import DirectRun, JobFacts
+
+T = TypeVar("T")
+
+MAX_UNREAD_CALLS, MAX_UNREAD_BYTES = 10_000, 2 << 30
+
+log = logging.getLogger("cuzk.shadow")
+
+
+class _Backlog(Generic[T]):
+    """A bounded queue, and the one thread that works through it."""
+
+    def __init__(self, name: str, work: Callable[[T], None], items: int, size: int) -> None:
+        self._work, self._most = work, (items, size)
+        self._waiting: deque[tuple[T, int]] = deque()
+        self._changed = threading.Condition()
+        self._closed = False
+        self.thread = threading.Thread(target=self._run, name=name, daemon=True)
+
+    def offer(self, item: T, size: int) -> bool:
+        with self._changed:
+            held = sum(each for _, each in self._waiting)
+            if self._closed or len(self._waiting) >= self._most[0] or held + size > self._most[1]:
+                return False
+            self._waiting.append((item, size))
+            self._changed.notify()
+            return True
+
+    def close(self, timeout: float) -> None:
+        """What is waiting is still worked through."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        if self.thread.is_alive():
+            self.thread.join(timeout)
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._closed)
+                if not self._waiting:
+                    return
+            try:
+                self._work(self._waiting[0][0])
+            except Exception:
+                log.exception("Unexpected failure in the shadow")
+            with self._changed:
+                self._waiting.popleft()
+
+
+@dataclass(frozen=True)
+class _Case:
+    """A request whose other answer has been checked."""
+
+    request: Request
+    request_id: str
+    received_at: float
+    facts: JobFacts
+    theirs: Answer
+
+
+class Shadow:
+    """It takes calls from the moment that it is made, and works on them from `start`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._stopping = settings, False
+        self._current: Submission | None = None
+        self._unread = _Backlog("shadow-check", self._check, MAX_UNREAD_CALLS, MAX_UNREAD_BYTES)
+        limits = settings.max_queued_jobs, settings.max_queued_bytes
+        self._unproved = _Backlog("shadow-prove", self._prove, *limits)
+
+    def observe(self, call: Call, answer: Answer) -> None:
+        if not self._unread.offer((call, answer), len(call.message)):
+            log.error("A request is missing from the shadow: too many wait to be read")
+
+    def start(self, worker: Worker, recorder: Recorder, metrics: Metrics) -> None:
+        self._worker, self._recorder, self._metrics = worker, recorder, metrics
+        self._provenance = provenance(worker.engine, self._settings)
+        self._unread.thread.start()
+        self._unproved.thread.start()
+
+    def close(self, timeout: float) -> None:
+        """What is not yet proved is saved."""
+        self._stopping = True
+        self._unread.close(timeout)
+        if current := self._current:
+            current.cancel()
+        self._unproved.close(timeout)
+
+    def _check(self, observed: tuple[Call, Answer]) -> None:
+        call, answer = observed
+        try:
+            if call.method == "Prove":
+                submit = pb.ProveRequest.FromString(call.message).submit
+            else:
+                submit = pb.SubmitProofRequest.FromString(call.message)
+            request = Request(wire.kind_of(submit), ())
+        except (DecodeError, InputError) as error:
+            log.warning("A call that asks for no kind of proof is left out: %s", error)
+            return
+        keys, refusal = self._worker.engine.keys, None
+        try:
+            request = wire.request_of(submit)
+            statement = load_statement(request, self._settings.engine.threads)
+            facts, theirs = self._facts(request, statement), answer.verified(keys, statement)
+        except InputError as error:
+            refusal = InputError(str(error))  # Without the frames, which hold the parsed input.
+            facts, theirs = (
+                refused_facts(request),
+                answer.verified(keys, stated_chain_data(request)),
+            )
+        case = _Case(request, submit.request_id, call.received_at, facts, theirs)
+        if refusal:
+            self._record(case, _unproved(refusal))
+        elif not self._unproved.offer(case, request_bytes(request)):
+            self._save(case, "the shadow has fallen behind")
+
+    def _facts(self, request: Request, statement: Statement) -> JobFacts:
+        with suppress(CuzkError):
+            return job_facts(statement, self._worker.engine.keys.find_verifying_key(statement.spec))
+        return refused_facts(request)
+
+    def _prove(self, case: _Case) -> None:
+        if self._worker.fatal:
+            return self._save(case, str(self._worker.fatal))
+        submission = Submission(self._worker, case.request, Priority.LOW, afresh=True)
+        if not self._stopping:
+            submission.load()
+            self._current = None if submission.error else submission
+        if self._current and not self._stopping:
+            submission.prove()
+        self._current = None
+        run = submission.run(self._provenance)
+        if self._stopping and run.proof is None:
+            return self._save(case, "the service stopped")
+        self._metrics.count_direct(run.state(submission.facts), run.phases)
+        self._record(replace(case, facts=submission.facts), run)
+
+    def _save(self, case: _Case, reason: str) -> None:
+        self._record(case, _unproved(CancelledError(f"left for `cuzk replay`: {reason}")))
+
+    def _record(self, case: _Case, run: DirectRun) -> None:
+        relay = Relay(
+            id=uuid.uuid4().hex,
+            role="shadow",
+            kind=case.request.kind.value,
+            request_id=case.request_id[:256],
+            job_id=case.facts.job_id,
+            received_at=case.received_at,
+            **relays.our_columns(run.state(case.facts)),
+            **case.theirs.columns(),
+        )
+        if difference := disagreement(relay):
+            log.warning("The provers disagree on job %s: %.2000s", relay.job_id, difference)
+            report(Trouble.DISAGREEMENT, f"{relay.kind} job {relay.job_id}", difference)
+            self._metrics.count_disagreement(case.request.kind)
+        agreed = relay.ours == Verdict.VALID and relay.theirs in (Verdict.VALID, Verdict.NONE)
+        request = replace(case.request, payloads=()) if agreed else case.request
+        write = partial(self._write, request, case.facts, replace(run, label="shadow"), relay)
+        self._recorder.defer(relay.job_id, write, request_bytes(request))
+
+    def _write(self, request: Request, facts: JobFacts, run: DirectRun, relay: Relay) -> None:
+        """The request is saved only within `store_budget`, and the rest in any case."""
+        jobs, settings = self._worker.jobs, self._settings
+        room = settings.store_budget - max(request_bytes(request), LEAST_STORED_BYTES)
+        save = bool(request.payloads) and room >= 0
+        try:
+            if save:
+                save = prune(jobs.database, jobs.store, settings.keep_for, room).kept_bytes <= room
+            jobs.record_direct(request, facts, run, save=save)
+        except (StorageError, OSError) as error:
+            log.warning("The request of job %s is not saved: %s", facts.job_id, error)
+            jobs.record_direct(request, facts, run, save=False)
+        relays.add(jobs.database, relay)
+
+
+def _unproved(error: CuzkError) -> DirectRun:
+    return DirectRun(received_at=time.time(), finished_at=time.time(), error=error)

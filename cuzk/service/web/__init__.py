@@ -1,0 +1,1 @@
+"""The service's HTTP server, and the metrics that it shows."""

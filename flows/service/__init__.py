@@ -1,1 +1,0 @@
-"""The resident process, and how it is reached: gRPC, metrics and status."""

@@ -1,1 +1,0 @@
-"""What a service does so that nobody need look at it: checks, alerts and delivery."""
