@@ -128,7 +128,7 @@ def measure_least_job(threads: int | None, cache: Path) -> float:
         started = time.perf_counter()
         statement = load_statement(request, threads)
         synthesize(statement, 0, threads, cache)
-        verify_proof(vk, assemble(vk, 3 * g1, g2), statement.public_inputs(0))
+        verify_proof(vk, assemble(vk, 2 * g1, g2), statement.public_inputs(0))
         seconds.append(time.perf_counter() - started)
     return min(seconds)
 

@@ -1,10 +1,10 @@
 """The Groth16 prover (Groth, "On the size of pairing-based non-interactive arguments", 2016).
 
-For an assignment z, with blinding factors r and s:
+For an assignment z, the proof before its blinding is
 
-    A = α + Σ z·a + r·δ
-    B = β + Σ z·b + s·δ
-    C = Σ h·H + Σ z·l + s·A + r·B - r·s·δ        with B taken in G1
+    A = α + Σ z·a
+    B = β + Σ z·b
+    C = Σ h·H + Σ z·l
 
 A derived key has other points for H and L, and other scalars for H, but the same Σ h·H + Σ z·l.
 
@@ -15,93 +15,31 @@ import secrets
 from collections.abc import Sequence
 from functools import partial
 
-from cuzk.backends.device import Buffer
-from cuzk.backends.matrices import DeviceAssignment, Side, windows
 from cuzk.backends.msm import add_bits, add_products
-from cuzk.backends.ntt import RADIX, Transforms, combine, reverse_order
+from cuzk.backends.ntt import Transforms
 from cuzk.backends.points import G1, G2, PendingSum, times
 from cuzk.backends.workspace import Workspace
 from cuzk.circuit.system import Assignment
 from cuzk.curve import encode_proof
 from cuzk.errors import InvalidProofError, KeyFileError
-from cuzk.field import R, to_scalars
+from cuzk.field import R
 from cuzk.groth16.key import DeviceKey
 from cuzk.groth16.keyfile import VerifyingKey
 from cuzk.groth16.parts import Part
-from cuzk.groth16.qap import Shift, group_of
+from cuzk.groth16.qap import group_of
+from cuzk.groth16.quotient import AnyAssignment, derived_quotient, quotient, upload
 
 Sums = dict[str, PendingSum]
 """By the name of the key's list."""
-AnyAssignment = Assignment | DeviceAssignment
-_SPARE_BYTES = 1 << 20
 _MOST_KEPT_SHARE = 1 / 4
 """Of the working memory, for an assignment that stays there during H's MSM."""
-
-
-def quotient(space: Workspace, ntt: Transforms, key: DeviceKey, z: AnyAssignment) -> Buffer:
-    """The coefficients of h = (a·b - c) / (X^n - 1), in the caller's scope.
-
-    As a·b = (c - h) + X^n·h, the product modulo X^n + 1 is d = c - 2h. So h = (c - d) / 2, and
-    only a and b are needed off the domain: six transforms, in two vectors.
-    """
-    n, x = key.qap.domain, space.take(key.qap.vector_bytes)
-    with space.scope():
-        y = space.take(x.size)
-        if isinstance(z, Assignment) and key.qap.assignment_bytes + _SPARE_BYTES <= space.free:
-            [z] = _upload(space, [z])
-        with space.phase("rows"):
-            _evaluate(space, key, "a", z, x)
-            _evaluate(space, key, "b", z, y)
-        with space.phase("ntt"):
-            for vector in x, y:
-                ntt.interpolate(space, vector)
-                ntt.evaluate_on_coset(space, vector)
-            ntt.interpolate_product_on_coset(space, x, y)  # n³·d / RADIX
-        with space.phase("rows"):
-            _evaluate(space, key, "c", z, y)
-        with space.phase("ntt"):
-            ntt.interpolate(space, y)  # n·c
-            combine(space, y, pow(2 * n, -1, R), x, -RADIX * pow(2 * n**3, -1, R))
-            reverse_order(space, y, x)
-    return x
-
-
-def derived_quotient(
-    space: Workspace, ntt: Transforms, key: DeviceKey, z: AnyAssignment, shift: Shift
-) -> Buffer:
-    """The scalars that stand for h under a derived key, in the caller's scope.
-
-    With θ = X·d/dX, row i has (a - shift.a)·θb + (b - shift.b)·θa: four transforms, and no c.
-    Only θa and θb are kept, in two vectors, so the rows are evaluated twice.
-    """
-    qap, x = key.qap, space.take(key.qap.vector_bytes)
-    with space.scope():
-        y = space.take(x.size)
-        if isinstance(z, Assignment):
-            [z] = _upload(space, [z])
-        with space.phase("rows"):
-            _evaluate(space, key, "a", z, x)
-            _evaluate(space, key, "b", z, y)
-        with space.phase("ntt"):
-            for vector in x, y:
-                ntt.differentiate(space, vector, RADIX * pow(qap.domain, -1, R))  # RADIX·θ
-        with space.phase("rows"):
-            constants, over_radix = space.put(to_scalars(shift)), pow(RADIX, -1, R)
-            for rows in key.rows:
-                rows.cross(space, key.field, z, constants, x, y)
-            if any(shift):
-                weights = -shift.b * over_radix, -shift.a * over_radix
-                combine(space, qap.padding(x), weights[0], qap.padding(y), weights[1])
-            else:
-                space.clear(qap.padding(x))
-    return x
 
 
 def sum_quotient(space: Workspace, ntt: Transforms, key: DeviceKey, z: AnyAssignment) -> Sums:
     total = PendingSum(G1)
     with space.scope():
         if isinstance(z, Assignment) and key.qap.assignment_bytes <= _MOST_KEPT_SHARE * space.free:
-            [z] = _upload(space, [z])  # A lone partition's other steps find it in the same place.
+            [z] = upload(space, [z])  # A lone partition's other steps find it in the same place.
         shift = key.qap.shift
         h = derived_quotient(space, ntt, key, z, shift) if shift else quotient(space, ntt, key, z)
         with space.phase("msm_h"):
@@ -115,7 +53,7 @@ def sum_wires(
     """Σ z·point over each of these lists, for each assignment, reading the key once."""
     sums = [{name: PendingSum(group_of(name)) for name in queries} for _ in batch]
     with space.scope():
-        uploaded = _upload(space, batch)
+        uploaded = upload(space, batch)
         for name in queries:
             totals = [each[name] for each in sums]
             bits, elements = Part(name, "bits"), Part(name, "elements")
@@ -133,7 +71,7 @@ def sum_wires(
 
 
 def encode_g1_sums(sums: Sums) -> bytes:
-    points = sums["h"].result() + sums["l"].result(), sums["a"].result(), sums["b_g1"].result()
+    points = sums["h"].result() + sums["l"].result(), sums["a"].result()
     return b"".join(map(G1.to_file, points))
 
 
@@ -143,35 +81,26 @@ def encode_g2_sum(sums: Sums) -> bytes:
 
 def assemble(vk: VerifyingKey, g1_sums: bytes, g2_sum: bytes) -> bytes:
     """A proof with fresh blinding."""
-    return blind(vk, g1_sums, g2_sum, secrets.randbelow(R), secrets.randbelow(R))
+    return blind(vk, g1_sums, g2_sum, 1 + secrets.randbelow(R - 1), secrets.randbelow(R))
 
 
-def blind(vk: VerifyingKey, g1_sums: bytes, g2_sum: bytes, r: int, s: int) -> bytes:
+def blind(vk: VerifyingKey, g1_sums: bytes, g2_sum: bytes, t: int, s: int) -> bytes:
+    """The proof (A / t, t·(B + s·δ), C + s·A), which needs no B in G1.
+
+    It verifies, because both sides of e(A, B) = e(α, β)·e(inputs, γ)·e(C, δ) gain e(A, δ)^s.
+
+    It reveals nothing of the witness. A uniform t ≠ 0 makes A / t a uniform point other than
+    infinity, and for each t a uniform s makes the second point uniform. The verifier's equation
+    then fixes the third. Groth's own blinding gives the same distribution, but for the chance of
+    2^-254 that A is infinity (Baghery, Kohlweiss, Siim and Volkhov, "Another look at extraction
+    and randomization of Groth's zk-SNARK", 2021).
+    """
     size = G1.point_bytes
-    try:
-        h_and_l, sum_a, sum_b1 = (G1.from_file(g1_sums[i * size :][:size]) for i in range(3))
-        sum_b2 = G2.from_file(g2_sum)
+    try:  # Sums that version 0.2 stored have a third point, which is not needed.
+        c, sum_a = (G1.from_file(g1_sums[i * size :][:size]) for i in range(2))
+        sum_b = G2.from_file(g2_sum)
     except KeyFileError as error:
         raise InvalidProofError(f"a partial result is damaged: {error}") from None
-    alpha, beta1, delta1 = map(G1.from_file, (vk.alpha_g1, vk.beta_g1, vk.delta_g1))
-    beta2, delta2 = map(G2.from_file, (vk.beta_g2, vk.delta_g2))
-
-    a = alpha + sum_a + times(r, delta1)
-    b1 = beta1 + sum_b1 + times(s, delta1)
-    b2 = beta2 + sum_b2 + times(s, delta2)
-    c = h_and_l + times(s, a) + times(r, b1) - times(r * s, delta1)
-    return encode_proof(a, b2, c)
-
-
-def _upload(space: Workspace, batch: Sequence[Assignment]) -> list[DeviceAssignment]:
-    with space.phase("upload"):
-        buffers = space.put_once(batch, [array for z in batch for array in (z.bits, z.elements)])
-    return list(map(DeviceAssignment, buffers[::2], buffers[1::2]))
-
-
-def _evaluate(space: Workspace, key: DeviceKey, side: Side, z: AnyAssignment, out: Buffer) -> None:
-    space.clear(out if isinstance(z, Assignment) else key.qap.padding(out))
-    with space.scope():
-        for window in windows(space, key.qap.field, z) if isinstance(z, Assignment) else [z]:
-            for rows in key.rows:
-                rows.evaluate(space, side, key.field, window, out)
+    a, b = G1.from_file(vk.alpha_g1) + sum_a, G2.from_file(vk.beta_g2) + sum_b
+    moved_b = b + times(s, G2.from_file(vk.delta_g2))
+    return encode_proof(times(pow(t, -1, R), a), times(t, moved_b), c + times(s, a))

@@ -16,7 +16,8 @@ from cuzk.errors import InputError, ResourceError
 from cuzk.field import to_scalars
 from cuzk.groth16.keyfile import domain_size
 
-G1_QUERIES, G2_QUERIES = ("l", "a", "b_g1"), ("b_g2",)
+G1_QUERIES, G2_QUERIES = ("l", "a"), ("b_g2",)
+"""The lists of wires' points that the prover sums. Its blinding has no use for b_g1."""
 
 
 def group_of(section: str) -> Group:
@@ -56,6 +57,8 @@ class Qap:
         if self.domain > 2**MOST_BITS:
             raise ResourceError(f"{circuit.constraints:,} rows exceed a domain of 2^{MOST_BITS}")
         self.quotient_points = self.domain if shift else self.domain - 1
+        if shift and not any(shift):  # The rows that only fill up the domain have no term.
+            self.quotient_points = circuit.constraints + circuit.inputs
 
         def query(mask: Words) -> Query:
             return Query(WireSet(mask & ~circuit.field_mask), WireSet(mask & circuit.field_mask))
@@ -70,7 +73,7 @@ class Qap:
         else:
             a, b = query(circuit.a_mask | inputs), query(circuit.b_mask)
             self.field = WireSet(circuit.field_mask)
-            self.queries = {"l": query(every & ~inputs), "a": a, "b_g1": b, "b_g2": b}
+            self.queries = {"l": query(every & ~inputs), "a": a, "b_g2": b}
 
     @property
     def vector_bytes(self) -> int:

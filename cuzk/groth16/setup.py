@@ -184,7 +184,7 @@ def _write_lists(
         return out
 
     def write_query(name: str, multiples: Multiples, scalars: Buffer) -> None:
-        query = qap.queries[name]
+        query = qap.queries["b_g2" if name == "b_g1" else name]
         wires = WireSet(query.bits.mask | query.elements.mask)
         with space.scope():
             pick = partial(DeviceWires(wires, space.put(wires.table())).pick, space)

@@ -7,8 +7,8 @@ from cuzk.circuit.system import Assignment, Circuit, Matrix, Placement, Template
 from cuzk.field import from_scalars, to_scalars
 from cuzk.filecoin.circuits import build_circuit, synthesize
 from cuzk.groth16.key import DeviceKey
-from cuzk.groth16.prove import derived_quotient, quotient
 from cuzk.groth16.qap import Qap, Shift
+from cuzk.groth16.quotient import derived_quotient, quotient
 from tests import model
 from tests.engine import rig
 from tests.model import R
@@ -61,10 +61,13 @@ def test_a_derived_key_s_scalars_are_the_model_s(space, ntt, shift):
     z, (a, b, _) = five_steps()
     key = DeviceKey(space, Qap(steps_circuit(5), shift), {})
     found = space.device.download(derived_quotient(space, ntt, key, z, shift))()
-    assert from_scalars(found.view(np.uint64)) == [
+    expected = [
         ((x - shift.a) * dy + (y - shift.b) * dx) % R
         for x, y, dx, dy in zip(a, b, theta(a), theta(b), strict=True)
     ]
+    terms = key.qap.quotient_points
+    assert from_scalars(found.view(np.uint64))[:terms] == expected[:terms]
+    assert not any(expected[terms:])
 
 
 def test_an_assignment_with_no_room_beside_the_vectors_gives_the_same_quotient(space, ntt):

@@ -9,10 +9,11 @@ from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
 import pytest
-from sqlalchemy import event, func, update
+from sqlalchemy import event, select, update
 
+from cuzk.pipeline import SUMS
 from cuzk.storage.errors import StorageError
-from cuzk.storage.ledger.models import PartialResult, Status
+from cuzk.storage.ledger.models import Attempt, PartialResult, Status
 from tests.engine.rig import request
 from tests.release.stages import run_stages
 
@@ -119,13 +120,13 @@ def test_a_full_ledger_is_named_and_loses_no_direct_proof(tiny_prover, caplog):
     assert run_stages(prover, prover.jobs.ledger.unfinished()[0]).status == Status.COMPLETED
 
 
-@pytest.mark.parametrize("size", [288, 192], ids=["G1", "G2"])
+@pytest.mark.parametrize("stage", SUMS)
 @pytest.mark.parametrize("byte", [b"", b"\xff", b"\0"])
-def test_sums_that_were_damaged_in_the_ledger_send_their_partition_back(tiny_prover, size, byte):
+def test_sums_that_were_damaged_in_the_ledger_send_their_partition_back(tiny_prover, stage, byte):
     prover = tiny_prover()
     job = run_stages(prover, prover.submit(request(partitions=2)))
-    sums = func.length(PartialResult.data) == size
-    damage = update(PartialResult).where(sums).values(data=byte * size)
+    sums = PartialResult.attempt_id.in_(select(Attempt.id).where(Attempt.stage == stage))
+    damage = update(PartialResult).where(sums).values(data=byte * 192)
     assert prover.jobs.database.write(lambda session: session.execute(damage).rowcount) == 2
     prover.jobs.ledger.retry(job.job_id, partition=1)
     state = run_stages(prover, job)
