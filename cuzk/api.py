@@ -101,9 +101,11 @@ def read_sectors(path: Location) -> list[ChainData]:
     return sectors_json.read_sectors(path)
 
 
-def sample(circuit: str, seed: int = 0, *, non_interactive: bool = False) -> Request:
+def sample(
+    circuit: str, seed: int = 0, *, non_interactive: bool = False, empty: bool = False
+) -> Request:
     """A valid request for a circuit such as "porep-32g". One seed always gives the same."""
-    return make_sample(spec_named(circuit), seed, None, non_interactive)
+    return make_sample(spec_named(circuit), seed, None, non_interactive, empty)
 
 
 @dataclass(frozen=True, kw_only=True)

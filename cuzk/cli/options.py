@@ -95,6 +95,9 @@ PartitionProofs = Annotated[
     typer.Option(metavar="FILE", help="A file for the 192-byte proofs in a non-interactive PoRep."),
 ]
 Label = Annotated[str | None, typer.Option(help="A name for the batch, and for its timings.")]
+Empty = Annotated[
+    bool, typer.Option("--empty", help="A sector whose data is all zeros: committed capacity.")
+]
 Direct = Annotated[bool, typer.Option("--direct", help="Prove afresh, without Prefect or Zarr.")]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Prove again, even if a proof is stored.")]
 Threshold = Annotated[str, typer.Option(metavar="PERCENT", help="The least change that counts.")]

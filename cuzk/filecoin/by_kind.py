@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -29,14 +30,18 @@ from cuzk.host import usable_threads
 _SAMPLE_MINER = 1000
 
 
+_Sampler = Callable[[ProofType, int, np.random.Generator, int | None], Request]
+
+
 class _Family(NamedTuple):
     check: Callable[[Request, CircuitSpec | None, int], Statement]
-    sample: Callable[[ProofType, int, np.random.Generator, int | None], Request]
+    sample: _Sampler
+    empty_sample: _Sampler | None = None
 
 
 _FAMILIES = {
-    Kind.POREP: _Family(check_porep, sample_porep),
-    Kind.SNAP: _Family(check_snap, sample_snap),
+    Kind.POREP: _Family(check_porep, sample_porep, partial(sample_porep, empty=True)),
+    Kind.SNAP: _Family(check_snap, sample_snap, partial(sample_snap, empty=True)),
     Kind.WPOST: _Family(check_post, sample_post),
     Kind.WINNING: _Family(check_post, sample_post),
 }
@@ -62,13 +67,34 @@ def load_statement(
 
 
 def make_sample(
-    spec: CircuitSpec, seed: int = 0, threads: int | None = None, non_interactive: bool = False
+    spec: CircuitSpec,
+    seed: int = 0,
+    threads: int | None = None,
+    non_interactive: bool = False,
+    empty: bool = False,
 ) -> Request:
-    """A valid request of miner 1000, of the usual proof type. One seed always gives the same."""
+    """A valid request of miner 1000, of the usual proof type. One seed always gives the same.
+
+    `empty` makes all the sector's data zero.
+    """
+    sampler = sampler_of(spec, empty)
     registered = [known.number for known in proof_types(spec.kind) if known.spec == spec]
     proof_type = possible_types(spec.kind, registered[0] if registered else None, spec)[0]
     if non_interactive:
         proof_type = non_interactive_type(spec)
     entropy = hashlib.sha256(f"{spec.name} {seed}".encode()).digest()
     rng = np.random.default_rng(int.from_bytes(entropy))
-    return _FAMILIES[spec.kind].sample(proof_type, _SAMPLE_MINER, rng, threads)
+    return sampler(proof_type, _SAMPLE_MINER, rng, threads)
+
+
+def sampler_of(spec: CircuitSpec, empty: bool) -> _Sampler:
+    """Refuses `empty` for a kind of proof that has no such sample."""
+    family = _FAMILIES[spec.kind]
+    if not empty:
+        return family.sample
+    if family.empty_sample is None:
+        raise InputError(
+            f"{spec.name} has no empty sample: a PoSt opens only sealed replicas, which look alike "
+            "whatever their data. Only PoRep and Snap have one"
+        )
+    return family.empty_sample

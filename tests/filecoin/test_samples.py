@@ -1,9 +1,11 @@
 import base64
+import hashlib
 import json
 
 import pytest
 
 from cuzk.circuit.fingerprint import first_unsatisfied_row
+from cuzk.errors import InputError
 from cuzk.filecoin.by_kind import load_statement, make_sample
 from cuzk.filecoin.circuits import build_circuit, synthesize
 from cuzk.filecoin.registry import Kind, all_specs, make_spec, spec_named
@@ -37,6 +39,26 @@ def test_the_seed_decides_the_sample(kind):
     assert make_sample(spec, 1, threads=1) == make_sample(spec, 1, threads=3)
     digests = {load_statement(make_sample(spec, seed)).digest for seed in (0, 1, -1, 2**70)}
     assert len(digests) == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "non_interactive"),
+    [("porep-2k", False), ("porep-2k", True), ("porep-32g", False), ("snap-2k", False)],
+)
+def test_an_empty_sample_has_the_data_commitment_of_zeros(name, non_interactive):
+    spec, root = spec_named(name), bytes(32)
+    for _ in range(spec.index_bits):
+        digest = hashlib.sha256(root + root).digest()
+        root = digest[:31] + bytes([digest[31] & 0x3F])
+    for empty in False, True:
+        statement = load_statement(make_sample(spec, 1, None, non_interactive, empty))
+        assert (int.from_bytes(root, "little") in statement.public_inputs(0)) == empty
+
+
+@pytest.mark.parametrize("name", ["wpost-2k", "winning-32g"])
+def test_a_post_has_no_empty_sample(name):
+    with pytest.raises(InputError, match=f"{name} has no empty sample"):
+        make_sample(spec_named(name), empty=True)
 
 
 def test_challenges_that_repeat_or_are_each_others_parents_are_labelled_consistently():

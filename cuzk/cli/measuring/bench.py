@@ -35,12 +35,14 @@ def bench(
     label: Annotated[str, typer.Option(help="The name under which to record them.")] = "bench",
     direct: options.Direct = False,
     in_flight: Annotated[int, typer.Option(min=1, max=256, help="Proofs going at once.")] = 1,
+    empty: options.Empty = False,
     only: Annotated[Part | None, typer.Option(help="Time this alone.")] = None,
     size: Annotated[
         int | None, typer.Option(metavar="BITS", help="For msm and ntt: 2^BITS terms. Default: 16.")
     ] = None,
 ) -> None:
     """Time fresh samples from input file to verified proof, with a warm key, and record them."""
+    from cuzk.filecoin.by_kind import sampler_of
     from cuzk.filecoin.registry import spec_named
 
     primitive = name in ("msm", "ntt")
@@ -48,16 +50,26 @@ def bench(
         raise InputError("--size is for `bench msm` and `bench ntt`")
     if (primitive and only) or (in_flight > 1 and (primitive or only)):
         raise InputError("--in-flight is for whole proofs, and --only for circuits")
+    if empty and primitive:
+        raise InputError("--empty is for circuits")
+    if empty:
+        sampler_of(spec_named(name), empty)  # A PoSt is refused before its key is loaded.
     if primitive:
         _bench_primitive(cli, name, 16 if size is None else size, count)
     elif only:
-        _bench_synthesis(cli, spec_named(name), count)
+        _bench_synthesis(cli, spec_named(name), count, empty)
     else:
-        _bench_proofs(cli, spec_named(name), count, in_flight, direct, label)
+        _bench_proofs(cli, spec_named(name), count, in_flight, direct, label, empty)
 
 
 def _bench_proofs(
-    cli: Invocation, spec: "CircuitSpec", count: int, in_flight: int, direct: bool, label: str
+    cli: Invocation,
+    spec: "CircuitSpec",
+    count: int,
+    in_flight: int,
+    direct: bool,
+    label: str,
+    empty: bool,
 ) -> None:
     from cuzk.cli.measuring.benchmark import time_proofs, warm_up
     from cuzk.flows.runtime.launcher import Launcher
@@ -77,7 +89,14 @@ def _bench_proofs(
         cli.note("Warming up the service." if served else "Warming up.")
         warm_up(launcher, spec, direct)
         jobs, elapsed = time_proofs(
-            launcher, spec, count=count, in_flight=in_flight, direct=direct, label=label, done=done
+            launcher,
+            spec,
+            count=count,
+            in_flight=in_flight,
+            direct=direct,
+            label=label,
+            empty=empty,
+            done=done,
         )
     if failed := next((job for job in jobs if job.proof is None), None):
         show_outcome(cli, failed)
@@ -94,10 +113,10 @@ def _bench_proofs(
     )
 
 
-def _bench_synthesis(cli: Invocation, spec: "CircuitSpec", count: int) -> None:
+def _bench_synthesis(cli: Invocation, spec: "CircuitSpec", count: int, empty: bool) -> None:
     from cuzk.cli.measuring.benchmark import time_synthesis
 
-    times = list(time_synthesis(spec, count, cli.settings.engine))
+    times = list(time_synthesis(spec, count, cli.settings.engine, empty))
     cpu_seconds, seconds = [t.cpu_seconds for t in times], [t.seconds for t in times]
     cli.emit(
         {"circuit": spec.name, "median_cpu_seconds": median(cpu_seconds)}

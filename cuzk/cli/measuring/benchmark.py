@@ -22,8 +22,8 @@ from cuzk.storage.ledger.records import JobState
 from cuzk.trace import Trace
 
 
-def fresh_sample(spec: CircuitSpec, threads: int | None) -> Request:
-    return make_sample(spec, secrets.randbits(63), threads)
+def fresh_sample(spec: CircuitSpec, threads: int | None, empty: bool = False) -> Request:
+    return make_sample(spec, secrets.randbits(63), threads, empty=empty)
 
 
 def warm_up(launcher: Launcher, spec: CircuitSpec, direct: bool) -> None:
@@ -47,6 +47,7 @@ def time_proofs(
     in_flight: int,
     direct: bool,
     label: str,
+    empty: bool,
     done: Callable[[JobState], None],
 ) -> tuple[list[JobState], float]:
     """The jobs, each timed from its file to its verified proof, and the seconds for them all."""
@@ -65,7 +66,7 @@ def time_proofs(
     with tempfile.TemporaryDirectory(prefix="bench-", dir=settings.home) as folder:
         paths = [Path(folder) / f"{n}.json" for n in range(count)]
         for path in paths:
-            write_request(fresh_sample(spec, settings.threads), path)
+            write_request(fresh_sample(spec, settings.threads, empty), path)
         pool, clock = ThreadPoolExecutor(in_flight, "bench"), time.perf_counter()
         try:
             # With one in flight this thread proves, so that Ctrl-C cancels the proof.
@@ -83,13 +84,13 @@ class SynthesisTime:
 
 
 def time_synthesis(
-    spec: CircuitSpec, count: int, settings: EngineSettings
+    spec: CircuitSpec, count: int, settings: EngineSettings, empty: bool
 ) -> Iterator[SynthesisTime]:
     """Every partition of `count` samples, each then checked against all the circuit's rows."""
     threads, cache = settings.threads, settings.cache
     circuit, memory = build_circuit(spec, cache), None
     for _ in range(count):
-        statement = load_statement(fresh_sample(spec, threads), threads)
+        statement = load_statement(fresh_sample(spec, threads, empty), threads)
         if memory is None:  # The engine, too, writes into memory that it has used before.
             memory = synthesize(statement, 0, threads, cache).elements
         for k in range(statement.partitions):

@@ -45,6 +45,7 @@ def sample(
     non_interactive: Annotated[
         bool, typer.Option("--non-interactive", help="An NI-PoRep, of at most 8 MiB.")
     ] = False,
+    empty: options.Empty = False,
 ) -> None:
     """Write a valid input for a circuit, without sealing a sector."""
     from cuzk.filecoin.by_kind import make_sample
@@ -53,7 +54,8 @@ def sample(
 
     spec = spec_named(name)
     with cli.progress(f"Making a {spec.name} sample"):
-        write_request(make_sample(spec, seed, cli.settings.engine.threads, non_interactive), output)
+        request = make_sample(spec, seed, cli.settings.engine.threads, non_interactive, empty)
+        write_request(request, output)
     cli.emit({"circuit": spec.name, "seed": seed, "path": str(output)}, f"Wrote {output}")
 
 

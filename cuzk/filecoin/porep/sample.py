@@ -37,11 +37,17 @@ class _Opened(NamedTuple):
 
 
 def sample_porep(
-    proof_type: ProofType, miner_id: int, rng: np.random.Generator, threads: int | None
+    proof_type: ProofType,
+    miner_id: int,
+    rng: np.random.Generator,
+    threads: int | None,
+    empty: bool = False,
 ) -> Request:
+    """An `empty` sector is committed capacity: all its data is zero."""
     spec = proof_type.spec
     data_tree, tree = Tree.of_data(spec), Tree.of_replica(spec)
-    data = RepeatingTree(data_tree, random_elements(rng, 1, min(spec.nodes, _DATA_PERIOD)), threads)
+    pattern = random_elements(rng, 1, min(spec.nodes, _DATA_PERIOD))
+    data = RepeatingTree(data_tree, np.zeros_like(pattern) if empty else pattern, threads)
     ticket, seed = random_elements(rng, 2)
     replica_id = derive_replica_id(proof_type, miner_id, _SECTOR_NUMBER, ticket, data.root)
     make = _unsealed if proof_type.challenges is Challenges.INTERACTIVE else _sealed

@@ -14,12 +14,22 @@ _PERIOD = 8
 
 
 def sample_snap(
-    proof_type: ProofType, miner_id: int, rng: np.random.Generator, threads: int | None
+    proof_type: ProofType,
+    miner_id: int,
+    rng: np.random.Generator,
+    threads: int | None,
+    empty: bool = False,
 ) -> Request:
-    """Each stretch that shares a rho has its own pattern of old and new nodes."""
+    """Each stretch that shares a rho has its own pattern of old and new nodes.
+
+    The old sector is always empty, as on chain, so its replica is its key. `empty` makes the new
+    data zero as well.
+    """
     spec = proof_type.spec
     data_tree, tree = Tree.of_data(spec), Tree.of_replica(spec)
     comm_c, (keys, nodes) = random_elements(rng), random_elements(rng, 2, 1 << spec.h, _PERIOD)
+    if empty:
+        nodes = np.zeros_like(nodes)
     old, data = RepeatingTree(tree, keys, threads), RepeatingTree(data_tree, nodes, threads)
     comm_r_old = poseidon_pair(comm_c, old.root)
     rhos = derive_rhos(spec, data.root, comm_r_old, threads)
