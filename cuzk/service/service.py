@@ -1,13 +1,12 @@
 """The resident process of `cuzk serve` and `cuzk worker`."""
 
-import asyncio
 import logging
 import os
 import socket
 import threading
 from concurrent.futures import wait
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
@@ -28,7 +27,9 @@ from cuzk.service.switching.roles import check_role, open_engine
 from cuzk.service.watch import Watch
 from cuzk.settings import Settings
 from cuzk.storage.home import make_home
-from cuzk.storage.ledger.records import explain
+
+if TYPE_CHECKING:
+    from cuzk.flows.runtime.poller import Poller
 
 log = logging.getLogger("cuzk.service")
 
@@ -41,11 +42,11 @@ class Service:
     def __init__(self, settings: Settings, head: bool) -> None:
         self.settings, self._head = settings, head
         self._closing = ExitStack()
-        self._draining = threading.Event()
         self._rpc: RpcServer | None = None
         self._lotus: LotusLink | None = None
         self._watch: Watch | None = None
-        self._thread: threading.Thread | None = None
+        self._poller: Poller | None = None
+        self._only_relaying = False
         self._relays = head and bool(settings.other_prover)
         """If so, the process outlives its engine: callers reach the other prover through it."""
 
@@ -119,10 +120,8 @@ class Service:
         self._offer({**(self.worker.lease.offer or {}), "ready": False})
         while answered and not wait([answered], 0.2).done:
             self._check()
-        self._draining.set()
         self.worker.draining, self._relays = True, False
-        while self._thread and self._thread.is_alive():
-            self._thread.join(0.2)
+        while self._poller and not self._poller.wait(0.2):
             self._check()
 
     def announce_failure(self, error: CuzkError) -> None:
@@ -141,12 +140,12 @@ class Service:
     def _check(self) -> None:
         if self.worker.fatal is not None and not self._relays:
             raise self.worker.fatal
-        if self.worker.fatal is not None and not self._draining.is_set():
+        if self.worker.fatal is not None and not self._only_relaying:
             log.warning("Only the other prover proves, until cuzk restarts: %s", self.worker.fatal)
             report(
                 Trouble.CRASH, "the engine", f"only the other prover proves: {self.worker.fatal}"
             )
-            self._draining.set()
+            self._only_relaying = True
             self.worker.lease.offer = None
 
     @property
@@ -202,29 +201,11 @@ class Service:
             clear_chores(client, self.settings.work_pool, ["SCHEDULED"])
 
     def _start_polling(self) -> None:
-        from cuzk.flows.runtime import deployments
-        from cuzk.flows.runtime.client import connect, flush
-        from cuzk.flows.runtime.dispatch import Dispatcher
         from cuzk.flows.runtime.poller import Poller
 
-        settings = self.settings
         self._prefect.wait()
-        with connect(self._prefect) as client:
-            deployment = deployments.register_proving(client, settings)
-            if self._head:
-                deployments.register_chores(client, settings)
-                self._prefect.on_clock_step = self._reschedule
-
-        def poll() -> None:
-            name = f"{socket.gethostname()} {self.worker.lease.worker_id[:8]}"
-            try:
-                with connect(self._prefect) as client:
-                    dispatcher = Dispatcher(client, self.worker, deployment)
-                    poller = Poller(self.worker, dispatcher, name, chores=self._head)
-                    asyncio.run(poller.poll(self._draining))
-                    flush(client, self._prefect)
-            except BaseException as error:
-                self.worker.fatal = CuzkError(f"the worker stopped: {explain(error)}")
-
-        self._thread = threading.Thread(target=poll, name="poller", daemon=True)
-        self._thread.start()
+        poller = Poller(self.worker, self._prefect, self._head)
+        poller.start()
+        self._poller = poller
+        if self._head:
+            self._prefect.on_clock_step = self._reschedule

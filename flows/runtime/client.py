@@ -7,11 +7,10 @@ import httpx
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import TaskRunFilter
-from prefect.events.worker import EventsWorker
-from prefect.logging.handlers import APILogWorker
 from tenacity import Retrying, retry_if_not_result, stop_after_delay, wait_fixed
 
 from cuzk.errors import CuzkError, InputError
+from cuzk.flows.runtime.prefect_internals import send_buffered
 from cuzk.flows.runtime.server import PrefectServer
 from cuzk.tasks.stages import last_ended
 
@@ -35,8 +34,7 @@ def connect(server: PrefectServer) -> Iterator[SyncPrefectClient]:
 
 def flush(client: SyncPrefectClient, server: PrefectServer) -> None:
     """Send what is waiting. A server that ends with this process must also have recorded it."""
-    EventsWorker.drain_all(timeout=FLUSH_SECONDS)
-    APILogWorker.drain_all(timeout=FLUSH_SECONDS)
+    send_buffered(FLUSH_SECONDS)
     if server.is_child and last_ended:
         ended = {"id": {"any_": list(last_ended)}, "state": {"type": {"not_any_": _UNFINISHED}}}
         Retrying(

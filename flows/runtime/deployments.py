@@ -21,6 +21,7 @@ from cuzk.flows.inbox import sweep_inbox
 from cuzk.flows.prove import prove
 from cuzk.flows.prune import prune
 from cuzk.flows.regressions import check_regressions
+from cuzk.flows.runtime.prefect_internals import parameter_schema
 from cuzk.flows.submit import submit_files
 from cuzk.flows.summary import summary
 from cuzk.settings import Settings, values
@@ -122,7 +123,7 @@ def _deploy(
 
 def _form(flow: Flow[..., Any]) -> dict[str, Any]:
     """The UI would make "None" a tab of each optional field. The server takes null without it."""
-    schema = flow.parameters.model_dump_for_openapi()
+    schema = parameter_schema(flow)
     for field in schema["properties"].values():
         if {"type": "null"} in field.get("anyOf", ()):
             [kind] = (each for each in field.pop("anyOf") if each != {"type": "null"})

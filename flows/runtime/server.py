@@ -217,12 +217,12 @@ class PrefectServer:
             **os.environ,
             "PREFECT_HOME": str(self._folder),
             _CONSOLE_LEVEL: "WARNING",
-            "PREFECT__SERVER_EPHEMERAL": "" if self._resident else "1",
         }
         script, descriptor = Path(__file__).with_name("server_process.py"), self._socket.fileno()
+        mode = "resident" if self._resident else "temporary"
         with self._log.open("ab") as output:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", str(script), str(descriptor), self._host],
+                [sys.executable, "-P", str(script), str(descriptor), self._host, mode],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,

@@ -16,6 +16,8 @@ from urllib.parse import urlsplit
 
 from tenacity import AsyncRetrying, retry_if_not_result, wait_fixed
 
+from cuzk.flows.runtime.prefect_internals import server_app
+
 BUSY_SECONDS = 20.0
 _PAUSE_SECONDS = 0.05
 _REFUSAL = (
@@ -114,15 +116,15 @@ def main() -> None:
     threading.Thread(target=_follow_parent, daemon=True).start()
     gc.set_threshold(50_000)  # Starting makes millions of objects that stay.
     import uvicorn
-    from prefect.server.api.server import create_app
     from prefect.settings import get_current_settings
 
-    app: App = WaitWhileBusy(create_app(final=True))
+    descriptor, ui_host, mode = sys.argv[1:]
+    app: App = WaitWhileBusy(server_app(with_ui=mode == "resident"))
     api = get_current_settings().server.api
     if not api.auth_string:
-        app = LocalOnly(app, sys.argv[2], api.cors_allowed_origins.split(","))
+        app = LocalOnly(app, ui_host, api.cors_allowed_origins.split(","))
     config = uvicorn.Config(app, log_level="warning", timeout_keep_alive=120)
-    uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
+    uvicorn.Server(config).run([socket.socket(fileno=int(descriptor))])
 
 
 if __name__ == "__main__":

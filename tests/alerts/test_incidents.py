@@ -16,7 +16,6 @@ import pytest
 from cuzk.errors import DeviceError, InvalidProofError
 from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.request import write_request
-from cuzk.flows.runtime.server import PrefectServer
 from cuzk.incidents import Trouble
 from cuzk.jobs import sweeper
 from cuzk.keys import manifest
@@ -55,17 +54,15 @@ class Sources:
             fixture, ("tmp_path", "monkeypatch", "listener", "other", "closing_stack")
         )
 
-    def start(self, working=True, **flags):
+    def start(self, **flags):
         (inbox := self.home / "inbox").mkdir()
         given = {"home": self.home, "inbox": inbox, "inbox_patience": 0, "disk_reserve": 0}
         given |= {"listen": "127.0.0.1:0", "metrics_listen": "127.0.0.1:0"}
+        given |= {"inbox_schedule": "1h"}
         given |= {"notify": self.listener.address, "notify_wait": 0}
         settings = load_settings(given | {"work_pool": secrets.token_hex(4)} | flags)
-        self.rig = self._owned(Rig(settings, with_real_verifier(settings.engine), working))
-        self.prefect = self._owned(PrefectServer(settings, resident=False))
-        watching = self._owned(watch.Watch(self.rig.jobs, head=True))
-        watching.start()
-        watching.emit_to(self.prefect)
+        engine = with_real_verifier(settings.engine)
+        self.rig = self._owned(Rig(settings, engine, self.fixture("prefect_url"), scheduled=True))
         return self.rig
 
     def post_failed(self):
@@ -102,7 +99,8 @@ class Sources:
         return "after its deadline"
 
     def deadline_at_risk(self):
-        rig = self.start(working=False)
+        rig = self.start()
+        rig.engine.held.add(Kind.WPOST)
         alike = {"circuit": "wpost-2k", "partitions": 1}
         record(rig.jobs.database, seeded(0), facts=alike, partitions=1, slow={"msm_h": 10_000})
         rig.worker.submit_request(POST, deadline=time.time() + 100)
@@ -182,25 +180,17 @@ class Sources:
 
     def _run_flow(self, name, **parameters):
         from cuzk.flows.runtime.client import connect
-        from cuzk.flows.runtime.deployments import FLOWS, register_chores, register_proving
-        from cuzk.flows.runtime.poller import run_here
 
-        settings = self.rig.settings
-        with connect(self.prefect) as client:
-            register_proving(client, settings)
-            register_chores(client, settings)
-            deployment = client.read_deployment_by_name(f"{name}/{settings.work_pool}").id
-            client.pause_deployment(deployment)
-            run = client.create_flow_run_from_deployment(deployment, parameters=parameters)
-            run_here(self.rig.worker, FLOWS[name], run)
+        with connect(self.rig.service._prefect) as client:
+            deployment = client.read_deployment_by_name(f"{name}/{self.rig.settings.work_pool}")
+            client.create_flow_run_from_deployment(deployment.id, parameters=parameters)
 
     def _owned(self, thing):
         return self.closing.enter_context(closing(thing))
 
 
 @pytest.fixture
-def sources(request, prefect_url, closing_stack, monkeypatch):
-    monkeypatch.setenv("PREFECT_API_URL", prefect_url)
+def sources(request, closing_stack, monkeypatch):
     monkeypatch.setattr(sweeper, "SETTLE_SECONDS", 0)
     monkeypatch.setattr(watch, "TICK_SECONDS", 0.05)
     monkeypatch.setattr(watch, "CHECK_SECONDS", 0.05)

@@ -2,7 +2,6 @@
 
 from contextlib import closing, contextmanager
 
-from cuzk.service.lotus.link import LotusLink
 from tests.filecoin.test_chain import cid
 from tests.golden_cases import golden_request
 
@@ -18,6 +17,6 @@ SNAP_CIDS = [
 def linked(start, miner_port, token="operator", **flags):
     info = f"MINER_API_INFO={token}:/ip4/127.0.0.1/tcp/{miner_port}/http"
     rig = start(lotus_miner=info, lotus_listen="127.0.0.1:0", **flags)
-    with closing(rig), closing(LotusLink(rig.settings)) as rig.link:
-        rig.link.start(rig.worker)
+    with closing(rig):
+        rig.link = rig.service._lotus
         yield rig

@@ -101,7 +101,7 @@ def _http(home):
     settings = load_settings(
         {"home": home, "listen": "127.0.0.1:0", "metrics_listen": "127.0.0.1:0"}
     )
-    with closing(Rig(settings, _EngineWithACard(settings.engine), working=False)) as rig:
+    with closing(Rig(settings, _EngineWithACard(settings.engine))) as rig:
         rig.prove(sample("wpost"))
         yield from (f"http GET {route}" for route in rig.server._web.pages)
         text = rig.client.GetMetrics().prometheus_text

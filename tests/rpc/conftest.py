@@ -1,3 +1,4 @@
+import secrets
 import tempfile
 from pathlib import Path
 
@@ -15,21 +16,26 @@ def socket_path():
 
 
 @pytest.fixture
-def start(tmp_path, monkeypatch):
-    """Starts a service on a free port. All of a test's services share one home."""
+def start(request, tmp_path, monkeypatch):
+    """Starts a service on a free port. All of a test's services share one home and one work pool.
+
+    Unless it is `working`, the service has no Prefect server, and so leaves sealing queued.
+    """
     monkeypatch.setenv("CUZK_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     rigs = []
+    defaults = {"listen": "127.0.0.1:0", "params": tmp_path / "keys", "disk_reserve": 0}
+    defaults["work_pool"] = f"test-{secrets.token_hex(4)}"
 
-    def start_service(make_engine=StandInEngine, working=True, **flags):
-        settings = load_settings({"listen": "127.0.0.1:0", "params": tmp_path / "keys"} | flags)
-        rigs.append(Rig(settings, make_engine(settings.engine), working))
+    def start_service(make_engine=StandInEngine, working=True, scheduled=False, **flags):
+        settings = load_settings(defaults | flags)
+        prefect_url = request.getfixturevalue("prefect_url") if working else None
+        rigs.append(Rig(settings, make_engine(settings.engine), prefect_url, scheduled))
         return rigs[-1]
 
     yield start_service
     for rig in rigs:
         rig.close()
-        rig.engine.close()
 
 
 @pytest.fixture

@@ -1,24 +1,26 @@
-"""A service on a real ledger and store, with a worker that runs the stages without Prefect."""
+"""The real service in this process, with a stand-in for the engine that drives the devices."""
 
 import hashlib
+import os
 import threading
 import time
 from collections import defaultdict
-from contextlib import nullcontext
+from concurrent.futures import Future
+from contextlib import ExitStack, nullcontext, suppress
 from types import SimpleNamespace
+from unittest.mock import patch
 
 from cuzk.engine.status import EngineStatus
-from cuzk.errors import CancelledError, InvalidProofError
+from cuzk.errors import CancelledError, CuzkError, InvalidProofError
 from cuzk.filecoin.by_kind import load_statement, make_sample
 from cuzk.filecoin.registry import Kind, spec_named
-from cuzk.jobs.jobs import Jobs
 from cuzk.jobs.ledger_path import LedgerPath
-from cuzk.jobs.worker import Worker
 from cuzk.keys.store import FoundKey
+from cuzk.service import service
 from cuzk.service.grpc.client import Client, submission
 from cuzk.service.grpc.schema import pb
-from cuzk.service.rpc_server import RpcServer
-from cuzk.storage.ledger.models import Status
+from cuzk.service.switching import roles
+from cuzk.storage.errors import StorageError
 
 COMPLETED, FAILED, CANCELLED, TIMEOUT = 1, 2, 3, 4
 
@@ -109,7 +111,16 @@ class StandInEngine:
     def status(self):
         return EngineStatus((), (), 0, 0)
 
+    def start(self):
+        pass
+
     def close(self):
+        pass
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
         pass
 
 
@@ -118,28 +129,39 @@ class Impatient(LedgerPath):
 
 
 class Rig:
-    def __init__(self, settings, engine, working=True):
-        self.settings, self.engine = settings, engine
-        self.server = RpcServer(settings)
-        self.jobs = Jobs(settings)
-        self.worker = Worker(engine, self.jobs)
-        self.server.start(self.worker)
-        self.client = Client(self.server.address)
-        self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._work, daemon=True)
-        if working:
-            self._thread.start()
+    """`cuzk serve` around `engine`, on the Prefect server at `prefect_url`.
+
+    Without a server, sealing jobs stay queued. Registering with one takes two CPU-seconds, so
+    unless the rig is `scheduled`, that waits for the first job and leaves out the scheduled flows.
+    `failure` gets the error for which the process would have ended.
+    """
+
+    def __init__(self, settings, engine, prefect_url=None, scheduled=False):
+        self.settings, self.engine, self.failure = settings, engine, Future()
+        self.service = service.Service(settings, head=True)
+        self._closed, self._awaits_a_job = threading.Event(), bool(prefect_url) and not scheduled
+        with ExitStack() as closing:
+            closing.enter_context(patch.object(LedgerPath, "back_off", ()))
+            closing.callback(self.service.close)
+            self._start(prefect_url, scheduled)
+            self._closing = closing.pop_all()
+        self.server, self.worker = self.service._rpc, self.service.worker
+        self.jobs, self.client = self.worker.jobs, Client(self.server.address)
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
 
     def close(self):
+        """Callers are cut off, and the jobs in hand are finished."""
         if not self._closed.is_set():
             self._closed.set()
+            self._thread.join()
             self.client.channel.close()
             self.server.close()
+            self.worker.draining = True
             getattr(self.engine, "held", set()).clear()
-            if self._thread.is_alive():
-                self._thread.join()
-            self.worker.close()
-            self.jobs.close()
+            self.jobs.notify()
+            assert not self.service._poller or self.service._poller.wait(120)
+            self._closing.close()
 
     def prove(self, request, **fields):
         return self.client.Prove(submit=submission(request, **fields)).result
@@ -164,11 +186,43 @@ class Rig:
         pairs = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
         return {name: float(value) for name, value in pairs}
 
-    def _work(self):
-        while not self._closed.wait(0.02):
-            for job in self.jobs.ledger.unfinished():
-                if job.status == Status.QUEUED and not self._closed.is_set():
-                    self._run(job)
+    def _start(self, prefect_url, scheduled):
+        with ExitStack() as patches:
+            for module in service, roles:
+                patches.enter_context(patch.object(module, "Engine", lambda _: self.engine))
+            if prefect_url:
+                patches.enter_context(patch.dict(os.environ, PREFECT_API_URL=prefect_url))
+            else:
+                patches.enter_context(patch.object(service, "PrefectServer", NoPrefect))
+            if not scheduled:
+                patches.enter_context(patch.object(service.Service, "_start_polling"))
+            self.addresses = self.service.start()
 
-    def _run(self, job):
-        self.worker.prove(job.job_id, kind=Impatient)
+    def _run(self):
+        """As `Service.run`, but it stops without draining."""
+        try:
+            while not self._closed.wait(0.1):
+                self.service._check()
+                if self._awaits_a_job and self._has_a_job():
+                    self._awaits_a_job = False
+                    with patch("cuzk.flows.runtime.poller.register_chores"):
+                        self.service._start_polling()
+        except CuzkError as error:
+            self.failure.set_result(error)
+
+    def _has_a_job(self):
+        with suppress(StorageError):
+            return self.jobs.ledger.unfinished()
+
+
+class NoPrefect:
+    ui_url = ""
+
+    def __init__(self, *_, **__):
+        pass
+
+    def connected(self):
+        raise CuzkError("this test has no Prefect server")
+
+    def close(self):
+        pass

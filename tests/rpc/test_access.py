@@ -62,6 +62,7 @@ def test_a_stranger_is_refused_everywhere_and_told_the_setting(start, monkeypatc
         assert "allowed_networks" in caught.value.details()
     page = httpx.get(f"http://{rig.server.metrics_address}/metrics")
     assert (page.status_code, "allowed_networks" in page.text) == (403, True)
+    rig.close()
     assert start(allowed_networks="127.0.0.0/24").client.GetStatus().queues
 
 

@@ -180,7 +180,8 @@ def test_defect_7_few_results_stay_in_memory(rig, monkeypatch):
     assert rig.result(results[0].job_id).proof == results[0].proof
 
 
-def test_defect_8_status_counts_every_unfinished_job(rig):
+def test_defect_8_status_counts_every_unfinished_job(start):
+    rig = start(concurrent_jobs=1)
     assert rig.queues() == dict.fromkeys(Kind, (0, 0))
     rig.engine.held |= set(Kind)
     for kind in (Kind.POREP, Kind.SNAP, Kind.WPOST):
@@ -269,7 +270,7 @@ def test_a_job_that_the_operator_retries_can_be_awaited_again(rig):
 def test_a_lost_device_ends_the_process(rig):
     rig.engine.faults[Kind.WINNING].append(lost := DeviceLostError("the context is gone"))
     assert rig.prove(sample(Kind.WINNING)).status == FAILED
-    assert rig.worker.fatal is lost
+    assert rig.failure.result(60) is lost
 
 
 def test_ten_unruly_clients_lose_nothing_and_get_only_their_own_proofs(rig):

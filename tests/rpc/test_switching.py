@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from unittest.mock import Mock
 
 import grpc
 import httpx
@@ -70,10 +71,21 @@ def with_real_verifier(settings):
     return engine
 
 
+def without_a_card(settings):
+    engine = with_real_verifier(settings)
+    engine.start = Mock(side_effect=[DeviceError("there is no card for us"), None])
+    return engine
+
+
+def lose_the_card(rig):
+    rig.engine.faults[Kind.WINNING].append(DeviceLostError("the card is gone"))
+    assert rig.prove(sample(Kind.WINNING)).status == COMPLETED  # By the other prover.
+
+
 @pytest.fixture
 def beside(start, other):
-    def start_in(role, **flags):
-        return start(with_real_verifier, other_prover=other.address, role=role, **flags)
+    def start_in(role, make_engine=with_real_verifier, working=False, **flags):
+        return start(make_engine, working, other_prover=other.address, role=role, **flags)
 
     return start_in
 
@@ -168,8 +180,7 @@ def test_nothing_of_ours_holds_up_the_answer_and_what_is_left_is_saved(beside, m
 
 @pytest.mark.long
 def test_saved_requests_stay_within_the_budget_and_a_replay_counts(beside, run, wpost_params):
-    rig = beside("shadow", store_budget="80KiB")
-    rig.worker.fatal = DeviceLostError("there is no card for us")
+    rig = beside("shadow", without_a_card, store_budget="80KiB")
     for request in (*(sample(Kind.WPOST, seed) for seed in range(3)), POST):
         rig.prove(request)
     saved = report_of(rig, 4)["saved"]
@@ -198,14 +209,15 @@ def test_a_shadow_leaves_the_cards_alone_unless_it_is_given_some(monkeypatch):
 
 
 def test_first_keeps_to_itself_what_it_can_prove_and_bad_input(beside, other):
-    rig = beside("first")
+    rig = beside("first", working=True)
     assert rig.prove(POST).proof == stamps(POST)
     assert rig.result(rig.submit(SECTOR).job_id).proof == stamps(SECTOR)
-    for _ in range(2):
-        refused = rig.prove(BAD_POST)
-        assert refused.status == FAILED and "randomness" in refused.error_message
-        rig.worker.fatal = DeviceLostError("the card is gone")
+    refusals = [rig.prove(BAD_POST)]
     assert not other.calls
+    lose_the_card(rig)
+    refusals.append(rig.prove(BAD_POST))
+    assert len(other.calls) == 1
+    assert all(each.status == FAILED and "randomness" in each.error_message for each in refusals)
 
 
 @pytest.mark.parametrize("fault", [KeyFileError, DeviceError, DeviceLostError])
@@ -250,11 +262,11 @@ def test_a_late_post_goes_to_both_and_the_first_sound_proof_wins(beside, other):
 
 
 def test_a_queued_sector_is_handed_over_when_the_card_is_lost(beside, other):
-    rig = beside("first", working=False)
+    rig = beside("first")
     other.proof = SECTOR_PROOF
     job_id = rig.submit(SECTOR, request_id="sector").job_id
     assert rig.result(job_id, timeout_ms=10).status == TIMEOUT
-    rig.worker.fatal = DeviceLostError("the card is gone")
+    lose_the_card(rig)
     assert rig.result("sector").proof == SECTOR_PROOF
 
     other.gate.clear()

@@ -1,18 +1,11 @@
 """A service with a Prefect server of its own, under what used to stall it."""
 
-import asyncio
 import time
-from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
 
 import psutil
 import pytest
-from prefect.client.orchestration import PrefectClient
-from prefect.states import Running, Scheduled, Submitting
 from sqlalchemy import func, insert, select
 
-from cuzk.flows.prove import prove
-from cuzk.flows.runtime.poller import Poller
 from cuzk.storage.ledger.models import JobRow, Run
 
 pytestmark = pytest.mark.long
@@ -57,19 +50,3 @@ def test_a_frozen_server_fails_the_check_until_it_is_replaced(home):
     finally:
         if frozen.is_running():
             frozen.kill()
-
-
-def test_a_run_that_has_been_taken_never_waits_for_its_scheduled_time(prefect_url):
-    """As when the clock steps back between the two."""
-
-    async def take_and_start():
-        async with PrefectClient(prefect_url) as client:
-            later = Scheduled(scheduled_time=datetime.now(UTC) + timedelta(days=1))
-            run = await client.create_flow_run(prove, parameters={"job_id": "0"}, state=later)
-            poller = SimpleNamespace(client=client)
-            assert await Poller._propose_pending_state(poller, run)
-            assert not await Poller._propose_pending_state(poller, run)
-            await client.set_flow_run_state(run.id, Submitting())
-            return await client.set_flow_run_state(run.id, Running())
-
-    assert asyncio.run(take_and_start()).status.value == "ACCEPT"

@@ -11,7 +11,7 @@ import os
 import signal
 import threading
 import time
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from unittest.mock import Mock
 
 from cuzk import host, pipeline
@@ -60,9 +60,7 @@ class Job(StandInJob):
         return proof
 
 
-class Engine(StandInEngine, nullcontext):
-    enter_result = None
-
+class Engine(StandInEngine):
     def __init__(self, settings):
         super().__init__(settings)
         self._key, self.keys.find = self.find_key(None), self.find_key_if_there
@@ -75,9 +73,6 @@ class Engine(StandInEngine, nullcontext):
 
     def job(self, statement, priority=None, label=None):
         return Job(self, statement, priority)
-
-    def start(self):
-        pass
 
 
 def start_working(self):

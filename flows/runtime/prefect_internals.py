@@ -1,0 +1,44 @@
+"""Everything that cuzk takes from Prefect beyond its documented interface.
+
+A new release of Prefect may change these names, so they stand in this one file, and
+`make test-newest-prefect` tries them. Each function imports what it needs, because the process
+of Prefect's server needs only one of them.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from prefect import Flow, State
+    from prefect.client.schemas.objects import FlowRun
+
+
+def run_flow(flow: "Flow[..., Any]", flow_run: "FlowRun") -> "State[Any]":
+    """Carry out an existing flow run in this thread, and return its last state.
+
+    Prefect's public ways either create a new run or start a new process, which would have no key.
+    """
+    from prefect import flow_engine
+
+    state: State[Any] = flow_engine.run_flow(flow, flow_run, return_type="state")  # type: ignore[assignment]
+    return state
+
+
+def send_buffered(seconds: float) -> None:
+    """Send the events and log lines that Prefect's background threads still hold."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    EventsWorker.drain_all(timeout=seconds)
+    APILogWorker.drain_all(timeout=seconds)
+
+
+def parameter_schema(flow: "Flow[..., Any]") -> dict[str, Any]:
+    """Return the JSON schema from which Prefect's UI makes the form for a flow's parameters."""
+    return flow.parameters.model_dump_for_openapi()
+
+
+def server_app(with_ui: bool) -> Any:
+    """Return Prefect's server as an ASGI application. Without its UI it also has no schedules."""
+    from prefect.server.api.server import create_app
+
+    return create_app(ephemeral=not with_ui, final=True)
