@@ -6,7 +6,8 @@ RUN := .venv/bin/python -m
 BUILD := $(RUN) pip install -q --disable-pip-version-check --no-deps --no-build-isolation -e .
 NATIVE_SOURCES := $(shell find cuzk -name '*.cpp' -o -name '*.hpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-long test-gpu test-sanitized lint native conformance fuzz bench-gpu freeze
+.PHONY: demo test test-slow test-newest-prefect test-long test-gpu test-sanitized lint native \
+	conformance fuzz bench-gpu freeze
 .DEFAULT_GOAL := native
 .NOTPARALLEL:
 
@@ -16,12 +17,29 @@ demo: .venv/.built
 
 # One more than two cores, since the tests of servers spend time waiting.
 TEST_WORKERS ?= 3
+IN_PARALLEL = -n $(TEST_WORKERS) --dist loadfile --no-loadscope-reorder
 test: .venv/.has-dev .venv/.built
-	$(RUN) pytest -n $(TEST_WORKERS) --dist loadfile --no-loadscope-reorder
+	$(RUN) pytest $(IN_PARALLEL)
+
+test-slow: .venv/.has-dev .venv/.built
+	$(RUN) pytest -m 'slow and not long' $(IN_PARALLEL)
+
+# constraints.txt holds the oldest Prefect that cuzk accepts. This environment has the newest, and
+# borrows from .venv every package that the newest does not need a later version of.
+NEWEST := build/newest-prefect
+SITE_PACKAGES := -c 'import site; print(site.getsitepackages()[0])'
+test-newest-prefect: .venv/.has-dev .venv/.built
+	$(RUN) venv --clear --without-pip $(NEWEST)
+	echo "import site; site.addsitedir('$$(.venv/bin/python $(SITE_PACKAGES))')" \
+		> "$$($(NEWEST)/bin/python $(SITE_PACKAGES))/borrowed.pth"
+	$(NEWEST)/bin/python -m pip install -q --disable-pip-version-check --upgrade 'prefect<4'
+	$(NEWEST)/bin/python -c 'import prefect; print("Prefect", prefect.__version__)'
+	$(NEWEST)/bin/python -m pytest -m 'not long' tests/rpc/test_poller.py \
+		tests/service/test_serve.py -k 'poller or three_golden or cancelling or transient'
 
 ON_IDLE_CORES := test_one_thread_is_a_regression_from_two
 test-long: .venv/.has-dev .venv/.built
-	$(RUN) pytest -m long -k 'not $(ON_IDLE_CORES)' -n $(TEST_WORKERS) --dist loadfile --no-loadscope-reorder
+	$(RUN) pytest -m long -k 'not $(ON_IDLE_CORES)' $(IN_PARALLEL)
 	$(RUN) pytest -m long -k $(ON_IDLE_CORES) tests/history
 
 test-gpu: .venv/.has-dev .venv/.built

@@ -14,7 +14,7 @@ sys.dont_write_bytecode = False
 gc.set_threshold(50_000)  # Imports and traced circuits make millions of objects that stay.
 
 SLOW_FOLDERS = "service", "flows", "cli", "release"
-LONGEST = "test_soak.py", "test_crashes.py", "test_compiler.py", "test_witnesses.py"
+LONGEST = "test_soak.py", "test_porep.py", "test_menus.py", "test_crashes.py", "test_witnesses.py"
 
 
 def pytest_addoption(parser):
@@ -26,7 +26,11 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(items):
     """The slow files go first, so that parallel workers finish together."""
     items.sort(key=lambda item: item.path.parent.name not in SLOW_FOLDERS)
-    items.sort(key=lambda item: not (item.get_closest_marker("long") and item.path.name in LONGEST))
+    items.sort(key=lambda item: not (is_slow(item) and item.path.name in LONGEST))
+
+
+def is_slow(item):
+    return item.get_closest_marker("slow") or item.get_closest_marker("long")
 
 
 @cache

@@ -32,7 +32,7 @@ from tests.rpc.rig import Rig
 from tests.rpc.test_switching import POST, SECTOR_PROOF, other, with_real_verifier  # noqa: F401
 from tests.servers import until
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 DOOMED_SERVICE = """
 import os, pathlib, sys

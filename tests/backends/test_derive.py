@@ -73,7 +73,7 @@ def test_both_ways_give_the_same_bytes(space, ntt, tmp_path, steps, shift):
     assert case.is_right()
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_both_ways_agree_on_a_circuit_of_filecoin_s(space, ntt, tmp_path):
     case, reports = Case(space, ntt, tmp_path, build_circuit(TINY), Shift(0, 1)), []
     case.run(progress=lambda done, total: reports.append(done / total))

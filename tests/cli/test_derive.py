@@ -8,7 +8,7 @@ import pytest
 from tests.servers import until
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_key_is_derived_across_a_kill_and_then_used_listed_and_checked(make_home):
     home = make_home()
     folder, sample = home.folder / "derived", home.sample()

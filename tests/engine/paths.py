@@ -17,7 +17,7 @@ from cuzk.settings import Settings
 from cuzk.storage.history.jobs import job_tasks
 from tests.engine import rig
 
-PATHS = ["direct", "ledger", pytest.param("flow", marks=pytest.mark.long)]
+PATHS = ["direct", "ledger", pytest.param("flow", marks=pytest.mark.slow)]
 """`ledger` is the flow's path without Prefect, which costs a second for each job."""
 
 

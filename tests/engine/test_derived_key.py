@@ -20,7 +20,7 @@ from tests.engine.rig import TINY, MiB, sample, verifies
 from tests.engine.test_golden import fixed_proof, sha256
 
 WPOST = spec_named("wpost-2k")
-long = pytest.mark.long
+slow = pytest.mark.slow
 
 
 def folders(root):
@@ -49,7 +49,7 @@ def golden_derived(backend, made_once):
     [
         {"vram": 16 * MiB, "pinned_budget": 4 * MiB, "page_cache": False},
         *(
-            pytest.param(settings, marks=long)
+            pytest.param(settings, marks=slow)
             for settings in (
                 {},
                 {"threads": 1, "batch_partitions": 1, "arena_reuse": False, "overlap": False},
@@ -79,7 +79,7 @@ def test_version_1_of_the_format_stays_as_it_is(golden_derived):
     )
 
 
-@long
+@slow
 def test_deriving_gives_the_bytes_that_the_trapdoor_gives(
     open_engine, golden_derived, monkeypatch, tmp_path
 ):

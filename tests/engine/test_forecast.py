@@ -91,7 +91,7 @@ def test_a_key_that_takes_turns_with_the_sealing_key_is_forecast_with_its_reload
         assert more == pytest.approx(reloaded / RATES.disk_bytes)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_measuring_gives_rates_and_leaves_the_engine_fit(tiny_engine, tiny_keys):
     engine = tiny_engine()
     rates = engine.measure()

@@ -26,7 +26,7 @@ FIXED_R, FIXED_S = (
     int.from_bytes(hashlib.sha256(b"cuzk/" + name).digest()) for name in (b"r", b"s")
 )
 MiB = 1 << 20
-long = partial(pytest.param, marks=pytest.mark.long)
+slow = partial(pytest.param, marks=pytest.mark.slow)
 
 
 def sha256(path):
@@ -96,11 +96,11 @@ def test_the_porep_key_is_the_reference_s_and_proves(open_engine, tmp_path):
     ("case", "settings"),
     [
         ("wpost-2k", {}),
-        long("wpost-2k-v1", {"threads": 1, "batch_partitions": 1, "arena_reuse": False}),
+        slow("wpost-2k-v1", {"threads": 1, "batch_partitions": 1, "arena_reuse": False}),
         ("wpost-2k", {"window_bits": 9, "affine_rounds": 5, "adder_waves": 2, "b_g2": "cpu"}),
         ("wpost-2k", {"vram": 13 * MiB}),
         ("wpost-2k", {"vram": 16 * MiB, "pinned_budget": 4 * MiB, "page_cache": False}),
-        long("wpost-2k", {"vram": 20 * MiB, "pinning": "none", "devices": (0, 0)}),
+        slow("wpost-2k", {"vram": 20 * MiB, "pinning": "none", "devices": (0, 0)}),
     ],
     ids=str,
 )

@@ -57,7 +57,7 @@ def test_a_queued_jobs_quotient_is_computed_once_and_recorded(engine, tmp_path, 
     assert msm["started"] < task["started_at"]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["error", "wrong"])
 def test_a_head_start_that_went_badly_is_done_again(engine, monkeypatch, fault):
     real = runner_module.sum_quotient
@@ -73,7 +73,7 @@ def test_a_head_start_that_went_badly_is_done_again(engine, monkeypatch, fault):
     assert rig.verifies(job, job.prove(Trace())) and job.redone == (fault == "wrong")
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_job_that_overtakes_its_head_start_needs_no_more_memory(engine, monkeypatch):
     batches, statement = rig.watch_batches(monkeypatch), rig.sample(partitions=5)
     engine._memory.budget = 1

@@ -62,13 +62,13 @@ def test_a_wrong_aggregate_is_made_again_and_the_partition_proofs_are_kept(engin
     assert engine.aggregation(AggregateClaim.alone(statement)).aggregate(kept, Trace()) == proof
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_no_aggregate_leaves_unverified(engine, faults):
     faults += ["spoil"] * 3
     assert isinstance(rig.Proving(engine, partitions=3).error(), InvalidProofError)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("prove", ["ledger"], indirect=True)
 def test_a_job_resumes_at_its_aggregate(engine, prove, faults):
     faults += [DeviceError("the card fell over")] * 2

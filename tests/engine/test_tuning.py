@@ -75,7 +75,7 @@ def test_the_nearest_size_decides_but_a_width_is_only_for_its_own():
     assert tuned.choose(G2, 2**20, chunked=True) == Tuning()
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_command_keeps_a_file_for_this_model_and_build(
     backend, tiny_engine, tmp_path, monkeypatch, capsys, caplog
 ):

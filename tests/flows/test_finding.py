@@ -12,7 +12,7 @@ from cuzk.storage.ledger.records import JobFacts
 from tests.golden_cases import golden_request
 from tests.servers import until
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 
 def look(ui, name):

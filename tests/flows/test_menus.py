@@ -9,7 +9,7 @@ import pytest
 from tests.servers import until
 from tests.service.homes import once_each
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 
 def held(served, partitions=1):

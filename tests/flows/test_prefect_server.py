@@ -82,7 +82,7 @@ def test_a_web_page_is_refused_and_told_of_the_password(guarded, headers):
         pass
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_real_server_refuses_a_foreign_host(prefect_url):
     assert httpx.get(f"{prefect_url}/health").status_code == 200
     assert httpx.get(f"{prefect_url}/health", headers={"host": "page.example"}).status_code == 403

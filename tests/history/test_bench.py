@@ -45,7 +45,7 @@ def test_each_timed_proof_is_new_and_recorded(ledger, cuzk, keys, tmp_path):
     assert not list(tmp_path.glob("bench-*"))
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_several_go_through_the_flow_at_once(ledger, cuzk, keys, prefect_url):
     shared = {"PREFECT_API_URL": prefect_url, "CUZK_WORK_POOL": secrets.token_hex(4)}
     code, result = in_a_process("bench", "wpost-2k", "--count=2", "--in-flight=2", *keys, **shared)

@@ -93,7 +93,7 @@ def test_an_empty_history_has_a_page_but_no_trace(ledger, cuzk, tmp_path):
     )
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_unlike_proofs_share_no_line(ledger, cuzk, tmp_path):
     rng = seeded(0)
     record(ledger, rng, 1, label="warm-up", partitions=1, slow={"ntt": 9})

@@ -33,7 +33,7 @@ def make_site(closing_stack, monkeypatch):
     return lambda **flags: closing_stack.enter_context(closing(Site(home, **flags)))
 
 
-@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.long)])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def site(request, make_site, monkeypatch):
     if request.param == "postgres":
         monkeypatch.setenv("CUZK_DATABASE_URL", request.getfixturevalue("postgres").new_database())

@@ -86,6 +86,7 @@ def test_the_circuits_page_runs():
     assert names["synthesizer"].circuit.constraints == 3000
 
 
+@pytest.mark.slow
 def test_the_python_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -94,6 +95,7 @@ def test_the_python_page_runs(tmp_path, monkeypatch):
     assert names["proof"].circuit == "wpost-2k" and names["proof"].timings_ms["gpu"] > 0
 
 
+@pytest.mark.slow
 def test_the_page_of_a_first_proof_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CUZK_HOME", str(tmp_path / "home"))

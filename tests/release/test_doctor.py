@@ -106,7 +106,7 @@ def test_a_card_too_small_for_the_planner_is_a_warning(examine, card):
     assert "it needs at least 8." in examine.forecasts["wpost-32g"]["refusal"]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_small_host_is_slower_and_deriving_is_quicker(examine, card, monkeypatch):
     monkeypatch.setenv("CUZK_PINNED_BUDGET", "1GiB")
     found = examine("--vram", "10GiB", forecast=["porep-32g", "wpost-32g", "winning-32g"])

@@ -190,7 +190,7 @@ thread.join()
 """
 
 
-@pytest.mark.parametrize("form", [pytest.param("text", marks=pytest.mark.long), "json"])
+@pytest.mark.parametrize("form", [pytest.param("text", marks=pytest.mark.slow), "json"])
 def test_a_service_and_its_libraries_log_in_one_format(form, tmp_path):
     environment = {name: value for name, value in os.environ.items() if "PREFECT" not in name}
     environment["PREFECT_HOME"] = str(tmp_path)

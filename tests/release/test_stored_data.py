@@ -29,16 +29,11 @@ from tests.release.releases import RELEASES, lines_of
 from tests.release.stages import run_stages
 
 
-def of_releases(folders, quick=None):
-    """Only those in `quick` are in the quick tier, if that is given."""
-    cases = [
-        pytest.param(each, id=each.name, marks=[] if each in (quick or folders) else [LONG])
-        for each in folders
-    ]
-    return pytest.mark.parametrize("release", cases, indirect=True)
+def of_releases(folders):
+    return pytest.mark.parametrize("release", folders, indirect=True, ids=lambda each: each.name)
 
 
-LONG = pytest.mark.long
+SLOW = pytest.mark.slow
 every_release, since_aggregates = of_releases(RELEASES), of_releases(RELEASES[1:])
 
 
@@ -97,13 +92,14 @@ def test_its_unfinished_job_resumes_from_its_checkpoint(home, command):
     assert stages.count(Stage.SYNTHESIS) == stages.count(Stage.B_G2) == 1
 
 
-@of_releases(RELEASES, quick=RELEASES[-1:])
+@SLOW
+@every_release
 def test_every_command_still_prints_the_keys_that_it_did(release, home):
     so_far = (lines_of(each / "outputs.txt") for each in RELEASES[: RELEASES.index(release) + 1])
     assert not set().union(*so_far) - set(outputs(home))
 
 
-@LONG
+@SLOW
 @since_aggregates
 def test_so_do_the_slow_ones(release, home):
     assert not lines_of(release / "slow_outputs.txt") - set(slow_outputs(home))

@@ -17,7 +17,7 @@ from tests.service.homes import Home, once_each
 ARCHIVES = sorted(Path(__file__).with_name("interrupted").iterdir())
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
 def test_the_next_service_finishes_its_jobs_in_their_flow_runs(archive, tmp_path, wpost_params):
     with closing(Home(tmp_path / "home", wpost_params)) as home:

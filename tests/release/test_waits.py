@@ -55,7 +55,7 @@ def test_sectors_load_one_at_a_time_and_a_post_waits_for_none(monkeypatch):
     assert sector.result(PATIENCE) is Kind.POREP
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_inputs_are_weighed_while_the_device_still_works(tiny_prover, monkeypatch):
     engine, weighed, real = tiny_prover().engine, Event(), Job.prepare_to_verify
 

@@ -1,7 +1,7 @@
 """The real service in this process, with a stand-in for the engine that drives the devices."""
 
 import hashlib
-import os
+import logging
 import threading
 import time
 from collections import defaultdict
@@ -9,6 +9,8 @@ from concurrent.futures import Future
 from contextlib import ExitStack, nullcontext, suppress
 from types import SimpleNamespace
 from unittest.mock import patch
+
+from pytest import MonkeyPatch
 
 from cuzk.engine.status import EngineStatus
 from cuzk.errors import CancelledError, CuzkError, InvalidProofError
@@ -142,6 +144,8 @@ class Rig:
         self._closed, self._awaits_a_job = threading.Event(), bool(prefect_url) and not scheduled
         with ExitStack() as closing:
             closing.enter_context(patch.object(LedgerPath, "back_off", ()))
+            if prefect_url:
+                closing.enter_context(MonkeyPatch.context()).setenv("PREFECT_API_URL", prefect_url)
             closing.callback(self.service.close)
             self._start(prefect_url, scheduled)
             self._closing = closing.pop_all()
@@ -190,9 +194,7 @@ class Rig:
         with ExitStack() as patches:
             for module in service, roles:
                 patches.enter_context(patch.object(module, "Engine", lambda _: self.engine))
-            if prefect_url:
-                patches.enter_context(patch.dict(os.environ, PREFECT_API_URL=prefect_url))
-            else:
+            if not prefect_url:
                 patches.enter_context(patch.object(service, "PrefectServer", NoPrefect))
             if not scheduled:
                 patches.enter_context(patch.object(service.Service, "_start_polling"))
@@ -208,6 +210,7 @@ class Rig:
                     with patch("cuzk.flows.runtime.poller.register_chores"):
                         self.service._start_polling()
         except CuzkError as error:
+            logging.getLogger("cuzk").error("The service would end here: %s", error)
             self.failure.set_result(error)
 
     def _has_a_job(self):

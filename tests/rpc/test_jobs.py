@@ -8,6 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 
 import grpc
 import pytest
@@ -22,7 +23,8 @@ from tests.golden_cases import golden_request
 from tests.rpc.rig import CANCELLED, COMPLETED, FAILED, TIMEOUT, sample, stamps
 from tests.servers import until
 
-BOTH_PATHS = pytest.mark.parametrize("kind", [Kind.POREP, Kind.WPOST])
+sealing = partial(pytest.param, marks=pytest.mark.slow)  # Prefect takes two CPU-seconds a job.
+BOTH_PATHS = pytest.mark.parametrize("kind", [sealing(Kind.POREP), Kind.WPOST])
 
 
 def refusal(call, *arguments, **fields):
@@ -85,7 +87,7 @@ def test_a_caller_that_hangs_up_loses_nothing(rig, kind):
     assert len(rig.engine.started) == 1
 
 
-@pytest.mark.parametrize("kind", Kind)
+@pytest.mark.parametrize("kind", [*map(sealing, (Kind.POREP, Kind.SNAP)), Kind.WPOST, Kind.WINNING])
 def test_defect_2_bad_input_of_every_kind_fails_before_proving_and_is_saved(rig, kind):
     request = sample(kind)
     if kind is Kind.POREP:
@@ -101,7 +103,7 @@ def test_defect_2_bad_input_of_every_kind_fails_before_proving_and_is_saved(rig,
     assert rig.prove(request).status == COMPLETED
 
 
-@pytest.mark.parametrize("name", ["snap-8m", "wpost-512m", "winning-32g", "winning-64g"])
+@pytest.mark.parametrize("name", [sealing("snap-8m"), "wpost-512m", "winning-32g", "winning-64g"])
 def test_defect_3_the_size_comes_from_the_payload(rig, name):
     request = make_sample(spec_named(name), 0, 1)
     result = rig.prove(replace(request, registered_proof=None), sector_size=32 << 30)
@@ -109,6 +111,7 @@ def test_defect_3_the_size_comes_from_the_payload(rig, name):
     assert until(lambda: rig.jobs.ledger.find(result.job_id)).circuit == name
 
 
+@pytest.mark.slow
 def test_defect_4_non_interactive_porep_is_a_job_of_all_its_partitions(rig):
     job = rig.jobs.ledger.state(rig.prove(golden_request("porep-2k-ni-a")).job_id)
     assert (job.status, job.circuit, job.partitions) == ("completed", "porep-2k-ni", 13)
@@ -121,6 +124,7 @@ def test_defect_5_a_window_post_request_is_one_partition(rig):
     assert "one partition of at most 2" in rig.prove(golden_request("wpost-2k")).error_message
 
 
+@pytest.mark.slow
 def test_defect_6_full_queues_leave_the_higher_kinds_their_room(start):
     rig = start(max_queued_jobs=2)
     rig.engine.held |= {Kind.POREP, Kind.SNAP, Kind.WPOST}
@@ -180,6 +184,7 @@ def test_defect_7_few_results_stay_in_memory(rig, monkeypatch):
     assert rig.result(results[0].job_id).proof == results[0].proof
 
 
+@pytest.mark.slow
 def test_defect_8_status_counts_every_unfinished_job(start):
     rig = start(concurrent_jobs=1)
     assert rig.queues() == dict.fromkeys(Kind, (0, 0))
@@ -193,6 +198,7 @@ def test_defect_8_status_counts_every_unfinished_job(start):
     assert (rig.metrics()["cuzk_queue_depth"], rig.metrics()["cuzk_running_jobs"]) == (2, 2)
 
 
+@pytest.mark.slow
 def test_defect_11_draining_answers_accepted_calls_and_refuses_new_ones(rig):
     kinds = (Kind.POREP, Kind.WPOST)
     rig.engine.held |= set(kinds)
@@ -259,6 +265,7 @@ def test_a_failed_job_runs_again_when_asked_again(rig, kind):
     assert (status.total_proofs_completed, status.total_proofs_failed) == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_job_that_the_operator_retries_can_be_awaited_again(rig):
     rig.engine.faults[Kind.SNAP].append(DeviceError("the card hiccuped"))
     job_id = rig.prove(sample(Kind.SNAP)).job_id
@@ -273,6 +280,7 @@ def test_a_lost_device_ends_the_process(rig):
     assert rig.failure.result(60) is lost
 
 
+@pytest.mark.slow
 def test_ten_unruly_clients_lose_nothing_and_get_only_their_own_proofs(rig):
     rig.engine.seconds = 0.02
     requests = [sample(kind, seed) for kind in Kind for seed in range(15)]

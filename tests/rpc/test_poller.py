@@ -69,7 +69,7 @@ def test_the_worker_is_online_heeds_a_pause_and_leaves_its_whole_log(client, sta
     assert "The proof is verified" in logs[-1].message
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_foreign_flow_is_refused(client, start):
     pool = start(scheduled=True).settings.work_pool
     foreign = client.create_deployment(
@@ -84,7 +84,7 @@ def test_a_foreign_flow_is_refused(client, start):
     assert "only cuzk's own flows" in client.read_flow_run(run.id).state.message
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_proving_outlives_its_deployment_and_its_work_pool(client, start):
     rig = start(scheduled=True)
     pool = rig.settings.work_pool

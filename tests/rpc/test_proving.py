@@ -67,6 +67,7 @@ def test_defect_3_a_size_without_a_key_is_refused_by_name(real):
     assert "no key for winning-64g" in result.error_message
 
 
+@pytest.mark.slow
 def test_defects_6_and_7_winning_post_is_warm_and_keys_can_be_evicted(
     real, wpost_params, tmp_path, caplog
 ):
@@ -106,6 +107,7 @@ def test_defect_9_a_job_above_the_device_s_memory_fails_at_once(real):
     assert "cannot be proved here" in result.error_message
 
 
+@pytest.mark.slow
 def test_a_failed_request_is_replayed_once_its_cause_is_mended(
     real, wpost_params, tmp_path, capsys
 ):
@@ -120,6 +122,7 @@ def test_a_failed_request_is_replayed_once_its_cause_is_mended(
     assert verifies(rig, request, bytes.fromhex(json.loads(capsys.readouterr().out)["proof"]))
 
 
+@pytest.mark.slow
 def test_cuzk_bench_speaks_as_upstreams_does(real, tmp_path, capsys):
     rig, request = real(), sample(Kind.WPOST)
     address = ["--addr", f"http://{rig.server.address}"]

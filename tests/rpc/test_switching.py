@@ -178,7 +178,7 @@ def test_nothing_of_ours_holds_up_the_answer_and_what_is_left_is_saved(beside, m
     assert report["kinds"]["winning"]["ours_untried"] == 1
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_saved_requests_stay_within_the_budget_and_a_replay_counts(beside, run, wpost_params):
     rig = beside("shadow", without_a_card, store_budget="80KiB")
     for request in (*(sample(Kind.WPOST, seed) for seed in range(3)), POST):
@@ -208,6 +208,7 @@ def test_a_shadow_leaves_the_cards_alone_unless_it_is_given_some(monkeypatch):
             roles.check_role(load_settings(flags))
 
 
+@pytest.mark.slow
 def test_first_keeps_to_itself_what_it_can_prove_and_bad_input(beside, other):
     rig = beside("first", working=True)
     assert rig.prove(POST).proof == stamps(POST)

@@ -14,6 +14,7 @@ from tests.servers import until
 from tests.service.homes import once_each
 
 
+@pytest.mark.slow
 def test_the_same_prove_after_kill_9_keeps_the_finished_tasks(make_home, migrate_prefect):
     home = make_home()  # With no Prefect server but the one that the command starts.
     migrate_prefect(home.folder)
@@ -48,7 +49,7 @@ def is_alive(process):
         return False
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_lost_device_ends_the_service_and_the_next_resumes_then_drains(make_home, prefect_url):
     home = make_home(prefect_url, concurrent_jobs=1)
     job = home.submit(path := home.sample())
@@ -72,7 +73,7 @@ def test_a_lost_device_ends_the_service_and_the_next_resumes_then_drains(make_ho
     ]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_commands_that_start_together_prove_each_input_once(make_home):
     home = make_home()
     path = home.sample()
@@ -82,7 +83,7 @@ def test_commands_that_start_together_prove_each_input_once(make_home):
     assert home.attempts(first["job_id"]) == home.attempts(other["job_id"]) == once_each(1)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_hung_task_ends_the_service(make_home, prefect_url):
     home = make_home(prefect_url, hang_timeout=5)
     job = home.submit(home.sample())
@@ -92,7 +93,7 @@ def test_a_hung_task_ends_the_service(make_home, prefect_url):
     assert home.attempts(job)["ntt_msm", 0] == ["crashed"]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_ctrl_c_cancels_a_prove(make_home, prefect_url):
     home = make_home(prefect_url)
     home.plant("sum_g1-0", "hold")
@@ -105,7 +106,7 @@ def test_ctrl_c_cancels_a_prove(make_home, prefect_url):
     assert "Traceback" not in home.log()
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_job_submitted_while_prefect_is_down_is_proved_when_it_is_back(make_home):
     home = make_home()
     service = home.serve()

@@ -34,7 +34,7 @@ def begin_and_hold(home):
     return worker, job, path
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_dead_workers_job_is_finished_by_another(fleet):
     first, second = fleet
     worker, job, path = begin_and_hold(first)
@@ -47,7 +47,7 @@ def test_a_dead_workers_job_is_finished_by_another(fleet):
     assert not (first.folder / "store").exists()
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_worker_that_wakes_after_its_lease_changes_nothing(fleet):
     first, second = fleet
     worker, job, path = begin_and_hold(first)

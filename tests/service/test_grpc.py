@@ -19,7 +19,7 @@ from tests.servers import until
 from tests.service.homes import once_each
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_defect_11_started_as_upstream_is_it_drains_on_sigterm(
     make_home, prefect_url, wpost_params
 ):
@@ -52,7 +52,7 @@ def test_defect_11_started_as_upstream_is_it_drains_on_sigterm(
     assert home.await_proof(job, path)["direct"]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_post_is_served_while_keys_preload_and_an_absent_one_is_refused(make_home, prefect_url):
     home = make_home(prefect_url)
     hold, submit = home.plant("preload"), submission(read_request([home.sample()]))
@@ -69,6 +69,7 @@ def test_post_is_served_while_keys_preload_and_an_absent_one_is_refused(make_hom
     assert "no key for snap-2k" in home.log()
 
 
+@pytest.mark.slow
 def test_a_sector_goes_from_grpc_through_prefect_to_a_verified_proof(make_home, prefect_url):
     home, spec = make_home(prefect_url), make_spec(Kind.SNAP, 2 << 10, challenges=1)
     home.plant("short-snap")

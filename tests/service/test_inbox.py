@@ -5,7 +5,7 @@ import pytest
 from tests.servers import until
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_schedules_prove_a_dropped_file_and_prune_after_it(make_home, prefect_url, tmp_path):
     inbox = tmp_path / "inbox"
     home = make_home(prefect_url, inbox_patience=0, prune_schedule="* * * * *")

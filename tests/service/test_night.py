@@ -11,7 +11,7 @@ from tests.jobs.rig import TOKEN, Listener
 from tests.release.test_docs import ROOT, blocks
 from tests.servers import until
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 SUBFLOWS = """
 from cuzk.flows.prove import prove

@@ -76,6 +76,7 @@ def test_a_transient_fault_retries_only_its_task(served):
     assert served.attempts(job) == once_each(1) | {("ntt_msm", 0): ["failed"] * 2 + ["completed"]}
 
 
+@pytest.mark.slow
 def test_a_lasting_fault_waits_for_retry_which_redoes_a_damaged_assignment(served):
     served.plant("sum_g1-1", "InputError")
     job = served.run("prove", path := served.sample(2), code=2)["job_id"]
@@ -90,6 +91,7 @@ def test_a_lasting_fault_waits_for_retry_which_redoes_a_damaged_assignment(serve
     assert "Traceback" not in served.log()
 
 
+@pytest.mark.slow
 def test_retry_proves_a_partition_of_a_finished_job_again(served):
     job = served.run("prove", path := served.sample())["job_id"]
     served.run("retry", job, "--partition", 0)
@@ -108,7 +110,7 @@ def test_a_partition_that_does_not_verify_is_redone_and_counted(served):
     }
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_partition_that_never_verifies_is_never_returned(served):
     served.plant("sum_b_g2-1", *["swap"] * 3)
     state = served.run("prove", served.sample(2), "-o", served.folder / "never", code=1)
@@ -117,6 +119,7 @@ def test_a_partition_that_never_verifies_is_never_returned(served):
     assert not (served.folder / "never").exists()
 
 
+@pytest.mark.slow
 def test_cancelling_stops_running_and_queued_jobs_from_either_side(served):
     hold = served.plant("sum_g1-0", "hold")
     running = served.submit(path := served.sample())
@@ -144,6 +147,7 @@ def test_cancelling_stops_running_and_queued_jobs_from_either_side(served):
     }
 
 
+@pytest.mark.slow
 def test_a_run_can_be_started_with_parameters(served):
     deployment = served.api(f"deployments/name/submit-files/{served.pool}")["id"]
     parameters = {"inputs": [str(path := served.sample())], "label": "from the UI"}
@@ -169,7 +173,7 @@ def test_a_write_under_way_in_prefects_database_delays_a_new_run_only_by_itself(
     assert (response.status_code, response.json()["name"]) == (201, "patient")
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_retry_in_the_browser_runs_only_the_unfinished_tasks(served, ui):
     served.plant("sum_g1-1", *["DeviceError"] * 4)
     job = served.run("prove", path := served.sample(2), code=1)["job_id"]

@@ -8,7 +8,7 @@ from sqlalchemy import func, insert, select
 
 from cuzk.storage.ledger.models import JobRow, Run
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from cuzk.service.grpc.client import Client, submission
 from cuzk.service.grpc.schema import pb
 from tests.servers import until
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 
 def prove(service, home):

@@ -14,7 +14,7 @@ from cuzk.settings import load_settings
 from tests.golden_aggregates import KEYS, fault_of, golden_aggregate, golden_sectors
 from tests.snarkpack.ledgers import record_sector
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ def test_there_are_golden_cases():
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.long] * (n not in QUICK)) for n in AGGREGATE_NAMES]
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK)) for n in AGGREGATE_NAMES]
 )
 def test_the_reference_s_aggregates_byte_for_byte_in_the_least_memory(space, name):
     sectors = golden_sectors(name)
