@@ -14,7 +14,7 @@ from cuzk.filecoin.circuits import build_circuit
 from cuzk.filecoin.registry import spec_named
 from cuzk.groth16.keyfile import SECTION_POINT_BYTES
 from cuzk.groth16.qap import qap_of
-from cuzk.keys.derived import SHIFTS
+from cuzk.keys.derived import FORMS
 
 
 class Card(NamedTuple):
@@ -67,7 +67,7 @@ def row(h100: Rates, card: Card) -> str:
     cells, room = [card.name, str(card.gibibytes)], card.gibibytes * GIB - _NOT_FOR_KEYS
     for name, derived, host in _COLUMNS:
         spec = spec_named(name)
-        qap = qap_of(build_circuit(spec), SHIFTS[spec.kind] if derived else None)
+        qap = qap_of(build_circuit(spec), FORMS[spec.kind] if derived else None)
         needs = Needs(qap, SECTION_POINT_BYTES, on_card=True)
         plan = Placing(needs, needs.tiers(room, host * GIB), room)
         found = forecast(spec, plan, scaled(h100, card), 16)

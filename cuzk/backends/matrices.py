@@ -1,63 +1,69 @@
 """A circuit's matrices on a device: products with an assignment, and with weights on the rows."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cuzk.backends.device import Buffer
+from cuzk.backends.assignments import DeviceAssignment
+from cuzk.backends.device import Argument, Buffer
 from cuzk.backends.ntt import RADIX, SCALAR_BYTES
-from cuzk.backends.wires import DeviceWires, WireSet
+from cuzk.backends.wires import DeviceWires
 from cuzk.backends.workspace import Workspace
-from cuzk.circuit.system import Assignment, Matrix, Placement, Template, Words
+from cuzk.circuit.system import Matrix, Placement, Template, Words
 from cuzk.field import from_scalars, to_scalars
 
 Side = Literal["a", "b", "c"]
 SIDES: tuple[Side, ...] = ("a", "b", "c")
-Weights = Mapping[Side, int]
-"""Of a sum of the matrices."""
 Put = Callable[[NDArray[Any]], Buffer]
 _LONG_ROW = 24
-_WINDOWS = 64
 _THREADS_THAT_FILL_A_CARD = 2**19
 
 
-@dataclass(frozen=True)
-class DeviceAssignment:
-    bits: Buffer
-    elements: Buffer
-    window: range | None = None
-    """The wires that `elements` covers, if not all."""
+class Matrices:
+    """A circuit's rows, ready to be evaluated. An assignment comes as its windows, and rows that
+    belong to no instance are left as they are."""
+
+    def __init__(self, placements: Sequence[Placement], field: DeviceWires, put: Put) -> None:
+        self._rows = [_Rows(placement, field, put) for placement in placements]
+
+    def evaluate(
+        self, space: Workspace, z: Iterable[DeviceAssignment], *outs: tuple[Side, Buffer]
+    ) -> None:
+        """Writes the values of each of these sides."""
+        for window in z:
+            for side, out in outs:
+                for rows in self._rows:
+                    rows.evaluate(space, side, window, out)
+
+    def cross(
+        self,
+        space: Workspace,
+        z: Iterable[DeviceAssignment],
+        x: Buffer,
+        y: Buffer,
+        reference: DeviceAssignment | None = None,
+        pair: tuple[int, int] = (0, 0),
+    ) -> None:
+        """x = ((a - pair[0])·y + (b - pair[1])·x) / RADIX, with the rows taken on z - reference."""
+        with space.scope():
+            subtracted = (reference.bits, reference.elements) if reference else (None, None)
+            arguments = x, y, space.put(to_scalars(pair)), *subtracted
+            for window in z:
+                for rows in self._rows:
+                    rows.cross(space, window, *arguments)
 
 
-def window_wires(field: WireSet) -> int:
-    return 32 * -(-len(field.mask) // _WINDOWS)
+class _Rows:
+    """One template's instances."""
 
-
-def windows(space: Workspace, field: WireSet, z: Assignment) -> Iterator[DeviceAssignment]:
-    """An assignment that is too large for the device, a stretch of wires at a time and in order.
-    Their memory is in the caller's scope."""
-    step, words = window_wires(field), len(field.mask)
-    bits, room = space.put(z.bits), space.take(SCALAR_BYTES * min(step, len(field)))
-    for low in range(0, 32 * words, step):
-        first, end = field.before[[low // 32, min((low + step) // 32, words)]]
-        space.upload(room, z.elements[first:end])
-        yield DeviceAssignment(bits, room, range(low, low + step))
-        space.end_slice()
-
-
-class Rows:
-    """One template's instances, ready to have their rows evaluated."""
-
-    def __init__(self, placement: Placement, put: Put) -> None:
+    def __init__(self, placement: Placement, field: DeviceWires, put: Put) -> None:
         template = placement.template
         table, renumbered = _coefficient_table(template)
-        self._placement, self._table = placement, put(table)
+        self._placement, self._field, self._table = placement, field, put(table)
         arrays = placement.first_row, placement.first_wire, placement.ports
         self._by_instance = [put(np.ascontiguousarray(array)) for array in arrays]
-        self._reach: list[range] = []
 
         def by_length(lengths: Words) -> list[Buffer]:
             long = lengths >= _LONG_ROW
@@ -71,68 +77,39 @@ class Rows:
             self._sides[side] = by_length(lengths[side]), put(matrix.row_starts), put(terms)
         self._crossed = by_length(np.maximum(lengths["a"], lengths["b"]))
 
-    def evaluate(
-        self, space: Workspace, side: Side, field: DeviceWires, z: DeviceAssignment, out: Buffer
-    ) -> None:
-        """Writes the value of each row, or adds a later window's share of it."""
+    def evaluate(self, space: Workspace, side: Side, z: DeviceAssignment, out: Buffer) -> None:
         lists, *matrix = self._sides[side]
-        count, window = (
-            len(self._placement.first_row),
-            z.window or range(32 * len(field.wires.mask)),
-        )
-        instances = self._instances_in(window, field.wires) if z.window else range(count)
+        self._launch(space, "matrix.evaluate_rows", lists, z, out, *matrix)
+
+    def cross(self, space: Workspace, z: DeviceAssignment, *arguments: Argument) -> None:
+        matrices = *self._sides["a"][1:], *self._sides["b"][1:]
+        self._launch(space, "matrix.cross_rows", self._crossed, z, *arguments, *matrices)
+
+    def _launch(
+        self,
+        space: Workspace,
+        kernel: str,
+        lists: Sequence[Buffer],
+        z: DeviceAssignment,
+        *arguments: Argument,
+    ) -> None:
+        count, window = len(self._placement.first_row), z.window
+        instances = window.instances.get(self._placement) if window else range(count)
         if not instances:
             return
         own = [each.part(each.size // count * instances.start) for each in self._by_instance]
+        first, skipped = (window.first, window.stretch.start - window.first) if window else (0, 0)
         for rows, listed, team in _teams(space, lists, len(instances)):
             space.device.launch(
-                "matrix.evaluate_rows",
+                kernel,
                 listed * len(instances) * max(team, 1),
-                *(out, rows, listed, len(instances), team),
-                *matrix,
+                *arguments,
+                *(rows, listed, len(instances), team),
                 self._table,
                 *own,
                 self._placement.template.ports,
-                *(field.table, z.bits, z.elements, window.start, len(window)),
+                *(self._field.table, z.bits, z.elements, first, skipped),
             )
-
-    def cross(
-        self,
-        space: Workspace,
-        field: DeviceWires,
-        z: DeviceAssignment,
-        shift: Buffer,
-        x: Buffer,
-        y: Buffer,
-    ) -> None:
-        """x = ((a - shift[0])·y + (b - shift[1])·x) / RADIX, on each row. `z` must be whole."""
-        instances = len(self._placement.first_row)
-        for rows, listed, team in _teams(space, self._crossed, instances):
-            space.device.launch(
-                "matrix.cross_rows",
-                listed * instances * max(team, 1),
-                *(x, y, shift, rows, listed, instances, team),
-                *(*self._sides["a"][1:], *self._sides["b"][1:], self._table),
-                *self._by_instance,
-                self._placement.template.ports,
-                *(field.table, z.bits, z.elements),
-            )
-
-    def _instances_in(self, window: range, field: WireSet) -> range:
-        """From the first to the last instance that has a wire in the window."""
-        step = window_wires(field)
-        if not self._reach:
-            placement, count = self._placement, len(self._placement.first_row)
-            touched = np.zeros((count, _WINDOWS + 1), bool)
-            np.put_along_axis(touched, placement.ports // step, True, axis=1)
-            for own in range(0, placement.template.wires + step, step):
-                wire = placement.first_wire + max(0, min(own, placement.template.wires - 1))
-                touched[np.arange(count), wire // step] = True
-            found = map(np.flatnonzero, touched.T)
-            self._reach = [
-                range(each[0], each[-1] + 1) if len(each) else range(0) for each in found
-            ]
-        return self._reach[window.start // step]
 
 
 def _teams(
@@ -186,7 +163,7 @@ def add_columns(
 def _coefficient_table(template: Template) -> tuple[NDArray[np.uint64], Words]:
     """The Coefficients of matrix.cu, which start with one, and each old index's new one."""
     values = from_scalars(template.coefficients)
-    table = to_scalars(value * form for value in [1, *values] for form in (1, RADIX))
+    table = to_scalars(value * form for value in [1, *values] for form in (1, -1, RADIX))
     renumbered = [0 if value == 1 else index for index, value in enumerate(values, 1)]
     return table, np.array(renumbered, np.uint32)
 

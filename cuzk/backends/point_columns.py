@@ -1,4 +1,4 @@
-"""A weighted sum of a template's matrices, times points on its rows or powers on its wires."""
+"""One of a template's matrices, times points on its rows or powers on its wires."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cuzk.backends.device import Buffer
-from cuzk.backends.matrices import Weights
+from cuzk.backends.matrices import Side
 from cuzk.backends.ntt import RADIX
 from cuzk.backends.point_vectors import NEGATED, SUM_BYTES, Powers, add_rows, scale_rows, spread
 from cuzk.backends.points import G1
@@ -22,19 +22,14 @@ class PointColumns:
     once by each of the others that it has.
     """
 
-    def __init__(self, template: Template, weights: Weights, chosen: range) -> None:
-        values = from_scalars(template.coefficients)
-        magnitudes = {1: 0}
-        found: list[NDArray[Any]] = [np.zeros((4, 0), np.int64)]
-        for side, weight in weights.items():
-            matrix: Matrix = getattr(template, side)
-            weighted = [weight * value % R for value in values]
-            kinds = [magnitudes.setdefault(min(x, R - x), len(magnitudes)) for x in weighted]
-            table = np.array([kinds, [2 * x > R for x in weighted]], np.int64)
-            rows = np.repeat(np.arange(template.rows), np.diff(matrix.row_starts))
-            terms = np.stack([matrix.columns, rows, *table[:, matrix.coefficients]])
-            found.append(terms[:, (terms[0] >= chosen.start) & (terms[0] < chosen.stop)])
-        terms = np.concatenate(found, axis=1)
+    def __init__(self, template: Template, side: Side, chosen: range) -> None:
+        matrix: Matrix = getattr(template, side)
+        values, magnitudes = from_scalars(template.coefficients), {1: 0}
+        kinds = [magnitudes.setdefault(min(x, R - x), len(magnitudes)) for x in values]
+        table = np.array([kinds, [2 * x > R for x in values]], np.int64)
+        rows = np.repeat(np.arange(template.rows), np.diff(matrix.row_starts))
+        terms = np.stack([matrix.columns, rows, *table[:, matrix.coefficients]])
+        terms = terms[:, (terms[0] >= chosen.start) & (terms[0] < chosen.stop)]
         columns, slots, kind, negative = terms[:, np.argsort(terms[0], kind="stable")]
 
         scaled = kind > 0
@@ -75,20 +70,19 @@ class PointColumns:
         return out
 
 
-def add_rows_at_powers(
-    space: Workspace, placement: Placement, weights: Weights, powers: Powers, out: Buffer
+def set_rows_at_powers(
+    space: Workspace, placement: Placement, side: Side, powers: Powers, out: Buffer
 ) -> None:
-    """out[row] += Σ matrix[row, wire]·base^wire, over this placement's rows."""
+    """out[row] = Σ matrix[row, wire]·base^wire, for this placement's rows that have terms."""
     template, instances = placement.template, len(placement.first_row)
-    for side, weight in weights.items():
-        matrix: Matrix = getattr(template, side)
-        table = to_scalars(weight * RADIX * value for value in from_scalars(template.coefficients))
-        arrays: tuple[NDArray[Any], ...] = (
-            *(matrix.row_starts, matrix.columns, matrix.coefficients, table),
-            *(placement.first_row, placement.first_wire, placement.ports),
-        )
-        with space.scope():
-            lists = [space.put(np.ascontiguousarray(array)) for array in arrays]
-            kernel, items = "derive.add_rows_at_powers", instances * template.rows
-            space.device.launch(kernel, items, out, instances, *lists, template.ports, *powers)
+    matrix: Matrix = getattr(template, side)
+    table = to_scalars(RADIX * value for value in from_scalars(template.coefficients))
+    arrays: tuple[NDArray[Any], ...] = (
+        *(matrix.row_starts, matrix.columns, matrix.coefficients, table),
+        *(placement.first_row, placement.first_wire, placement.ports),
+    )
+    with space.scope():
+        lists = [space.put(np.ascontiguousarray(array)) for array in arrays]
+        kernel, items = "derive.set_rows_at_powers", instances * template.rows
+        space.device.launch(kernel, items, out, instances, *lists, template.ports, *powers)
     space.end_slice()

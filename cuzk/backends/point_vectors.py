@@ -13,7 +13,7 @@ from py_arkworks_bls12381 import G1Point
 
 from cuzk.backends.device import Buffer, Bytes
 from cuzk.backends.ntt import RADIX, SCALAR_BYTES, fill_powers, root_of_unity
-from cuzk.backends.points import G1, times
+from cuzk.backends.points import G1, G2, times
 from cuzk.backends.workspace import Workspace, aligned
 from cuzk.circuit.system import Words
 from cuzk.field import P, R, Scalars, to_scalars
@@ -44,6 +44,11 @@ class Powers(NamedTuple):
         fill_powers(space, coarse, pow(base, 1 << bits, R), first)
         fill_powers(space, fine, base, RADIX)
         return cls(coarse, fine, bits)
+
+    @classmethod
+    def listed(cls, space: Workspace, values: Buffer) -> "Powers":
+        """Tables that give values[e] in the place of a power."""
+        return cls(values, space.put(to_scalars([RADIX])), 0)
 
 
 def spread(space: Workspace, affine: Buffer, out: Buffer, height: int = 1) -> None:
@@ -84,12 +89,12 @@ def scale_rows(
     space.end_slice()
 
 
-def interpolate_columns(space: Workspace, points: Buffer, row_bits: int) -> None:
-    """Row i becomes Σ ω^(-ik)·row k, and the 2^row_bits rows come out in bit-reversed order."""
+def transform_columns(space: Workspace, points: Buffer, row_bits: int, sign: int) -> None:
+    """Row i becomes Σ ω^(sign·ik)·row k, and the 2^row_bits rows come out in bit-reversed order."""
     count = points.size // SUM_BYTES
-    width, turn = count >> row_bits, pow(root_of_unity(2), -1, R)
+    width, turn = count >> row_bits, pow(root_of_unity(2), sign, R)
     unit = [(a + b * _LAMBDA) * _SEED % R for a, b in _UNITS].index(turn)
-    for done, stage in enumerate(_split_radix(row_bits)):
+    for done, stage in enumerate(_split_radix(row_bits, sign)):
         space.device.launch("derive.butterflies", count // 2, points, count >> done + 1)
         with space.scope():
             arguments = points, width, space.put(stage.turned), unit, space.put(_constants())
@@ -97,9 +102,14 @@ def interpolate_columns(space: Workspace, points: Buffer, row_bits: int) -> None
         scale_rows(space, points, width, stage.scaled, stage.scaled, stage.twiddles)
 
 
+def reverse_rows(space: Workspace, points: Buffer, row_bits: int) -> None:
+    count = points.size // SUM_BYTES
+    space.device.launch("derive.reverse_rows", count, points, count >> row_bits, row_bits)
+
+
 def scalings_a_point(row_bits: int) -> float:
-    """What `interpolate_columns` costs."""
-    stages = _split_radix(row_bits)
+    """What `transform_columns` costs."""
+    stages = _split_radix(row_bits, -1)
     return sum(len(s.scaled) + _TURN_IN_SCALINGS * len(s.turned) for s in stages) / (1 << row_bits)
 
 
@@ -137,6 +147,17 @@ def add_columns(space: Workspace, out: Buffer, rows: Buffer, starts: NDArray[np.
         space.device.launch("derive.add_stretches", rows.size // SUM_BYTES, *arguments)
 
 
+def encoded_sums_in_g2(space: Workspace, affine: Buffer, height: int) -> Buffer:
+    """Key-file bytes of the sum of `height` rows of affine points of G2, which it overwrites."""
+    width = affine.size // G2.point_bytes // height
+    out = affine.part(0, G2.point_bytes * width)
+    with space.scope():
+        sums = space.take(G2.point_bytes * aligned(width, space.device.lanes))
+        space.device.launch("derive.sum_columns_in_g2", width, affine, width, height, sums)
+        space.device.launch("g2.encode_partials", width, sums, out)
+    return out
+
+
 class _Stage(NamedTuple):
     """What follows one stage of butterflies."""
 
@@ -147,13 +168,13 @@ class _Stage(NamedTuple):
 
 
 @cache
-def _split_radix(bits: int) -> list[_Stage]:
+def _split_radix(bits: int, sign: int) -> list[_Stage]:
     """Duhamel and Hollmann's transform, which scales a third of the rows at each stage, not half.
 
     A fresh block's butterflies leave a fresh half, and an odd half whose second quarter is turned.
     An odd block's leave two fresh halves, whose rows t are scaled by ω^t and ω^3t.
     """
-    rows, root = np.arange(1 << bits, dtype=np.uint32), pow(root_of_unity(bits), -1, R)
+    rows, root = np.arange(1 << bits, dtype=np.uint32), pow(root_of_unity(bits), sign, R)
     powers = to_scalars(accumulate(repeat(root, len(rows)), lambda x, y: x * y % R, initial=1))
     odd, stages = np.zeros(len(rows), bool), []
     for half in (1 << left for left in reversed(range(bits))):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cuzk.backends.device import Buffer
 from cuzk.backends.workspace import Workspace
@@ -17,6 +18,17 @@ class WireSet:
 
     def __len__(self) -> int:
         return int(self.before[-1])
+
+    def rank(self, wire: int) -> int:
+        """How many members come before this wire."""
+        word, bit = divmod(wire, 32)
+        below = int(self.mask[word]) % (1 << bit) if bit else 0
+        return int(self.before[word]) + below.bit_count()
+
+    def flags(self, first: int, count: int) -> NDArray[np.bool_]:
+        """Which of these wires are members."""
+        octets = self.mask.view(np.uint8)[first // 8 : -(-(first + count) // 8)]
+        return np.unpackbits(octets, bitorder="little")[first % 8 :][:count].view(np.bool_)
 
     def table(self) -> Words:
         """The MaskWords of indexing.hpp."""

@@ -220,7 +220,11 @@ class _Examination:
                 yield Finding("keys", "warning", key.problem, remedy)
             elif (key.circuit, key.official) in usable and not self._settings.engine.plain_key:
                 self._derived.add(key.circuit)
-                yield Finding("keys", "ok", f"{key.circuit} has a derived key")
+                detail = f"{key.circuit} has a derived key"
+                if key.outdated:
+                    command = f"cuzk params derive {key.circuit}"
+                    detail += f" of an earlier version; `{command}` makes a quicker one"
+                yield Finding("keys", "ok", detail)
 
     def _database(self) -> Iterator[Finding]:
         database = Database(self._settings.engine.home, self._settings.database_url)

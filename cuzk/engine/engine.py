@@ -15,10 +15,11 @@ from cuzk.backends.compiler import AGGREGATING_MODULES, source_hash
 from cuzk.backends.ntt import MOST_BITS
 from cuzk.backends.points import G1
 from cuzk.backends.workspace import Workspace
+from cuzk.circuit.system import Assignment
 from cuzk.engine import microbench, tuning
 from cuzk.engine.aggregation import Aggregation
 from cuzk.engine.assignments import AssignmentMemory
-from cuzk.engine.derived import Derivation, DerivedChoice
+from cuzk.engine.derived import Derivation, DerivedChoice, reference_for
 from cuzk.engine.devices import open_devices
 from cuzk.engine.fallback import Fallback
 from cuzk.engine.forecast import Forecast, forecast
@@ -43,12 +44,12 @@ from cuzk.filecoin.circuits import build_circuit
 from cuzk.filecoin.registry import CircuitSpec, Kind
 from cuzk.filecoin.statement import Statement
 from cuzk.groth16.derived.derive import Outlook, derive, least_bytes
-from cuzk.groth16.derived.file import DerivedKeyError
+from cuzk.groth16.derived.file import DerivedKeyError, Origin
 from cuzk.groth16.keyfile import list_lengths, open_key
 from cuzk.groth16.parts import sources
-from cuzk.groth16.qap import qap_of
+from cuzk.groth16.qap import Qap, qap_of
 from cuzk.groth16.setup import Progress, Trapdoor, setup_bytes, write_derived_key, write_key
-from cuzk.keys.derived import SHIFTS, origin_of
+from cuzk.keys.derived import FORMS
 from cuzk.keys.manifest import vk_digest
 from cuzk.keys.srs import TEST_POINTS
 from cuzk.keys.store import FoundKey, KeyStore
@@ -231,17 +232,21 @@ class Engine:
         derived_path = self.keys.derivation_target(spec, official=False) if derived else None
         self._require_backend(spec)
         qap = qap_of(build_circuit(spec, self.settings.cache))
-        secret = trapdoor or Trapdoor.random()
+        secret, shaped, reference = trapdoor or Trapdoor.random(), qap, None
+        if derived:
+            shaped, reference = self._derived_shape(spec, qap)
 
         def write(runner: Runner, space: Workspace) -> None:
             write_key(space, runner.ntt, qap, secret, path, progress)
             if derived_path:
-                origin = origin_of(spec, vk_digest(open_key(path).vk), qap.circuit)
+                origin = Origin.of(vk_digest(open_key(path).vk), spec.name, shaped)
                 derived_path.unlink(missing_ok=True)
-                write_derived_key(space, runner.ntt, qap, secret, origin, derived_path, progress)
+                write_derived_key(
+                    space, runner.ntt, shaped, secret, origin, reference, derived_path, progress
+                )
                 self.keys.derived.trust(derived_path)
 
-        least = setup_bytes(qap)
+        least = setup_bytes(shaped)
         more = _MULTIPLES_ON_A_CARD if self._has_cards else _MULTIPLES_ON_A_CPU
         self._with_scratch(least, least + more, write)
         return path
@@ -252,16 +257,20 @@ class Engine:
         announce: Callable[[Outlook], None] | None = None,
         progress: Progress | None = None,
     ) -> Derivation:
-        """Derives a key from the plain one, or goes on with that. A sound one is left alone."""
+        """Derives a key from the plain one, or goes on with that. A sound one is left alone,
+        unless it is of an earlier version."""
         key = self._plain_key(spec)
         path = self.keys.derivation_target(spec, key.found.official)
-        if self.keys.derived.keep_if_sound(spec, path, key.digest, key.qap.circuit):
+        if self.keys.derived.is_up_to_date(spec, path, key.digest, key.qap.circuit):
             return Derivation(path, {})
-        origin, least = origin_of(spec, key.digest, key.qap.circuit), least_bytes(key.qap)
+        qap, reference = self._derived_shape(spec, key.qap)
+        origin, least = Origin.of(key.digest, spec.name, qap), least_bytes(qap)
         seconds = self._with_scratch(
             least,
             least + (_TILES_ON_A_CARD if self._has_cards else _TILES_ON_A_CPU),
-            lambda r, s: derive(s, r.ntt, key.qap, key.file, origin, path, announce, progress),
+            lambda r, s: derive(
+                s, r.ntt, qap, key.file, origin, reference, path, announce, progress
+            ),
         )
         self.keys.derived.trust(path)
         return Derivation(path, seconds)
@@ -328,7 +337,7 @@ class Engine:
 
         def outline(spec: CircuitSpec, derived: bool = False) -> Outline:
             circuit = build_circuit(spec, self.settings.cache)
-            return Outline(spec, qap_of(circuit, SHIFTS[spec.kind]) if derived else qap_of(circuit))
+            return Outline(spec, qap_of(circuit, FORMS[spec.kind]) if derived else qap_of(circuit))
 
         self._require_backend(spec)
         self._require_room(key := outline(spec, derived))
@@ -336,6 +345,10 @@ class Engine:
         runner = max(able, key=lambda runner: runner.share.capacity)
         plan = runner.plan(key, outline(sealing) if sealing else None)
         return forecast(spec, plan, rates, self.settings.batch_partitions)
+
+    def _derived_shape(self, spec: CircuitSpec, plain: Qap) -> tuple[Qap, Assignment | None]:
+        reference = reference_for(spec, self.settings.threads, self.settings.cache)
+        return qap_of(plain.circuit, FORMS[spec.kind]), reference
 
     def _bench_bits(self, bits: int) -> int:
         if not 0 <= bits <= MOST_BITS:
@@ -389,7 +402,7 @@ class Engine:
         key = plain if self.settings.plain_key else self._derived.prefer(plain)
         try:
             self._require_room(key)
-        except ResourceError as error:  # It needs room for a whole assignment.
+        except ResourceError as error:  # Its reference witness takes a little more room.
             self._derived.set_aside(key, error)
             return plain
         return key

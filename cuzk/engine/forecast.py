@@ -53,14 +53,14 @@ def forecast(spec: CircuitSpec, plan: Placing, rates: Rates, most_in_batch: int)
         for each in qap.placements
         for side in SIDES
     )
-    transforms = _DERIVED_TRANSFORMS if qap.shift else _TRANSFORMS
-    terms_of_h = 1 - SHIFTED_SHARES[spec.kind] if qap.shift else 1
+    transforms = _DERIVED_TRANSFORMS if qap.form else _TRANSFORMS
+    terms_of_h = 1 - SHIFTED_SHARES[spec.kind] if qap.form else 1
     transform = (qap.domain.bit_length() - 1) * qap.domain / 2 / rates.device.butterflies
     rows = _BUTTERFLIES_A_TERM * terms / rates.device.butterflies
     quotient = (
         transforms * transform
         + rows
-        + upload * (len(SIDES) if windowed else 1)
+        + upload * (2 if windowed else 1)
         + sums.seconds(Part("h"), terms_of_h, arena - qap.vector_bytes)
     )
     # Windows of an assignment come no quicker than their rows are evaluated.

@@ -37,7 +37,7 @@ class Mover:
         with self._turn():
             started, clock = time.time(), time.monotonic()
             decode_key(self.key.file.vk, self.space.between_slices)
-            loaded = DeviceKey(self.space, self.key.qap, {})
+            loaded = DeviceKey(self.space, self.key.qap, {}, self.key.reference)
             try:
                 missing = self._place_on_device(loaded, needs, tiers.device)
                 pinning = time.monotonic()

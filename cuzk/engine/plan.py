@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from cuzk.backends.matrices import window_wires
-from cuzk.backends.ntt import SCALAR_BYTES
+from cuzk.circuit.system import Assignment
 from cuzk.filecoin.registry import CircuitSpec
 from cuzk.groth16.derived.file import DerivedFile
 from cuzk.groth16.key import table_bytes
@@ -36,7 +35,9 @@ class Key:
     qap: Qap
     lists: Mapping[str, Source]
     derived: DerivedFile | None = None
-    """The file that has its lists h and l, if not the plain key's."""
+    """The file that has its lists h and l, and perhaps others, if not the plain key's."""
+    reference: Assignment | None = None
+    """That file's reference witness."""
     plain: "Key | None" = None
     """What stands in for a derived key."""
 
@@ -116,12 +117,11 @@ class Needs:
 
     @cached_property
     def least_arena(self) -> int:
-        """One assignment, or the quotient's two vectors and a window of one; under a derived key,
-        all of one. H's MSM makes do with a vector's place."""
-        least, field = self.qap.assignment_bytes, self.qap.field
+        """One assignment, or the quotient's two vectors and a window of one. H's MSM makes do with
+        a vector's place."""
+        least = self.qap.assignment_bytes
         if "h" in self.sections:
-            window = field.mask.nbytes + SCALAR_BYTES * window_wires(field)
-            least = 2 * self.qap.vector_bytes + (least if self.qap.shift else min(least, window))
+            least = 2 * self.qap.vector_bytes + self.qap.window_bytes
         return least + _SMALLEST_MSM_BYTES
 
     @property

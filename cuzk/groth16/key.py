@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cuzk.backends.assignments import DeviceAssignment
 from cuzk.backends.device import Buffer
-from cuzk.backends.matrices import SIDES, Rows
+from cuzk.backends.matrices import SIDES, Matrices
 from cuzk.backends.points import Bases
 from cuzk.backends.wires import DeviceWires
 from cuzk.backends.workspace import Workspace
+from cuzk.circuit.system import Assignment
 from cuzk.groth16.parts import Part, Piece, Source, size_of
 from cuzk.groth16.qap import Qap, group_of
 from cuzk.groth16.reading import OpenList, Ring
@@ -24,12 +26,12 @@ _MOST_RUN_BYTES = 512 << 20
 
 def table_bytes(qap: Qap) -> int:
     """An upper bound on what a DeviceKey allocates for the circuit."""
-    size = 2 * qap.field.mask.nbytes * 7
+    size = 2 * qap.field.mask.nbytes * 7 + (qap.assignment_bytes if qap.referenced else 0)
     for placement in qap.placements:
         template = placement.template
         terms = sum(len(getattr(template, side).columns) for side in SIDES)
         size += placement.ports.nbytes + 2 * placement.first_row.nbytes
-        size += 8 * terms + 24 * template.rows + 2 * template.coefficients.nbytes + 8192
+        size += 8 * terms + 24 * template.rows + 3 * template.coefficients.nbytes + 8192
     return size
 
 
@@ -41,7 +43,15 @@ class Home(NamedTuple):
 
 
 class DeviceKey:
-    def __init__(self, space: Workspace, qap: Qap, parts: dict[Part, Bases]) -> None:
+    def __init__(
+        self,
+        space: Workspace,
+        qap: Qap,
+        parts: dict[Part, Bases],
+        reference: Assignment | None = None,
+    ) -> None:
+        """`reference` is the witness that a derived key's shifts come from, if it has one."""
+
         def put(array: NDArray[Any]) -> Buffer:
             space.between_slices()
             buffer = space.device.allocate(array.nbytes)
@@ -49,11 +59,15 @@ class DeviceKey:
             return buffer
 
         self.qap, self.parts = qap, parts
-        self.rows = [Rows(placement, put) for placement in qap.placements]
         queries = qap.queries.values()
         sets = {qap.field, *(each.bits for each in queries), *(each.elements for each in queries)}
         self._wires = {wires: DeviceWires(wires, put(wires.table())) for wires in sets}
         self.field = self._wires[qap.field]
+        self.matrices = Matrices(qap.placements, self.field, put)
+        self.reference = None
+        if reference:
+            qap.check(reference)
+            self.reference = DeviceAssignment(put(reference.bits), put(reference.elements))
 
     def release(self) -> None:
         """Frees the points now, even if a traceback still refers to this key."""

@@ -40,8 +40,8 @@ def sum_quotient(space: Workspace, ntt: Transforms, key: DeviceKey, z: AnyAssign
     with space.scope():
         if isinstance(z, Assignment) and key.qap.assignment_bytes <= _MOST_KEPT_SHARE * space.free:
             [z] = upload(space, [z])  # A lone partition's other steps find it in the same place.
-        shift = key.qap.shift
-        h = derived_quotient(space, ntt, key, z, shift) if shift else quotient(space, ntt, key, z)
+        form = key.qap.form
+        h = derived_quotient(space, ntt, key, z, form) if form else quotient(space, ntt, key, z)
         with space.phase("msm_h"):
             add_products(space, key.parts[Part("h")], [h], [total])
     return {"h": total}

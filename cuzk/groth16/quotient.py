@@ -1,18 +1,18 @@
 """The scalars of the list H: the quotient's coefficients, or what a derived key takes for them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from cuzk.backends.assignments import SPARE_BYTES, DeviceAssignment, WindowedAssignment
 from cuzk.backends.device import Buffer
-from cuzk.backends.matrices import DeviceAssignment, Side, windows
+from cuzk.backends.matrices import Side
 from cuzk.backends.ntt import RADIX, Transforms, combine, reverse_order
 from cuzk.backends.workspace import Workspace
 from cuzk.circuit.system import Assignment
-from cuzk.field import R, to_scalars
+from cuzk.field import R
 from cuzk.groth16.key import DeviceKey
-from cuzk.groth16.qap import Shift
+from cuzk.groth16.qap import Form
 
 AnyAssignment = Assignment | DeviceAssignment
-_SPARE_BYTES = 1 << 20
 
 
 def quotient(space: Workspace, ntt: Transforms, key: DeviceKey, z: AnyAssignment) -> Buffer:
@@ -24,18 +24,16 @@ def quotient(space: Workspace, ntt: Transforms, key: DeviceKey, z: AnyAssignment
     n, x = key.qap.domain, space.take(key.qap.vector_bytes)
     with space.scope():
         y = space.take(x.size)
-        if isinstance(z, Assignment) and key.qap.assignment_bytes + _SPARE_BYTES <= space.free:
-            [z] = upload(space, [z])
+        windows = _on_device(space, key, z)
         with space.phase("rows"):
-            _evaluate(space, key, "a", z, x)
-            _evaluate(space, key, "b", z, y)
+            _evaluate(space, key, windows, ("a", x), ("b", y))
         with space.phase("ntt"):
             for vector in x, y:
                 ntt.interpolate(space, vector)
                 ntt.evaluate_on_coset(space, vector)
             ntt.interpolate_product_on_coset(space, x, y)  # n³·d / RADIX
         with space.phase("rows"):
-            _evaluate(space, key, "c", z, y)
+            _evaluate(space, key, windows, ("c", y))
         with space.phase("ntt"):
             ntt.interpolate(space, y)  # n·c
             combine(space, y, pow(2 * n, -1, R), x, -RADIX * pow(2 * n**3, -1, R))
@@ -44,30 +42,27 @@ def quotient(space: Workspace, ntt: Transforms, key: DeviceKey, z: AnyAssignment
 
 
 def derived_quotient(
-    space: Workspace, ntt: Transforms, key: DeviceKey, z: AnyAssignment, shift: Shift
+    space: Workspace, ntt: Transforms, key: DeviceKey, z: AnyAssignment, form: Form
 ) -> Buffer:
     """The scalars that stand for h under a derived key, in the caller's scope.
 
-    With θ = X·d/dX, row i has (a - shift.a)·θb + (b - shift.b)·θa: four transforms, and no c.
-    Only θa and θb are kept, in two vectors, so the rows are evaluated twice.
+    With θ = X·d/dX, a row with the shift (α, β) has (a - α)·θb + (b - β)·θa: four transforms, and
+    no c. Only θa and θb are kept, in two vectors, so the rows are evaluated again: on z less the
+    key's reference witness, which gives a - α and b - β at once.
     """
     qap, x = key.qap, space.take(key.qap.vector_bytes)
     with space.scope():
         y = space.take(x.size)
-        if isinstance(z, Assignment):
-            [z] = upload(space, [z])
+        windows = _on_device(space, key, z)
         with space.phase("rows"):
-            _evaluate(space, key, "a", z, x)
-            _evaluate(space, key, "b", z, y)
+            _evaluate(space, key, windows, ("a", x), ("b", y))
         with space.phase("ntt"):
             for vector in x, y:
                 ntt.differentiate(space, vector, RADIX * pow(qap.domain, -1, R))  # RADIX·θ
         with space.phase("rows"):
-            constants, over_radix = space.put(to_scalars(shift)), pow(RADIX, -1, R)
-            for rows in key.rows:
-                rows.cross(space, key.field, z, constants, x, y)
-            if any(shift):
-                weights = -shift.b * over_radix, -shift.a * over_radix
+            key.matrices.cross(space, windows, x, y, key.reference, form.pair)
+            if any(form.pair):
+                weights = [-each * pow(RADIX, -1, R) for each in reversed(form.pair)]
                 combine(space, qap.padding(x), weights[0], qap.padding(y), weights[1])
     return x
 
@@ -78,9 +73,17 @@ def upload(space: Workspace, batch: Sequence[Assignment]) -> list[DeviceAssignme
     return list(map(DeviceAssignment, buffers[::2], buffers[1::2]))
 
 
-def _evaluate(space: Workspace, key: DeviceKey, side: Side, z: AnyAssignment, out: Buffer) -> None:
-    space.clear(out if isinstance(z, Assignment) else key.qap.padding(out))
-    with space.scope():
-        for window in windows(space, key.qap.field, z) if isinstance(z, Assignment) else [z]:
-            for rows in key.rows:
-                rows.evaluate(space, side, key.field, window, out)
+def _on_device(space: Workspace, key: DeviceKey, z: AnyAssignment) -> Iterable[DeviceAssignment]:
+    if isinstance(z, DeviceAssignment):
+        return [z]
+    if key.qap.assignment_bytes <= max(space.free - SPARE_BYTES, key.qap.window_bytes):
+        return upload(space, [z])
+    return WindowedAssignment(space, key.qap.windows, z)
+
+
+def _evaluate(
+    space: Workspace, key: DeviceKey, z: Iterable[DeviceAssignment], *outs: tuple[Side, Buffer]
+) -> None:
+    for _, out in outs:
+        space.clear(key.qap.padding(out))
+    key.matrices.evaluate(space, z, *outs)

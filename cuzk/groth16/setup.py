@@ -9,7 +9,7 @@ import os
 import secrets
 import shutil
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,17 +20,19 @@ import psutil
 from py_arkworks_bls12381 import G1Point, G2Point
 
 from cuzk.backends.device import Buffer, Download
-from cuzk.backends.matrices import Side, Weights, add_columns
+from cuzk.backends.matrices import Side, add_columns
 from cuzk.backends.multiples import Multiples
-from cuzk.backends.ntt import SCALAR_BYTES, Transforms, combine, fill_powers, reverse_order
+from cuzk.backends.ntt import RADIX, SCALAR_BYTES, Transforms, combine, fill_powers, reverse_order
 from cuzk.backends.points import G1, G2, Point, times
-from cuzk.backends.wires import DeviceWires, WireSet
+from cuzk.backends.wires import DeviceWires
 from cuzk.backends.workspace import Workspace
-from cuzk.circuit.system import Circuit
+from cuzk.circuit.system import Assignment, Circuit, Placement
 from cuzk.errors import ResourceError
 from cuzk.field import R
 from cuzk.files import replacing, sync, write_atomically
 from cuzk.groth16.derived.file import Origin, seal
+from cuzk.groth16.derived.reference import Shifts
+from cuzk.groth16.key import table_bytes
 from cuzk.groth16.keyfile import (
     COUNT_BYTES,
     SECTION_POINT_BYTES,
@@ -38,7 +40,7 @@ from cuzk.groth16.keyfile import (
     VerifyingKey,
     list_lengths,
 )
-from cuzk.groth16.qap import Qap
+from cuzk.groth16.qap import Qap, Query
 
 Progress = Callable[[int, int], None]
 _WRITERS = 6
@@ -65,7 +67,8 @@ class Trapdoor:
 def setup_bytes(qap: Qap) -> int:
     """Working memory for the vectors. The multiples make do with what else there is."""
     ports = max(placement.ports.size for placement in qap.placements)
-    return 3 * max(qap.vector_bytes, SCALAR_BYTES * qap.circuit.wires) + 48 * ports
+    tables = table_bytes(qap) if qap.referenced else 0
+    return 3 * max(qap.vector_bytes, SCALAR_BYTES * qap.circuit.wires) + 48 * ports + tables
 
 
 def write_key(
@@ -96,6 +99,7 @@ def write_derived_key(
     qap: Qap,
     secret: Trapdoor,
     origin: Origin,
+    reference: Assignment | None,
     path: Path,
     progress: Progress | None = None,
 ) -> None:
@@ -103,38 +107,92 @@ def write_derived_key(
     n, circuit, over_delta = qap.domain, qap.circuit, pow(secret.delta, -1, R)
     first = (pow(secret.tau, n, R) - 1) * over_delta * pow(n, -2, R)
 
-    def add(weights: Weights) -> None:
-        for side, weight in weights.items():
-            combine(space, x, 0, y, weight)
-            for placement in qap.placements:
-                add_columns(space, placement, side, x, wires)
-
-    with _drafting(space, path, origin.sections, progress) as (draft, writer), space.scope():
-        g1 = Multiples(space, G1, secret.g1, n + circuit.wires)
-        wires = space.filled(SCALAR_BYTES * circuit.wires)
-        x, y = space.take(qap.vector_bytes), space.take(qap.vector_bytes)
-        fill_powers(space, x, secret.tau, pow(n, -1, R) * over_delta)
-        ntt.interpolate(space, x)
-        reverse_order(space, x, y)
-        add({"a": secret.beta, "b": secret.alpha, "c": 1})
-        space.clear(wires.part(0, SCALAR_BYTES * circuit.inputs))
-
+    def g_in_y() -> None:
         fill_powers(space, x, secret.tau, first)
         space.clear(x.part(x.size - SCALAR_BYTES))
         ntt.interpolate(space, x)
         reverse_order(space, x, y)
-        writer.write("h", g1.encoded(y, n))
 
-        # G has H's term k at the power n - k, so K = n·(G - first) - θG.
-        combine(space, x, 0, y, n)
-        ntt.differentiate(space, y, pow(n, -1, R))
-        combine(space, x, 1, y, -1)
-        fill_powers(space, y, 1, n * first)
-        combine(space, y, -1, x, 1)
-        add(origin.shift.weights)
-        writer.write("l", g1.encoded(wires, circuit.wires))
+    def add_transposed_theta(side: Side, values: Buffer, spare: Buffer, factor: int) -> None:
+        """θᵀ(v) is n·v - Σ v - θv, and the sum is the first result of v's transform."""
+        combine(space, spare, 0, values, 1)
+        ntt.interpolate(space, spare)
+        total = space.device.download(spare.part(0, SCALAR_BYTES))().tobytes()
+        fill_powers(space, spare, 1, int.from_bytes(total, "little"))
+        combine(space, spare, -1, values, n)
+        ntt.differentiate(space, values, pow(n, -1, R))
+        combine(space, spare, factor, values, -factor)
+        _add_columns(space, qap.placements, side, spare, wires)
+
+    def add_plain(weights: dict[Side, int]) -> None:
+        """Of the wires' polynomials at τ."""
+        fill_powers(space, x, secret.tau, pow(n, -1, R))
+        ntt.interpolate(space, x)
+        reverse_order(space, x, y)
+        for side, weight in weights.items():
+            combine(space, x, 0, y, weight)
+            _add_columns(space, qap.placements, side, x, wires)
+
+    def write_folded(name: str, multiples: Multiples) -> None:
+        if fold := qap.folded_lists.get(name):
+            combine(space, unfolded := room.part(0, wires.size), 0, wires, 1)
+            _add_columns(space, fold.placements, "a", unfolded, wires)
+        _write_query(space, writer, name, qap.queries[name], multiples, wires)
+
+    with _drafting(space, path, origin.sections, progress) as (draft, writer), space.scope():
+        g1 = Multiples(space, G1, secret.g1, n + circuit.wires)
+        wires = space.filled(SCALAR_BYTES * circuit.wires)
+        room, y = space.take(max(wires.size, qap.vector_bytes)), space.take(qap.vector_bytes)
+        x = room.part(0, y.size)
+        add_plain({"a": secret.beta * over_delta, "b": secret.alpha * over_delta, "c": over_delta})
+        space.clear(wires.part(0, SCALAR_BYTES * circuit.inputs))
+        g_in_y()
+        writer.write("h", g1.encoded(y, qap.quotient_points))
+        add_transposed_theta("c", y, x, -1)
+        if reference:
+            with space.scope():
+                shifts = Shifts(space, qap, reference)
+                g_in_y()
+                space.clear(x)
+                shifts.cross(x, y)  # α∘G / RADIX
+                add_transposed_theta("b", x, y, RADIX)
+                g_in_y()
+                space.clear(x)
+                shifts.cross(y, x)  # β∘G / RADIX
+                add_transposed_theta("a", y, x, RADIX)
+        write_folded("l", g1)
+        if "a" in qap.folded_lists:
+            space.clear(wires)
+            add_plain({"a": 1})
+            write_folded("a", g1)
+        if "b_g2" in qap.folded_lists:
+            space.clear(wires)
+            add_plain({"b": 1})
+            write_folded("b_g2", Multiples(space, G2, secret.g2, origin.points["b_g2"]))
         writer.finish()
-        seal(draft, origin)
+        seal(draft, origin, reference)
+
+
+def _add_columns(
+    space: Workspace, placements: Sequence[Placement], side: Side, weights: Buffer, out: Buffer
+) -> None:
+    for placement in placements:
+        add_columns(space, placement, side, weights, out)
+
+
+def _write_query(
+    space: Workspace,
+    writer: "_Writer",
+    name: str,
+    query: Query,
+    multiples: Multiples,
+    scalars: Buffer,
+) -> None:
+    """`scalars` has one for every wire."""
+    wires = query.wires()
+    with space.scope():
+        pick = partial(DeviceWires(wires, space.put(wires.table())).pick, space)
+        writer.write(name, multiples.encoded(scalars, len(wires), pick))
 
 
 def _lay_out(circuit: Circuit) -> dict[str, Section]:
@@ -179,16 +237,12 @@ def _write_lists(
     over_delta = pow(secret.delta, -1, R)
 
     def add(side: Side, out: Buffer) -> Buffer:
-        for placement in qap.placements:
-            add_columns(space, placement, side, lagrange, out)
+        _add_columns(space, qap.placements, side, lagrange, out)
         return out
 
     def write_query(name: str, multiples: Multiples, scalars: Buffer) -> None:
         query = qap.queries["b_g2" if name == "b_g1" else name]
-        wires = WireSet(query.bits.mask | query.elements.mask)
-        with space.scope():
-            pick = partial(DeviceWires(wires, space.put(wires.table())).pick, space)
-            writer.write(name, multiples.encoded(scalars, len(wires), pick))
+        _write_query(space, writer, name, query, multiples, scalars)
 
     with space.scope():
         g1 = Multiples(space, G1, secret.g1, sum(counts[name] for name in SECTION_POINT_BYTES))

@@ -5,11 +5,13 @@ import logging
 import os
 import threading
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 
 from cuzk.circuit.system import Circuit
 from cuzk.filecoin.registry import CircuitSpec, Kind
 from cuzk.groth16.derived.file import (
+    VERSION,
     DerivedFile,
     DerivedKeyError,
     Origin,
@@ -20,22 +22,22 @@ from cuzk.groth16.derived.file import (
     stamp_of,
 )
 from cuzk.groth16.derived.work import discard_work
-from cuzk.groth16.qap import Shift
+from cuzk.groth16.qap import Form, qap_of
 from cuzk.incidents import Trouble, report
 from cuzk.keys.digests import DigestMemory
 
 log = logging.getLogger(__name__)
 
-SHIFTS = {
-    Kind.POREP: Shift(0, 1),  # (0, 0) is next, with 20.9%.
-    Kind.SNAP: Shift(0, 0),
-    # Poseidon's rows are dense, so only the rows that fill the domain up repeat a pair.
-    Kind.WPOST: Shift(0, 0),
-    Kind.WINNING: Shift(0, 0),
+FORMS = {
+    Kind.POREP: Form(referenced=True),
+    Kind.SNAP: Form(referenced=True),
+    # Poseidon's rows are dense, so no two witnesses share any.
+    Kind.WPOST: Form(folded=True),
+    Kind.WINNING: Form(folded=True),
 }
-"""The commonest values of (a, b) in a row. Any shift gives the same proof; a file names its own."""
-SHIFTED_SHARES = {Kind.POREP: 0.298, Kind.SNAP: 0.508, Kind.WPOST: 0, Kind.WINNING: 0}
-"""How much of the domain has those values, as measured at 32 GiB."""
+"""Of a new derived key. Any form gives the same proof, and a file names its own."""
+SHIFTED_SHARES = {Kind.POREP: 0.305, Kind.SNAP: 0.307, Kind.WPOST: 0, Kind.WINNING: 0}
+"""How many of the rows have no term in H for a sector with data, as counted at 32 GiB."""
 
 _Seen = tuple[Path, object, str]
 """A file, its stamp, and the digest of the plain key that it was wanted for."""
@@ -69,8 +71,9 @@ class DerivedKeys:
                 return None
         return file
 
-    def keep_if_sound(self, spec: CircuitSpec, path: Path, key: str, circuit: Circuit) -> bool:
-        """Reads the file in full. A faulty one is removed, since its successor needs the room."""
+    def is_up_to_date(self, spec: CircuitSpec, path: Path, key: str, circuit: Circuit) -> bool:
+        """Reads the file in full. A faulty one is removed, since its successor needs the room. A
+        sound one of an earlier version wants a successor too, and serves until that is there."""
         if not os.path.lexists(path):
             return False
         try:
@@ -83,6 +86,12 @@ class DerivedKeys:
             log.warning("%s. Deriving it again.", error)
             with suppress(OSError):  # Writing its successor says what is in the way.
                 path.unlink()
+            return False
+        if file.origin.version < VERSION:
+            log.warning(
+                "%s is of version %d. It stays in use until a quicker one has passed its check.",
+                *(path, file.origin.version),
+            )
             return False
         discard_work(path)  # The file may be a copy, from a host that was quicker.
         return True
@@ -135,11 +144,6 @@ class DerivedKeys:
         )
 
 
-def origin_of(spec: CircuitSpec, key: str, circuit: Circuit) -> Origin:
-    """For a new derived key."""
-    return Origin.of(key, spec.name, circuit, SHIFTS[spec.kind])
-
-
 def require_origin(
     file: DerivedFile, spec: CircuitSpec, key: str | None, circuit: Circuit | None = None
 ) -> None:
@@ -152,18 +156,29 @@ def require_origin(
             f"{file.path} is stale: it is derived from the key {origin.key}, and {spec.name}'s "
             f"key is {key}"
         )
-    if circuit and origin != Origin.of(origin.key, spec.name, circuit, origin.shift):
+    if circuit is None:
+        return
+    expected = Origin.of(origin.key, spec.name, qap_of(circuit, origin.form), origin.version)
+    if (origin.constraints, origin.wires) != (circuit.constraints, circuit.wires):
         raise DerivedKeyError(
             f"{file.path} is stale: it is derived for a circuit of {origin.constraints:,} rows and "
             f"{origin.wires:,} wires, and {spec.name} has {circuit.constraints:,} and "
             f"{circuit.wires:,}"
+        )
+    if differing := [
+        name for name, own in asdict(origin).items() if own != getattr(expected, name)
+    ]:
+        raise DerivedKeyError(
+            f"{file.path} is stale: its head's {differing[0]} is {getattr(origin, differing[0])}, "
+            f"and {spec.name} has {getattr(expected, differing[0])}"
         )
 
 
 def _require_checksums(file: DerivedFile, found: dict[str, str]) -> None:
     for name, expected in file.checksums.items():
         if found[name] != expected:
+            section = "reference witness" if name == "reference" else f"list {name}"
             raise DerivedKeyError(
-                f"{file.path} is damaged: its list {name} has the checksum {found[name]}, and its "
+                f"{file.path} is damaged: its {section} has the checksum {found[name]}, and its "
                 f"head says {expected}"
             )

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 from cuzk.circuit.system import Circuit
 from cuzk.errors import InputError, KeyFileError
 from cuzk.filecoin.registry import CircuitSpec, all_specs
-from cuzk.groth16.derived.file import DerivedFile, open_derived, work_folder
+from cuzk.groth16.derived.file import VERSION, DerivedFile, open_derived, work_folder
+from cuzk.groth16.derived.work import is_another_release_s
 from cuzk.groth16.keyfile import VerifyingKey, open_key, read_verifying_key
 from cuzk.groth16.verify import decode_key
 from cuzk.keys.derived import DerivedKeys, require_origin
@@ -48,6 +49,8 @@ class ListedKey:
     """Going by the verifying key alone."""
     problem: str | None
     derived: bool = False
+    outdated: bool = False
+    """A derived key that works, and that deriving again would make quicker."""
 
 
 class KeyStore:
@@ -150,15 +153,22 @@ class KeyStore:
         listed = []
         for spec, official in product(all_specs(), (True, False)):
             if _present(path := self.derived.path(spec, official)):
+                problem, outdated = None, False
                 try:
-                    self.derived.recall(self.open_derived(spec, official))
-                    problem = None
+                    self.derived.recall(file := self.open_derived(spec, official))
+                    outdated = file.origin.version < VERSION
                 except KeyFileError as error:
                     problem = str(error)
-                listed.append(ListedKey(spec.name, path, _size(path), official, problem, True))
+                size = _size(path)
+                listed.append(ListedKey(spec.name, path, size, official, problem, True, outdated))
             if _present(work := work_folder(path)):
                 size = sum(map(_size, work.glob("*")))
                 problem = f"{work} is unfinished: `cuzk params derive {spec.name}` goes on with it"
+                if is_another_release_s(path):
+                    problem = (
+                        f"{work} is another release's unfinished work: "
+                        f"`cuzk params derive {spec.name}` deletes it and starts again"
+                    )
                 listed.append(ListedKey(spec.name, work, size, official, problem, True))
         return listed
 

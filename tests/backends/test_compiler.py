@@ -52,6 +52,14 @@ def test_every_kernel_compiles_without_warnings_and_within_its_registers(module,
         assert int(spilled) <= KNOWN_SPILLS.get((module, architecture, name), most_spilled), name
 
 
+def test_a_launch_has_room_for_every_kernel_s_arguments():
+    from cuzk.backends.cuda import _MOST_ARGUMENTS
+
+    sources = "".join(path.read_text("utf-8") for path in KERNELS.glob("*.cu"))
+    signatures = re.findall(r"^\w*KERNEL\(([^)]*)\)", sources, re.MULTILINE)
+    assert max(len(each.split(",")) for each in signatures) <= _MOST_ARGUMENTS
+
+
 def test_a_launch_bound_that_a_card_ignores_warns_and_still_compiles(tmp_path, monkeypatch):
     source = 'extern "C" __global__ __launch_bounds__(128, 16) void idle() {}'
     (tmp_path / "idle.cu").write_text(source)

@@ -1,44 +1,53 @@
 """Deriving from the .params file, against the same key made from the trapdoor."""
 
 import fcntl
+import json
 import os
 import shutil
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pytest
 from py_arkworks_bls12381 import G1Point, G2Point
 
+from cuzk.backends.point_columns import PointColumns
+from cuzk.circuit.system import Assignment
 from cuzk.errors import CancelledError, InputError, KeyFileError, ResourceError
-from cuzk.filecoin.circuits import build_circuit
+from cuzk.field import to_scalars
+from cuzk.filecoin.circuits import build_circuit, synthesize
 from cuzk.groth16.derived import derive as deriving
-from cuzk.groth16.derived.file import DerivedKeyError, Origin, work_folder
+from cuzk.groth16.derived.file import DerivedKeyError, Origin, reference_checksum, work_folder
 from cuzk.groth16.derived.lists import PointList
+from cuzk.groth16.derived.work import Work
 from cuzk.groth16.keyfile import open_key
-from cuzk.groth16.qap import Qap, Shift
+from cuzk.groth16.qap import Form, Qap
 from cuzk.groth16.setup import Trapdoor, write_derived_key, write_key
-from tests.backends.test_quotient import steps_circuit
-from tests.engine.rig import TINY
+from tests.backends.test_quotient import other_steps, steps_circuit
+from tests.engine.rig import TINY, sample
+from tests.groth16.test_fold import hashes_of_roots
 
 TRAPDOOR = Trapdoor(3**101, 5**102, 7**83, 11**64, 13**65, G1Point(), G2Point())
 _made = {}
 
 
 class Case:
-    def __init__(self, space, ntt, folder, circuit, shift):
-        self.qap, self.path = Qap(circuit), folder / "derived" / "key"
-        self.origin = Origin.of("digest", "circuit", circuit, shift)
-        plain, made = folder / "plain.params", (space.device.name, self.origin)
+    def __init__(self, space, ntt, folder, circuit, reference=None, folded=False):
+        self.qap = Qap(circuit, Form(reference is not None, folded))
+        self.path, self.reference = folder / "derived" / "key", reference
+        self.origin = Origin.of("digest", "circuit", self.qap)
+        plain, expected = folder / "plain.params", folder / "expected"
+        made = space.device.name, self.origin, reference and reference_checksum(reference)
         if made not in _made:
-            write_key(space, ntt, self.qap, TRAPDOOR, plain)
-            write_derived_key(space, ntt, self.qap, TRAPDOOR, self.origin, folder / "expected")
-            _made[made] = plain.read_bytes(), (folder / "expected").read_bytes()
+            write_key(space, ntt, Qap(circuit), TRAPDOOR, plain)
+            write_derived_key(space, ntt, self.qap, TRAPDOOR, self.origin, reference, expected)
+            _made[made] = plain.read_bytes(), expected.read_bytes()
         plain.write_bytes(_made[made][0])
         self.key, self.expected = open_key(plain), _made[made][1]
         self.derive = partial(deriving.derive, space, ntt, self.qap, self.key)
 
     def run(self, **hooks):
-        return self.derive(self.origin, self.path, **hooks)
+        return self.derive(self.origin, self.reference, self.path, **hooks)
 
     def stop_after(self, reports):
         left = iter(range(reports))
@@ -57,7 +66,16 @@ class Case:
 
 @pytest.fixture
 def case(space, ntt, tmp_path):
-    return Case(space, ntt, tmp_path, steps_circuit(13), Shift(0, 1))
+    return Case(space, ntt, tmp_path, steps_circuit(13), other_steps(13))
+
+
+@pytest.fixture
+def every_part(space, ntt, tmp_path):
+    """A key with a reference witness, folded wires and two sizes of classes of copies."""
+    circuit = hashes_of_roots(3, 1, 2, 3)
+    values = to_scalars((-2) ** (k % 3 * k) for k in range(1, circuit.wires))
+    reference = Assignment(np.eye(1, len(circuit.field_mask), dtype=np.uint32)[0], values)
+    return Case(space, ntt, tmp_path, circuit, reference, folded=True)
 
 
 def overwrite(path, offset, data):
@@ -66,66 +84,120 @@ def overwrite(path, offset, data):
         file.write(data)
 
 
-@pytest.mark.parametrize(("steps", "shift"), [(1, (0, 0)), (13, (0, 1)), (5, (-1, 2))])
-def test_both_ways_give_the_same_bytes(space, ntt, tmp_path, steps, shift):
-    case = Case(space, ntt, tmp_path, steps_circuit(steps), Shift(*shift))
-    case.run()
+@pytest.mark.parametrize(("steps", "referenced"), [(1, False), (1, True), (13, True), (5, True)])
+def test_both_ways_give_the_same_bytes(space, ntt, tmp_path, steps, referenced):
+    case = Case(
+        space, ntt, tmp_path, steps_circuit(steps), other_steps(steps) if referenced else None
+    )
+    assert ("a_rows" in case.run()) == referenced
     assert case.is_right()
+
+
+@pytest.mark.parametrize("sizes", [(1,), (4, 2)])
+def test_both_ways_fold_alike(space, ntt, tmp_path, sizes):
+    case = Case(space, ntt, tmp_path, hashes_of_roots(*sizes), folded=True)
+    case.run()
+    assert case.is_right() and ("b_g2" in case.origin.points) == (max(sizes) > 1)
 
 
 @pytest.mark.slow
 def test_both_ways_agree_on_a_circuit_of_filecoin_s(space, ntt, tmp_path):
-    case, reports = Case(space, ntt, tmp_path, build_circuit(TINY), Shift(0, 1)), []
+    spec = replace(TINY, challenges=2)
+    reference = synthesize(sample(spec), 0)
+    case, reports = Case(space, ntt, tmp_path, build_circuit(spec), reference, True), []
     case.run(progress=lambda done, total: reports.append(done / total))
     assert case.is_right()
     assert reports == sorted(reports) and reports[-1] > 0.999
 
 
 def test_instances_may_have_to_go_one_at_a_time(case, monkeypatch):
-    monkeypatch.setattr(deriving.PointColumns, "instance_bytes", 2**40)
+    monkeypatch.setattr(PointColumns, "instance_bytes", 2**40)
     case.run()
     assert case.is_right()
 
 
-def test_it_goes_on_from_wherever_it_stopped(case, monkeypatch):
-    shares = []
-    while not shares or shares[-1] < 0.85:
+def test_it_goes_on_from_wherever_it_stopped(every_part, monkeypatch):
+    case, places = every_part, []
+    record = work_folder(case.path) / "place.json"
+    while places[-2:] != places[-1:] * 2 or not places:
         # Tiles of another size each time, as on another card.
-        monkeypatch.setattr(deriving, "_FEWEST_TILES", 8 >> len(shares) % 2)
-        case.stop_after(1)
-        with pytest.raises(ZeroDivisionError):
-            case.run(announce=lambda forecast: shares.append(forecast.share_done) or 1 / 0)
+        monkeypatch.setattr(deriving, "_FEWEST_TILES", 4 >> len(places) % 2)
+        case.stop_after(0)
+        places.append(json.loads(record.read_text())[1:])
         assert not case.path.exists()
-    assert shares == sorted(set(shares)) and len(shares) > 8
-    assert "k_rows" not in case.run()
+    assert places == sorted(places) and {step for step, _ in places} == set(range(19))
+    shares = []
+    assert list(case.run(announce=lambda outlook: shares.append(outlook.share_done))) == ["check"]
+    assert case.is_right() and 0.9 < shares[0] < 1
+
+
+@pytest.mark.parametrize("written", [0, 0.5, 1])
+def test_a_crash_while_a_step_overwrites_its_own_source_loses_nothing(case, monkeypatch, written):
+    """The first write of each such tile is torn, and the record is not brought up to date."""
+    write, save, journal = PointList.write, Work._save, work_folder(case.path) / "journal"
+    seen = set()
+
+    def tear(target, runs, points):
+        if not journal.exists() or journal.read_bytes() in seen:
+            return write(target, runs, points)
+        seen.add(journal.read_bytes())
+        torn = points.copy()
+        torn[int(written * len(torn)) :] = 0xFF
+        write(target, runs, torn)
+        monkeypatch.setattr(Work, "_save", lambda _: None)
+        raise OSError(5, os.strerror(5))
+
+    monkeypatch.setattr(PointList, "write", tear)
+    monkeypatch.setattr(deriving, "_FEWEST_TILES", 2)
+    for _ in range(5 * 2 + 2 * 4):  # Five passes of two tiles, and two sums of four.
+        with pytest.raises(ResourceError, match="Input/output error"):
+            case.run()
+        monkeypatch.setattr(Work, "_save", save)
+    case.run()
     assert case.is_right()
 
 
-def test_work_for_another_key_is_not_used(case):
-    origin, case.origin = case.origin, replace(case.origin, shift=Shift(1, 1))
+@pytest.mark.parametrize("other", ["key", "reference"])
+def test_work_for_another_key_is_not_used(case, caplog, other):
+    origin, reference = case.origin, case.reference
+    if other == "key":
+        case.origin = replace(origin, key="another")
+    else:
+        case.reference = replace(reference, bits=reference.bits ^ 4)
     case.stop_after(14)
-    case.origin = origin
-    assert "k_columns" in case.run()
-    assert case.is_right()
+    case.origin, case.reference = origin, reference
+    assert "c_columns" in case.run()
+    assert case.is_right() and "for another key or reference witness" in caplog.text
 
 
-@pytest.mark.parametrize("name", ["h", "l"])
+@pytest.mark.parametrize("name", ["h", "l", "a", "b_g2"])
 @pytest.mark.parametrize("on_the_curve", [True, False])
 def test_a_wrong_point_fails_the_check_and_the_work_is_discarded(
-    case, monkeypatch, name, on_the_curve
+    every_part, monkeypatch, name, on_the_curve
 ):
-    def spoil_and_seal(draft, origin):
-        at = origin.sections[name].offset
-        other = draft.read_bytes()[at + 96 : at + 192]
-        overwrite(draft, at, other if on_the_curve else other[:-1] + bytes([other[-1] ^ 1]))
-        seal(draft, origin)
+    def spoil_and_seal(draft, origin, reference):
+        section = origin.sections[name]
+        other = draft.read_bytes()[section.offset :][: section.point_bytes]
+        wrong = other if on_the_curve else other[:-1] + bytes([other[-1] ^ 1])
+        overwrite(draft, section.end - section.point_bytes, wrong)
+        seal(draft, origin, reference)
 
     seal = deriving.seal
-    with monkeypatch.context() as patch:
-        patch.setattr(deriving, "seal", spoil_and_seal)
-        with pytest.raises(DerivedKeyError, match="not agree" if on_the_curve else "the curve"):
-            case.run()
-    assert not list(case.path.parent.iterdir())
+    monkeypatch.setattr(deriving, "_FEWEST_TILES", 1)
+    monkeypatch.setattr(deriving, "seal", spoil_and_seal)
+    with pytest.raises(DerivedKeyError, match="not agree" if on_the_curve else "the curve"):
+        every_part.run()
+    assert not list(every_part.path.parent.iterdir())
+
+
+def test_a_wrong_reference_witness_fails_the_check_and_the_earlier_file_stays(case, monkeypatch):
+    case.path.parent.mkdir()
+    case.path.write_bytes(b"the earlier file")
+    seal, other = deriving.seal, replace(case.reference, bits=case.reference.bits ^ 4)
+    monkeypatch.setattr(deriving, "seal", lambda draft, origin, _: seal(draft, origin, other))
+    with pytest.raises(DerivedKeyError, match="not agree"):
+        case.run()
+    assert case.path.read_bytes() == b"the earlier file"
 
 
 def test_a_damaged_plain_key_is_named_and_spoils_nothing(case):

@@ -56,17 +56,17 @@ def test_the_vector_kernels_leave_the_same_bytes():
     device = BothWays(1 << 20)
     space = Workspace(device, device.arena)
     test_scaling_agrees_with_the_pairing_library(space)
-    test_columns_are_transformed(space, 4)
+    test_columns_are_transformed(space, 4, -1)
     assert device.compared >= {"scale_rows", "turn_rows"}
 
 
-@pytest.mark.parametrize("bits", [0, 1, 2, 3, 6])
-def test_columns_are_transformed(space, bits):
-    rng, rows, root = random.Random(bits), range(2**bits), pow(root_of_unity(bits), -1, R)
+@pytest.mark.parametrize(("bits", "sign"), [(0, -1), (1, -1), (2, -1), (3, -1), (6, -1), (5, 1)])
+def test_columns_are_transformed(space, bits, sign):
+    rng, rows, root = random.Random(bits), range(2**bits), pow(root_of_unity(bits), sign, R)
     # Equal points double and cancel in the butterflies.
     columns = [rng.randrange(R) for _ in rows], [5 for _ in rows], [k % 3 for k in rows]
     points = sums(space, [column[k] for k in rows for column in columns])
-    vectors.interpolate_columns(space, points, bits)
+    vectors.transform_columns(space, points, bits, sign)
     assert fetched(space, points, bits, True) == spelled(
         sum(pow(root, i * k, R) * column[k] for k in rows) for column in columns for i in rows
     )
@@ -84,10 +84,10 @@ def test_columns_of_any_length_are_summed(space):
     template = Template("any", 0, 4, rows, matrix, matrix, matrix, to_scalars(values))
     logs = [[rng.randrange(16) for _ in range(rows)] for _ in range(instances)]
 
-    columns = PointColumns(template, {"a": 3, "c": -1}, range(4))
+    columns = PointColumns(template, "a", range(4))
     found = columns.sum(space, affine(space, [x for each in logs for x in each]))
     assert fetched(space, found) == spelled(
-        sum(2 * [0, *values][index] * x for index, x in zip(column, each, strict=True))
+        sum([0, *values][index] * x for index, x in zip(column, each, strict=True))
         for column in dense.T
         for each in logs
     )

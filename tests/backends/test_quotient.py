@@ -1,13 +1,15 @@
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from cuzk.backends.assignments import SPARE_BYTES
 from cuzk.circuit.system import Assignment, Circuit, Matrix, Placement, Template
 from cuzk.field import from_scalars, to_scalars
 from cuzk.filecoin.circuits import build_circuit, synthesize
 from cuzk.groth16.key import DeviceKey
-from cuzk.groth16.qap import Qap, Shift
+from cuzk.groth16.qap import Form, Qap
 from cuzk.groth16.quotient import derived_quotient, quotient
 from tests import model
 from tests.engine import rig
@@ -45,34 +47,77 @@ def five_steps():
     return Assignment(words(packed), to_scalars(xs)), list(zip(*rows, strict=True))
 
 
+def other_steps(count):
+    """A reference witness. It satisfies no row, and its rows have small values of both signs."""
+    xs = [1, 0, -3, 5**100, 2, *range(-4, 7)][: count + 1]
+    return Assignment(words(0x45145455 & 4 ** (count + 1) - 1), to_scalars(xs))
+
+
 def test_the_quotient_is_the_model_s(space, ntt):
     z, sides = five_steps()
     h = quotient(space, ntt, DeviceKey(space, Qap(steps_circuit(5)), {}), z)
     assert from_scalars(space.device.download(h)().view(np.uint64)) == model.quotient(*sides)
 
 
-@pytest.mark.parametrize("shift", [Shift(0, 0), Shift(0, 1), Shift(1, 0), Shift(-1, 2)], ids=str)
-def test_a_derived_key_s_scalars_are_the_model_s(space, ntt, shift):
+@pytest.mark.parametrize(
+    "form",
+    [Form(), Form(pair=(0, 1)), Form(pair=(1, 0)), Form(pair=(-1, 2)), Form(referenced=True)],
+    ids=str,
+)
+def test_a_derived_key_s_scalars_are_the_model_s(space, ntt, form):
     def theta(values):
         root, n = pow(7, (R - 1) // 8, R), range(8)
         terms = [sum(x * pow(root, -i * k, R) for i, x in enumerate(values)) for k in n]
         return [sum(k * terms[k] * pow(root, i * k, R) for k in n) * pow(8, -1, R) for i in n]
 
     z, (a, b, _) = five_steps()
-    key = DeviceKey(space, Qap(steps_circuit(5), shift), {})
-    found = space.device.download(derived_quotient(space, ntt, key, z, shift))()
+    reference, shifts = None, [form.pair] * 8
+    if form.referenced:
+        reference = other_steps(5)
+        xs, bits = from_scalars(reference.elements), int(reference.bits[0])
+        shifts = [(xs[i] - 2 * (bits >> 2 * i + 2 & 1), xs[i] + 3) for i in range(5)]
+        shifts += [(1, 0), (xs[0], 0), (0, 0)]
+    key = DeviceKey(space, Qap(steps_circuit(5), form), {}, reference)
+    found = space.device.download(derived_quotient(space, ntt, key, z, form))()
     expected = [
-        ((x - shift.a) * dy + (y - shift.b) * dx) % R
-        for x, y, dx, dy in zip(a, b, theta(a), theta(b), strict=True)
+        ((x - alpha) * dy + (y - beta) * dx) % R
+        for x, y, dx, dy, (alpha, beta) in zip(a, b, theta(a), theta(b), shifts, strict=True)
     ]
     terms = key.qap.quotient_points
     assert from_scalars(found.view(np.uint64))[:terms] == expected[:terms]
     assert not any(expected[terms:])
 
 
-def test_an_assignment_with_no_room_beside_the_vectors_gives_the_same_quotient(space, ntt):
-    key = DeviceKey(space, Qap(build_circuit(rig.WINNING)), {})
-    z = synthesize(rig.sample(rig.WINNING), 0)
-    whole = space.device.download(quotient(space, ntt, key, z))()
-    space.take(space.free - 2 * key.qap.vector_bytes - key.qap.assignment_bytes // 256 * 128)
-    assert np.array_equal(space.device.download(quotient(space, ntt, key, z))(), whole)
+def test_a_row_that_the_reference_shares_has_no_term(space, ntt):
+    form, (z, _) = Form(referenced=True), five_steps()
+    reference = replace(z, bits=z.bits ^ 1 << 4)  # The second step's bit.
+    key = DeviceKey(space, Qap(steps_circuit(5), form), {}, reference)
+    found = space.device.download(derived_quotient(space, ntt, key, z, form))()
+    assert np.flatnonzero(found.reshape(8, -1)[: key.qap.rows].any(axis=1)).tolist() == [1]
+
+
+@pytest.mark.parametrize("form", [None, Form(), Form(referenced=True)], ids=str)
+@pytest.mark.parametrize("kept", [0, 3])
+def test_an_assignment_with_no_room_beside_the_vectors_gives_the_same_quotient(
+    space, ntt, form, kept
+):
+    spec = replace(rig.TINY, sectors=40)
+    qap, (z, other) = (
+        Qap(build_circuit(spec), form),
+        (synthesize(rig.sample(spec), 0) for _ in "ab"),
+    )
+    key = DeviceKey(space, qap, {}, other if qap.referenced else None)
+
+    def scalars():
+        with space.scope():
+            h = derived_quotient(space, ntt, key, z, form) if form else quotient(space, ntt, key, z)
+            return space.device.download(h)()
+
+    space.bytes_moved = 0
+    whole = scalars()
+    space.bytes_moved = z.elements.nbytes - space.bytes_moved  # Only windows count from now on.
+    assert qap.window_bytes < qap.assignment_bytes / 16
+    space.take(space.free - 2 * qap.vector_bytes - (1 + kept) * qap.window_bytes - SPARE_BYTES)
+    assert np.array_equal(scalars(), whole)
+    windows = [each.element_bytes for each in qap.windows]
+    assert space.bytes_moved == 2 * sum(windows) - sum(windows[:kept])

@@ -31,7 +31,7 @@ def test_a_key_is_derived_across_a_kill_and_then_used_listed_and_checked(make_ho
     plain = home.run("prove", sample, "--direct")
 
     done = home.run("params", "derive", "wpost-2k")
-    assert done["derived"] and done["resumed_at"] > 0 and "k_columns" not in done["steps"]
+    assert done["derived"] and done["resumed_at"] > 0 and "c_columns" not in done["steps"]
     [path] = folder.iterdir()
     assert (str(path), path.stat().st_size) == (done["path"], done["size"])
     assert not home.run("params", "derive", "wpost-2k")["derived"]
@@ -47,5 +47,5 @@ def test_a_key_is_derived_across_a_kill_and_then_used_listed_and_checked(make_ho
         file.write(b"wrong")
     job = home.run("prove", sample, "--direct")
     assert job["status"] == "completed" and not job["derived_key"]
-    assert "its list l has the checksum" in derived("check", code=1)["problem"]
+    assert "its list b_g2 has the checksum" in derived("check", code=1)["problem"]
     assert derived("list")["problem"] == derived("check", code=1)["problem"]

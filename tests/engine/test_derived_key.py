@@ -1,23 +1,35 @@
 """Proving with a derived key, and without one that is faulty."""
 
+import json
 import os
 from dataclasses import replace
 
 import pytest
 
 from cuzk.engine import Engine, EngineSettings, shares
+from cuzk.engine import derived as choosing
+from cuzk.engine.plan import Needs
 from cuzk.errors import CancelledError, InputError
-from cuzk.filecoin.circuits import build_circuit
+from cuzk.filecoin.circuits import build_circuit, synthesize
 from cuzk.filecoin.registry import Kind, spec_named
-from cuzk.groth16.derived.file import HEAD_BYTES, DerivedKeyError, open_derived, seal, work_folder
-from cuzk.groth16.qap import Shift
-from cuzk.keys.derived import SHIFTS
+from cuzk.groth16.derived.file import (
+    HEAD_BYTES,
+    DerivedKeyError,
+    open_derived,
+    read_reference,
+    reference_checksum,
+    seal,
+    work_folder,
+)
+from cuzk.groth16.qap import Form, qap_of
+from cuzk.keys.derived import FORMS
 from cuzk.keys.scrub import Scrubber
 from cuzk.keys.store import KeyStore
 from cuzk.trace import Trace
 from tests.engine.conftest import GOLDEN, golden_setup
 from tests.engine.rig import TINY, MiB, sample, verifies
 from tests.engine.test_golden import fixed_proof, sha256
+from tests.groth16.version_1 import version_1_file
 
 WPOST = spec_named("wpost-2k")
 slow = pytest.mark.slow
@@ -33,15 +45,24 @@ def uses_derived_key(engine):
 
 @pytest.fixture(scope="session")
 def golden_derived(backend, made_once):
-    """With PoRep's shift, under which the rows that fill the domain up have terms too."""
-
     def fill(root):
-        settings = EngineSettings(**folders(root), backend=backend)
-        with Engine(settings) as engine, pytest.MonkeyPatch.context() as patch:
-            patch.setitem(SHIFTS, Kind.WPOST, Shift(0, 1))
+        with Engine(EngineSettings(**folders(root), backend=backend)) as engine:
             engine.generate_key(WPOST, trapdoor=golden_setup("wpost-2k")[0], derived=True)
 
     return made_once(f"wpost-derived-{backend}", fill) / "derived"
+
+
+def give_posts_a_reference(patch):
+    """The smallest seal is far larger than the smallest PoSt."""
+    patch.setitem(FORMS, Kind.WPOST, Form(referenced=True, folded=True))
+    patch.setattr("cuzk.engine.engine.reference_for", lambda spec, *_: synthesize(sample(spec), 0))
+
+
+def write_version_1(engine, spec, shift):
+    key, path = engine.find_key(spec).digest, engine.keys.derivation_target(spec, official=False)
+    secret = golden_setup("wpost-2k")[0]
+    path.write_bytes(version_1_file(key, spec.name, build_circuit(spec), secret, shift))
+    return path
 
 
 @pytest.mark.parametrize(
@@ -72,29 +93,70 @@ def test_fixed_blinding_gives_the_reference_s_proof(
     assert uses_derived_key(engine)
 
 
-def test_version_1_of_the_format_stays_as_it_is(golden_derived):
+@slow
+def test_the_released_bytes_of_version_1_give_the_reference_s_proof(open_engine, tmp_path):
+    """With PoRep's pair, under which the rows that fill the domain up have terms too."""
+    engine = open_engine(derived_params=tmp_path)
+    assert sha256(write_version_1(engine, WPOST, (0, 1))) == (
+        "d6c28e060b6a565cddb424b1e6a86e5f016c2132c71802fc9603498e2c7f94ad"
+    )
+    expected = (GOLDEN / "cases/wpost-2k/proof-fixed-rs.bin").read_bytes()
+    assert fixed_proof(engine, "wpost-2k") == expected and uses_derived_key(engine)
+
+
+def test_version_2_of_the_format_stays_as_it_is(golden_derived):
     """A change here means that the files that operators have derived need a new version."""
     assert sha256(golden_derived / "wpost-2k-test.derived") == (
-        "d6c28e060b6a565cddb424b1e6a86e5f016c2132c71802fc9603498e2c7f94ad"
+        "78addbf6a1cbde16e3b42d86b587812e00a5fd48883875a00baf13d4af8754b3"
     )
 
 
 @slow
-def test_deriving_gives_the_bytes_that_the_trapdoor_gives(
-    open_engine, golden_derived, monkeypatch, tmp_path
-):
-    monkeypatch.setitem(SHIFTS, Kind.WPOST, Shift(0, 1))
+@pytest.mark.parametrize(
+    ("name", "checksum"),
+    [
+        ("porep-2k", "5418a9f1dfc5215b213ce06c58f7f7ca"),
+        ("snap-2k", "1295ae7700229b346debbefd3826217f"),
+    ],
+)
+def test_every_host_takes_the_same_reference_witness(tmp_path, name, checksum):
+    """A change here spoils no file, but two releases would derive different ones."""
+    assert reference_checksum(choosing.reference_for(spec_named(name), 1, tmp_path)) == checksum
+
+
+def test_a_reference_witness_leaves_the_sums_as_they_are(tiny_engine, root):
+    def sums(**settings):
+        job = tiny_engine(**folders(root), **settings).job(statement)
+        z = job.synthesize(0, Trace())
+        return job.derived_key, job.sum_g1(0, z, Trace()), job.sum_b_g2(0, z, Trace())
+
+    statement = sample()
+    assert sums() == (True, *sums(plain_key=True)[1:])
+
+
+def test_a_derived_post_needs_no_more_of_a_card_than_a_plain_one():
+    circuit = build_circuit(replace(TINY, sectors=40))
+    plain, derived = (
+        Needs(qap_of(circuit, form), ["h"], True) for form in (None, FORMS[Kind.WPOST])
+    )
+    assert (derived.tables, derived.least_arena) == (plain.tables, plain.least_arena)
+
+
+@slow
+def test_deriving_gives_the_bytes_that_the_trapdoor_gives(open_engine, golden_derived, tmp_path):
     path, _ = open_engine(derived_params=tmp_path).derive_key(WPOST)
     assert path.read_bytes() == (golden_derived / path.name).read_bytes()
 
 
 @pytest.fixture
 def root(backend, made_once):
-    """A folder with the tiny key, and its derived key."""
+    """A folder with the tiny key, and a derived key that is folded and has a reference witness."""
 
     def fill(root):
-        with Engine(EngineSettings(**folders(root), backend=backend)) as engine:
-            engine.generate_key(TINY, derived=True)
+        settings = EngineSettings(**folders(root), backend=backend)
+        with Engine(settings) as engine, pytest.MonkeyPatch.context() as patch:
+            give_posts_a_reference(patch)
+            engine.generate_key(TINY, trapdoor=golden_setup("wpost-2k")[0], derived=True)
 
     return made_once(f"tiny-derived-{backend}", fill)
 
@@ -120,8 +182,18 @@ def repeat_a_point(path):
     overwrite(path, HEAD_BYTES, path.read_bytes()[HEAD_BYTES + 96 :][:96])
 
 
+def spoil_the_end_of(name):
+    return lambda path: overwrite(path, open_derived(path).origin.sections[name].end - 9, b"damage")
+
+
 def relabel(path, **changes):
-    seal(path, replace(open_derived(path).origin, **changes))
+    file = open_derived(path)
+    seal(path, replace(file.origin, **changes), read_reference(file))
+
+
+def move_a_point(path):
+    points = open_derived(path).origin.points
+    relabel(path, points=points | {"l": points["l"] - 1, "a": points["a"] + 1})
 
 
 def warnings(caplog):
@@ -145,7 +217,11 @@ def test_it_is_used_from_when_it_appears_unless_the_plain_key_is_asked_for(tiny_
         (repeat_a_point, "is damaged: its list h has the checksum"),
         (lambda path: overwrite(path, path.stat().st_size - 1, b"??"), "is damaged: it has"),
         (lambda path: overwrite(path, 50, b"?"), "its head has the wrong checksum"),
-        (lambda path: overwrite(path, 26, b"2"), "of version 2, and this cuzk reads 1"),
+        (lambda path: overwrite(path, 26, b"3"), "of version 3, and this cuzk reads 1 to 2"),
+        (spoil_the_end_of("a"), "is damaged: its list a has the checksum"),
+        (spoil_the_end_of("reference"), "is damaged: its reference witness has the checksum"),
+        (lambda path: relabel(path, fold="0" * 32), "is stale: its head's fold is 000"),
+        (move_a_point, "is stale: its head's points is"),
         (lambda path: os.truncate(path, 100_000), "is truncated"),
         (lambda path: os.truncate(path, 100), "is truncated"),
         (lambda path: os.truncate(path, 0), "not a derived key"),
@@ -176,7 +252,7 @@ def test_damage_that_shows_only_in_proving_costs_no_proof(
 ):
     """As when the disk changes a file that has been checked."""
     engine = tiny_engine(**folders(root))
-    repeat_a_point(path) if on_the_curve else overwrite(path, path.stat().st_size - 9, b"damage")
+    repeat_a_point(path) if on_the_curve else spoil_the_end_of("l")(path)
     engine.keys.derived.trust(path)
     waiting = engine.job(sample())
     job = proved(engine, partitions=2)
@@ -187,6 +263,43 @@ def test_damage_that_shows_only_in_proving_costs_no_proof(
     assert path.name in warning
     with pytest.raises(DerivedKeyError, match="checksum"):  # As the next process finds it.
         KeyStore.of(engine.settings).derived.check(open_derived(path))
+
+
+def test_a_reference_witness_that_changes_after_its_check_is_not_used(
+    tiny_engine, root, path, caplog
+):
+    engine = tiny_engine(**folders(root))
+    spoil_the_end_of("reference")(path)
+    engine.keys.derived.trust(path)
+    job = proved(engine)
+    assert not job.derived_key and not job.redone
+    [warning] = warnings(caplog)
+    assert "its reference witness has changed" in warning
+
+
+@slow
+def test_a_file_of_version_1_serves_until_its_successor_is_there(tiny_engine, root, caplog):
+    engine = tiny_engine(**folders(root))
+    path = write_version_1(engine, TINY, (0, 1))
+    (work := work_folder(path)).mkdir()
+    (work / "place.json").write_text(json.dumps(["1 Origin(key='…')", 2, 0]))
+    (work / "scratch").touch()
+    key, unfinished = engine.keys.list_derived()
+    assert key.outdated and not key.problem and "another release's" in unfinished.problem
+
+    def stop(done, total):
+        raise CancelledError("stopped")
+
+    with pytest.raises(CancelledError):
+        engine.derive_key(TINY, progress=stop)
+    assert "is of version 1" in caplog.text and "by another release. Starting again" in caplog.text
+    assert not (work / "scratch").exists()
+    for version in 1, 2:
+        job = proved(engine)
+        assert job.derived_key and not job.redone and open_derived(path).origin.version == version
+        engine.derive_key(TINY)
+    [key] = engine.keys.list_derived()
+    assert not key.outdated
 
 
 def test_a_scrub_finds_such_damage_before_a_job_does(tiny_engine, root, path):
@@ -224,9 +337,9 @@ def test_none_is_written_beside_the_official_keys(tiny_engine, root, tmp_path, m
 
 
 def test_a_later_release_s_file_is_left_untouched(tiny_engine, root, path):
-    overwrite(path, 26, b"2")
+    overwrite(path, 26, b"3")
     before = path.read_bytes()
-    with pytest.raises(InputError, match="of version 2"):
+    with pytest.raises(InputError, match="of version 3"):
         tiny_engine(**folders(root)).derive_key(TINY)
     assert path.read_bytes() == before
 

@@ -1,6 +1,7 @@
 """Every release's home must open in every later one. freeze.py says what a folder holds."""
 
 import gc
+import hashlib
 import json
 import shutil
 import sqlite3
@@ -11,6 +12,7 @@ import pytest
 
 import cuzk
 from cuzk import migrations
+from cuzk.filecoin.circuits import build_circuit
 from cuzk.flows.runtime.launcher import Launcher
 from cuzk.jobs.jobs import Jobs
 from cuzk.pipeline import Stage
@@ -20,9 +22,10 @@ from cuzk.storage.ledger import pauses
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.sectors import named_sectors
 from cuzk.trace import Trace
-from tests.engine.conftest import GOLDEN
+from tests.engine.conftest import GOLDEN, golden_setup
 from tests.engine.rig import TINY, sample, verifies
 from tests.golden_aggregates import golden_sectors
+from tests.groth16 import version_1
 from tests.release import stored_home
 from tests.release.outputs import outputs, slow_outputs
 from tests.release.releases import RELEASES, lines_of
@@ -126,11 +129,15 @@ def test_its_sectors_and_files_still_serve(release, home, command):
 @since_aggregates
 def test_its_derived_key_proves(release, tmp_path):
     """The file is put together again from its header and from points that have its digest."""
-    path, _, digest = stored_home.derive_tiny_key(tmp_path)
-    assert digest == (release / "derived.sha256").read_text().strip()
-    points = path.read_bytes()[stored_home.DERIVED_HEADER_BYTES :]
-    path.write_bytes((release / "derived.header").read_bytes() + points)
+    header = (release / "derived.header").read_bytes()
+    if header.startswith(b"cuzk derived key, version 1\n"):
+        secret = golden_setup("wpost-2k")[0]
+        points = b"".join(version_1.lists(build_circuit(TINY), secret, (0, 0)))
+    else:
+        points = stored_home.derive_tiny_key(tmp_path)[0].read_bytes()[len(header) :]
+    assert hashlib.sha256(points).hexdigest() == (release / "derived.sha256").read_text().strip()
     with stored_home.tiny_engine(tmp_path) as engine:
+        engine.keys.derivation_target(TINY, official=False).write_bytes(header + points)
         job = engine.job(sample(TINY))
         assert verifies(job, job.prove(Trace())) and job.derived_key and not job.redone
 

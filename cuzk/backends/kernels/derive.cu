@@ -1,5 +1,5 @@
-// Linear algebra on points of G1, which only deriving a key needs. Points lie in rows of `width`,
-// and the threads of a warp take neighbours in a row. Scalars are plain.
+// Linear algebra on points, which only deriving a key needs. Points lie in rows of `width`, and
+// the threads of a warp take neighbours in a row. Scalars are plain.
 #include "glv.hpp"
 #include "pairs.hpp"
 
@@ -33,6 +33,16 @@ KERNEL(collect_points, const Sum* in, Quad* out, u64 width, u64 row_bits, u64 ro
     const Affine<Fp1> point = Sum(in[i]).to_affine();
     StripedPoints<Fp1>{out}.set_x(place, point.x);
     StripedPoints<Fp1>{out}.set_y(place, point.y);
+  }
+}
+
+// Swaps each row with the one whose number has the bits in reverse.
+KERNEL(reverse_rows, Sum* points, u64 width, u64 row_bits) {
+  FOR_EACH(i) {
+    const u64 other = reverse_bits(i / width, row_bits) * width + i % width;
+    if (other <= i) continue;
+    const Sum point = points[i];
+    points[i] = points[other], points[other] = point;
   }
 }
 
@@ -89,9 +99,35 @@ KERNEL(add_stretches, Sum* out, u64 count, const Sum* in, u64 width, const i64* 
   }
 }
 
+// Sums each column of `height` rows of points of G2.
+KERNEL(sum_columns_in_g2, const Affine<Fp2>* in, u64 width, u64 height, Quad* out) {
+  FOR_EACH(i) {
+    Xyzz<Fp2> sum{};
+    NO_UNROLL for (u64 row = 0; row < height; row++) sum += Affine<Fp2>(in[row * width + i]);
+    const Affine<Fp2> point = sum.to_affine();
+    StripedPoints<Fp2>{out}.set_x(i, point.x);
+    StripedPoints<Fp2>{out}.set_y(i, point.y);
+  }
+}
+
 // Each point's place in a matrix of `row_step` columns, of which these start at `first_column`.
 KERNEL(list_places, Fr* out, u64 width, u64 row_step, u64 first_column) {
   FOR_EACH(i) out[i] = Fr{{Limb(i / width * row_step + first_column + i % width)}};
+}
+
+// The magnitude of the value at that place, whose sign goes into the point. Scaling by -1 would
+// otherwise take as long as by any other number.
+KERNEL(list_magnitudes, Fr* out, u64 width, u64 row_step, u64 first_column, const Fr* values,
+       Sum* points) {
+  FOR_EACH(i) {
+    const Fr value = values[i / width * row_step + first_column + i % width], opposite = -value;
+    if (opposite.limbs[Fr::LIMBS - 1] < value.limbs[Fr::LIMBS - 1]) {
+      out[i] = opposite;
+      points[i].y = -points[i].y;
+    } else {
+      out[i] = value;
+    }
+  }
 }
 
 // base^e = coarse[e / 2^fine_bits] · fine[e % 2^fine_bits]
@@ -112,13 +148,15 @@ KERNEL(list_reversed, u32* out, u64 first, u64 bits) {
   FOR_EACH(i) out[i] = reverse_bits(first + i, bits);
 }
 
-// Adds each row's value to `out`, where wire w is base^w. Coefficients are in Montgomery form.
-KERNEL(add_rows_at_powers, Fr* out, u64 instances, const u32* row_starts, const u32* columns,
+// Writes the value of each row that has terms, where wire w is base^w. Coefficients are in
+// Montgomery form.
+KERNEL(set_rows_at_powers, Fr* out, u64 instances, const u32* row_starts, const u32* columns,
        const u32* coefficients, const Fr* table, const u32* first_row, const u32* first_wire,
        const u32* ports, u64 port_count, const Fr* coarse, const Fr* fine, u64 fine_bits) {
   FOR_EACH(i) {
     const u64 instance = i % instances, row = i / instances;
-    Fr sum = out[first_row[instance] + row];
+    if (row_starts[row] == row_starts[row + 1]) continue;
+    Fr sum = Fr::zero();
     for (u32 at = row_starts[row]; at < row_starts[row + 1]; at++) {
       const u32 column = columns[at];
       const u32 wire = column < port_count ? ports[instance * port_count + column]

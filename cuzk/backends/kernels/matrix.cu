@@ -7,7 +7,7 @@ namespace cuzk::matrix {
 constexpr char MODULE[] = "matrix";
 
 struct Coefficient {
-  Fr plain, montgomery;
+  Fr plain[2], montgomery;  // The second plain one is the negative.
 };
 
 // One non-zero of a row or of a column. Coefficient 0 is the number one.
@@ -44,7 +44,8 @@ struct Place {
   }
 };
 
-// An assignment, as a template's instances see it. Only `count` wires from `low` have a value.
+// An assignment, as a template's instances see it. After its `first` elements, a window of it
+// leaves `skipped` out. If there is a reference, which is whole, the rows get the difference.
 struct Wires {
   const Coefficient* table;
   const u32 *first_wire, *ports;
@@ -52,7 +53,9 @@ struct Wires {
   const MaskWord* field_wires;
   const u32* bits;
   const Fr* elements;
-  u32 low = 0, count = ~0u;
+  u32 first, skipped;
+  const u32* reference_bits = nullptr;
+  const Fr* reference_elements = nullptr;
 
   INLINE Fr row(Place place, const u32* row_starts, const Term* terms) const {
     const u32 own_wires = first_wire[place.instance] - port_count;
@@ -62,49 +65,52 @@ struct Wires {
       const Term term = terms[at];
       const u32 wire = term.index < port_count ? ports[place.instance * port_count + term.index]
                                                : own_wires + term.index;
-      if (wire - low >= count) continue;
       const MaskWord word = field_wires[wire / 32];
       Fr value;
-      if (word.has(wire)) value = term.times(elements[word.rank(wire)], table);
-      else if (bits[wire / 32] >> wire % 32 & 1) value = table[term.coefficient].plain;
-      else continue;
+      if (word.has(wire)) {
+        const u32 rank = word.rank(wire);
+        value = elements[rank < first ? rank : rank - skipped];
+        if (reference_bits) value -= Fr(reference_elements[rank]);
+        value = term.times(value, table);
+      } else {
+        const u32 subtracted = reference_bits ? reference_bits[wire / 32] >> wire % 32 & 1 : 0;
+        if ((bits[wire / 32] >> wire % 32 & 1) == subtracted) continue;
+        value = table[term.coefficient].plain[subtracted];
+      }
       sum += value;
     }
     return place.total(sum);
   }
 };
 
-// Evaluates the `listed` rows of every instance. Only the terms of `wires` wires from `low` count,
-// and `elements` starts with theirs. Unless they are the first wires, the sums are added to `out`.
-KERNEL(evaluate_rows, Fr* out, const u32* rows, u64 listed, u64 instances, u64 team,
-       const u32* row_starts, const Term* terms, const Coefficient* table, const u32* first_row,
+// Evaluates the `listed` rows of every instance.
+KERNEL(evaluate_rows, Fr* out, const u32* row_starts, const Term* terms, const u32* rows,
+       u64 listed, u64 instances, u64 team, const Coefficient* table, const u32* first_row,
        const u32* first_wire, const u32* ports, u64 port_count, const MaskWord* field_wires,
-       const u32* bits, const Fr* elements, u64 low, u64 wires) {
-  elements -= field_wires[low / 32].before;
-  const Wires z{table, first_wire, ports, port_count, field_wires,
-                bits,  elements,   u32(low), u32(wires)};
+       const u32* bits, const Fr* elements, u64 first, u64 skipped) {
+  const Wires z{table, first_wire, ports,      port_count,  field_wires,
+                bits,  elements,   u32(first), u32(skipped)};
   FOR_EACH(i) {
     const Place place(i, rows, listed, instances, team);
-    Fr sum = z.row(place, row_starts, terms);
-    if (place.member) continue;
-    Fr* value = out + first_row[place.instance] + place.row;
-    if (low) sum += Fr(*value);
-    *value = sum;
+    const Fr sum = z.row(place, row_starts, terms);
+    if (!place.member) out[first_row[place.instance] + place.row] = sum;
   }
 }
 
-// x = (a - shift[0])·y + (b - shift[1])·x, where a and b are the row's values.
-KERNEL(cross_rows, Fr* x, const Fr* y, const Fr* shift, const u32* rows, u64 listed, u64 instances,
-       u64 team, const u32* a_starts, const Term* a_terms, const u32* b_starts,
-       const Term* b_terms, const Coefficient* table, const u32* first_row, const u32* first_wire,
-       const u32* ports, u64 port_count, const MaskWord* field_wires, const u32* bits,
-       const Fr* elements) {
-  const Wires z{table, first_wire, ports, port_count, field_wires, bits, elements};
+// x = (a - pair[0])·y + (b - pair[1])·x, where a and b are the row's values less the reference's.
+KERNEL(cross_rows, Fr* x, const Fr* y, const Fr* pair, const u32* reference_bits,
+       const Fr* reference_elements, const u32* a_starts, const Term* a_terms, const u32* b_starts,
+       const Term* b_terms, const u32* rows, u64 listed, u64 instances, u64 team,
+       const Coefficient* table, const u32* first_row, const u32* first_wire, const u32* ports,
+       u64 port_count, const MaskWord* field_wires, const u32* bits, const Fr* elements, u64 first,
+       u64 skipped) {
+  const Wires z{table,    first_wire, ports,        port_count,     field_wires,       bits,
+                elements, u32(first), u32(skipped), reference_bits, reference_elements};
   FOR_EACH(i) {
     const Place place(i, rows, listed, instances, team);
     const u32 at = first_row[place.instance] + place.row;
-    const Fr a = z.row(place, a_starts, a_terms) - Fr(shift[0]);
-    const Fr b = z.row(place, b_starts, b_terms) - Fr(shift[1]);
+    const Fr a = z.row(place, a_starts, a_terms) - Fr(pair[0]);
+    const Fr b = z.row(place, b_starts, b_terms) - Fr(pair[1]);
     if (place.member) continue;
     Fr sum = a.is_zero() ? a : a * y[at];
     if (!b.is_zero()) sum += b * x[at];

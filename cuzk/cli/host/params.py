@@ -159,6 +159,10 @@ def list_keys(cli: Invocation, names: Names = None) -> None:
         state = "problem" if key.problem else kind
         size = show_size(key.size)
         lines.append(f"{key.circuit:<13}{state:<9}{size:>10}  {key.problem or key.path}")
+        if key.outdated:
+            lines[-1] += (
+                f" (of an earlier version: `cuzk params derive {key.circuit}` makes a quicker one)"
+            )
     if not keys and cli.json and store.older_keys():
         cli.note(_nothing_in(store))
     cli.emit(

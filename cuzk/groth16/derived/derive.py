@@ -1,40 +1,40 @@
-"""Derives a key from the .params file and the circuit alone.
-
-A list of n points is transformed as a matrix of about √n by √n: first its columns, and then, after
-a twiddle for each point, its rows. Columns are independent, so a device takes a few at a time from
-one file to another, and a card of any size will do.
-"""
+"""Derives a key from the .params file and the circuit alone, in steps that can be resumed."""
 
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from cuzk.backends import point_vectors as vectors
-from cuzk.backends.device import Buffer, Bytes
+from cuzk.backends.matrices import Side
 from cuzk.backends.ntt import SCALAR_BYTES, Transforms, fill_powers, root_of_unity
-from cuzk.backends.point_columns import PointColumns
-from cuzk.backends.point_vectors import SUM_BYTES, Powers
+from cuzk.backends.point_vectors import SUM_BYTES
 from cuzk.backends.workspace import Workspace
-from cuzk.circuit.system import Placement, Words
-from cuzk.field import R
-from cuzk.groth16.derived.check import agrees
-from cuzk.groth16.derived.file import DerivedKeyError, Origin, Progress, seal
+from cuzk.circuit.system import Assignment
+from cuzk.groth16.derived.check import Check, check_bytes
+from cuzk.groth16.derived.columns import ColumnSums, copy_list, sum_copies_in_g2
+from cuzk.groth16.derived.file import (
+    DerivedKeyError,
+    Origin,
+    Progress,
+    open_derived,
+    read_reference,
+    seal,
+)
 from cuzk.groth16.derived.lists import Decoder, PointList, Runs
-from cuzk.groth16.derived.work import Place, Work, peak_disk_bytes
+from cuzk.groth16.derived.reference import Shifts
+from cuzk.groth16.derived.tiles import Tiles
+from cuzk.groth16.derived.transforms import PointTransforms
+from cuzk.groth16.derived.work import MOST_TILE_POINTS, Place, Work
 from cuzk.groth16.keyfile import KeyFile
-from cuzk.groth16.qap import Qap
+from cuzk.groth16.qap import Qap, qap_of
 
 log = logging.getLogger(__name__)
 
-_MOST_TILE_POINTS, _FEWEST_TILES = 2**22, 8
+_FEWEST_TILES = 8
 _BYTES_A_TILE_POINT = 640
 _LEAST_SPARE_BYTES = 64 << 20
 """Twice what one instance of the largest template takes."""
@@ -64,18 +64,20 @@ def derive(
     qap: Qap,
     key: KeyFile,
     origin: Origin,
+    reference: Assignment | None,
     path: Path,
     announce: Callable[[Outlook], None] | None = None,
     progress: Progress | None = None,
 ) -> dict[str, float]:
-    """Writes `path` once the result has passed its check. Returns the seconds of each step."""
-    work, seconds = Work(path, origin), {}
+    """Writes `path` once the result has passed its check, and until then leaves any file there
+    alone. `qap` has the new key's form. Returns the seconds of each step."""
+    work, seconds = Work(path, origin, qap, reference), {}
     with work.opened() as start:
-        job = _Derivation(space, ntt, qap, key, origin, work, progress)
+        job = _Derivation(space, ntt, qap, key, origin, reference, work, progress)
         if announce:
             announce(job.outlook(start))
         for number, step in list(enumerate(job.steps))[start.step :]:
-            began, job.step = time.perf_counter(), number
+            began, job.tiles.step = time.perf_counter(), number
             step.run(start.done if number == start.step else 0)
             if step is job.steps[-1]:
                 work.finish()
@@ -87,8 +89,8 @@ def derive(
 
 
 def _kept_bytes(qap: Qap) -> int:
-    """The check's vector, or the sums for the wires that instances share."""
-    return max(qap.vector_bytes, SUM_BYTES * sum(each.ports.size for each in qap.placements))
+    """The check's vectors, or the sums for the wires that instances share."""
+    return max(check_bytes(qap), SUM_BYTES * sum(each.ports.size for each in qap.placements))
 
 
 class _Step(NamedTuple):
@@ -99,16 +101,6 @@ class _Step(NamedTuple):
     cost: float
 
 
-class _Batch(NamedTuple):
-    placement: Placement
-    columns: PointColumns
-    instances: NDArray[np.intp]
-
-    @property
-    def rows(self) -> Runs:
-        return Runs(self.placement.first_row[self.instances], self.placement.template.rows)
-
-
 class _Derivation:
     def __init__(
         self,
@@ -117,43 +109,106 @@ class _Derivation:
         qap: Qap,
         key: KeyFile,
         origin: Origin,
+        reference: Assignment | None,
         work: Work,
         progress: Progress | None,
     ) -> None:
         self._space, self._ntt, self._qap, self._origin, self._work = space, ntt, qap, origin, work
-        self._progress, self._decoder = progress, Decoder(space)
-        h = PointList(key.path, key.sections["h"])
-        self._plain = {"h": h, "l": PointList(key.path, key.sections["l"], qap.circuit.inputs)}
-        self._spare = space.free - _kept_bytes(qap)
-        fitting = 1 << (self._spare // _BYTES_A_TILE_POINT).bit_length() - 1
-        self._tile = min(_MOST_TILE_POINTS, fitting, -(-qap.domain // _FEWEST_TILES))
-
-        self._bits = qap.domain.bit_length() - 1
-        low, high = self._bits // 2, self._bits - self._bits // 2
-        first = 1 << high, vectors.scalings_a_point(low) + _ADDITIONS + 1
-        second = 1 << low, vectors.scalings_a_point(high) + _ADDITIONS
-        k_first = partial(self._transform_columns, h, work.h, True)
-        self.step = 0
-        # K lives only in the scratch list, and until G is made, G's place holds its first pass.
-        self.steps = [
-            _Step("k_columns", k_first, first[0], first[1] + _SHORT_SCALING),
-            _Step("k_rows", partial(self._transform_rows, work.h, work.scratch), *second),
-            _Step("l", self._add_columns, qap.circuit.wires, _COLUMNS),
-            _Step("g_columns", partial(self._transform_columns, h, work.scratch, False), *first),
-            _Step("g_rows", partial(self._transform_rows, work.scratch, work.h), *second),
-            _Step("check", self._check, 1, _CHECK),
-        ]
+        self._reference, self._progress = reference, progress
+        self._plain = {"h": PointList(key.path, key.sections["h"])}
+        for name in qap.own_queries:
+            wires = qap_of(qap.circuit).queries[name].wires()
+            self._plain[name] = PointList(key.path, key.sections[name], wires)
+        spare = space.free - _kept_bytes(qap)
+        fitting = 1 << (spare // _BYTES_A_TILE_POINT).bit_length() - 1
+        points = min(MOST_TILE_POINTS, fitting, -(-qap.domain // _FEWEST_TILES))
+        self.tiles = Tiles(space, Decoder(space), work, points, spare, self._report)
+        self._transforms = PointTransforms(self.tiles, qap.domain)
+        self.steps = [*self._shifting(), *self._folding(), _Step("check", self._check, 1, _CHECK)]
 
     def outlook(self, start: Place) -> Outlook:
         done, scalings = self._share(*start), self._qap.domain * sum(s.cost for s in self.steps)
         seconds = scalings * self._seconds_a_scaling() + self._origin.size / _BYTES_A_SECOND
-        return Outlook((1 - done) * seconds, peak_disk_bytes(self._origin), done)
+        return Outlook((1 - done) * seconds, self._work.peak_disk_bytes, done)
+
+    def _shifting(self) -> Iterator[_Step]:
+        """The steps that make G and L′. Each side's points for the rows are made in the scratch
+        list, and added to L′ before the next side's."""
+        work, passes, qap, h = self._work, self._transforms, self._qap, self._plain["h"]
+        g, scratch, wires = work.lists["h"], work.scratch, qap.circuit.wires
+        low, high = passes.low, passes.high
+        columns, rows = (vectors.scalings_a_point(bits) + _ADDITIONS for bits in (low, high))
+
+        def add(side: Side, source: PointList) -> _Step:
+            sums = ColumnSums(self.tiles, wires, qap.placements, side, scratch)
+            return _Step(f"{side}_sums", partial(sums.add, source, work.unfolded), wires, _COLUMNS)
+
+        begin, finish = passes.begin_inverse, passes.finish_inverse
+        weighed = columns + 1 + _SHORT_SCALING
+        yield _Step("c_columns", partial(begin, h, scratch, True), 1 << high, weighed)
+        yield _Step("c_rows", partial(finish, scratch, scratch, high), 1 << low, rows)
+        yield add("c", self._plain["l"])
+        yield _Step("g_columns", partial(begin, h, scratch, False), 1 << high, columns + 1)
+        yield _Step("g_rows", partial(finish, scratch, g, high), 1 << low, rows)
+        if self._reference is None:  # The other two sides' points would all be at infinity.
+            return
+        crossed: dict[Side, Side] = {"a": "b", "b": "a"}
+        for side, other in crossed.items():
+            first = partial(self._begin_theta, self._reference, other)
+            second, third = (
+                partial(passes.continue_theta, scratch),
+                partial(finish, scratch, scratch, low),
+            )
+            yield _Step(f"{side}_columns", first, 1 << high, weighed)
+            yield _Step(f"{side}_rows", second, 1 << low, 2 * rows + 1 + _SHORT_SCALING)
+            yield _Step(f"{side}_columns_back", third, 1 << high, columns)
+            yield add(side, work.unfolded)
+
+    def _folding(self) -> Iterator[_Step]:
+        """L comes first, because the later lists lie over its unfolded points."""
+        qap, tiles, wires = self._qap, self.tiles, self._qap.circuit.wires
+        for name, fold in qap.folded_lists.items():
+            source = self._work.unfolded if name == "l" else self._plain[name]
+            lists = source, self._work.lists[name]
+            if name == "b_g2":
+                yield _Step(name, partial(copy_list, tiles, wires, *lists), wires, _COLUMNS)
+                continue
+            terms = sum(len(p.first_row) * len(p.template.a.columns) for p in fold.placements)
+            sums = ColumnSums(tiles, wires, fold.placements, "a", source)
+            cost = _COLUMNS + terms / qap.domain
+            yield _Step(f"fold_{name}", partial(sums.add, *lists), wires, cost)
+        for number, copies in enumerate(qap.fold.copies if qap.fold else ()):
+            run = partial(
+                sum_copies_in_g2, tiles, copies, self._plain["b_g2"], self._work.lists["b_g2"]
+            )
+            yield _Step(f"copies_{number}", run, len(copies.first_wires), _ADDITIONS)
+
+    def _begin_theta(self, reference: Assignment, side: Side, done: int) -> None:
+        space, work = self._space, self._work
+        with space.scope():
+            shifts = space.take(self._qap.vector_bytes)
+            with space.scope():
+                Shifts(space, self._qap, reference).write(side, shifts)
+            self._transforms.begin_theta(work.lists["h"], work.scratch, shifts, done)
+
+    def _check(self, _: int) -> None:
+        """Of what the file holds, its reference witness included."""
+        work = self._work
+        work.drop_scratch()
+        seal(work.draft, self._origin, self._reference)
+        reference = read_reference(open_derived(work.draft))
+        if not Check(self.tiles, self._ntt, self._qap, reference, self._plain, work.lists).agrees():
+            raise DerivedKeyError(
+                f"the derived key does not agree with {self._plain['h'].path}: the device, its "
+                "memory or the disk is at fault"
+            )
 
     def _seconds_a_scaling(self) -> float:
         space, h = self._space, self._plain["h"]
-        count = min(self._tile, max(1024, 4 * space.device.resident_threads("derive.scale_rows")))
+        count = max(1024, 4 * space.device.resident_threads("derive.scale_rows"))
+        count = min(self.tiles.points, count)
         with space.scope():
-            points = self._load(h, h.read(Runs.of(range(count))))
+            points = self.tiles.load(h, h.read(Runs.of(range(count))))
             scalars = space.take(SCALAR_BYTES * count)
             fill_powers(space, scalars, root_of_unity(28))
             vectors.scale(space, points, scalars)  # The first launch pays for setting it up.
@@ -161,144 +216,10 @@ class _Derivation:
             vectors.scale(space, points, scalars)
             return max(0, space.device.mark().time() - began.time()) / count
 
-    def _transform_columns(
-        self, source: PointList, target: PointList, weighted: bool, done: int
-    ) -> None:
-        """Writes each column as a row. `weighted` first scales each point by its index."""
-        space, n, bits = self._space, self._qap.domain, self._bits // 2
-        with space.scope():
-            roots = Powers.of(space, pow(root_of_unity(self._bits), -1, R), n, pow(n, -2, R))
-            tiles = self._tiles(bits, done)
-            with closing(source.read_ahead(runs for _, runs in tiles)) as pieces:
-                for (columns, _), piece in zip(tiles, pieces, strict=True):
-                    with space.scope():
-                        points, width = self._load(source, piece), len(columns)
-                        if weighted:
-                            self._scale(points, "list_places", width, n >> bits, columns.start)
-                        vectors.interpolate_columns(space, points, bits)
-                        self._scale(points, "list_twiddles", width, bits, columns.start, *roots)
-                        rows = Runs.of(range(columns.start << bits, columns.stop << bits))
-                        encoded = vectors.encoded(space, points, bits, by_column=True)
-                        self._store(target, rows, encoded, columns.stop)
-
-    def _transform_rows(self, source: PointList, target: PointList, done: int) -> None:
-        """The rows are the source's columns."""
-        space, bits = self._space, self._bits - self._bits // 2
-        tiles = self._tiles(bits, done)
-        with closing(source.read_ahead(runs for _, runs in tiles)) as pieces:
-            for (columns, runs), piece in zip(tiles, pieces, strict=True):
-                with space.scope():
-                    points = self._load(source, piece)
-                    vectors.interpolate_columns(space, points, bits)
-                    self._store(target, runs, vectors.encoded(space, points, bits), columns.stop)
-
-    def _tiles(self, row_bits: int, done: int) -> list[tuple[range, Runs]]:
-        count, width = self._qap.domain >> row_bits, max(1, self._tile >> row_bits)
-        rows = count * np.arange(1 << row_bits)
-        tiles = (range(low, min(low + width, count)) for low in range(done, count, width))
-        return [(tile, Runs(rows + tile.start, len(tile))) for tile in tiles]
-
-    def _add_columns(self, done: int) -> None:
-        """L′, a stretch of wires at a time. A wire's column lies in the instance that owns it, and
-        in those that have it as a port. Those may be anywhere, so they are summed beforehand."""
-        space, k, plain = self._space, self._work.scratch, self._plain["l"]
-        count, weights = self._qap.circuit.wires, self._origin.shift.weights
-        stretches = [
-            range(at, min(at + self._tile, count)) for at in range(done, count, self._tile)
-        ]
-        batches: dict[range, list[_Batch]] = {stretch: [] for stretch in stretches}
-        for placement in self._qap.placements:
-            template, starts = placement.template, placement.first_wire.astype(np.int64)
-            own = range(template.ports, template.ports + template.wires)
-            columns = PointColumns(template, weights, own)
-            for stretch in stretches:
-                overlap = (starts < stretch.stop) & (starts + template.wires > stretch.start)
-                batches[stretch] += self._batches(placement, columns, np.flatnonzero(overlap))
-        with (
-            space.scope(),
-            closing(plain.read_ahead(map(Runs.of, stretches))) as pieces,
-            closing(k.read_ahead(b.rows for each in batches.values() for b in each)) as rows,
-        ):
-            ports, port_sums = self._sum_ports()
-            for stretch, piece in zip(stretches, pieces, strict=True):
-                with space.scope():
-                    points = self._load(plain, piece)
-                    for placement, columns, instances in batches[stretch]:
-                        with space.scope():
-                            sums = columns.sum(space, self._decoder.put(k, next(rows)))
-                            starts = placement.first_wire[instances].astype(np.int64)
-                            vectors.add_columns(space, points, sums, starts - stretch.start)
-                    low, end = np.searchsorted(ports, [stretch.start, stretch.stop])
-                    targets = ports[low:end] - stretch.start
-                    entries = np.arange(low, end, dtype=np.uint32)
-                    vectors.add_rows(space, points, 1, targets, port_sums, entries)
-                    encoded = vectors.encoded(space, points)
-                    self._store(self._work.l, Runs.of(stretch), encoded, stretch.stop)
-                space.end_slice()
-
-    def _sum_ports(self) -> tuple[Words, Buffer]:
-        """The wires that are ports, and each one's sum, in the caller's scope."""
-        space, k, placements = self._space, self._work.scratch, self._qap.placements
-        ports = np.unique(np.concatenate([each.ports.ravel() for each in placements]))
-        totals = space.filled(SUM_BYTES * len(ports))
-        batches: list[_Batch] = []
-        for placement in placements:
-            template, instances = placement.template, np.arange(len(placement.first_row))
-            columns = PointColumns(template, self._origin.shift.weights, range(template.ports))
-            batches += self._batches(placement, columns, instances)
-        with closing(k.read_ahead(batch.rows for batch in batches)) as pieces:
-            for batch, piece in zip(batches, pieces, strict=True):
-                with space.scope():
-                    sums = batch.columns.sum(space, self._decoder.put(k, piece))
-                    ranks = np.searchsorted(ports, batch.placement.ports[batch.instances].T.ravel())
-                    order = np.argsort(ranks).astype(np.uint32)
-                    vectors.add_rows(space, totals, 1, ranks[order], sums, order)
-        return ports, totals
-
-    def _batches(
-        self, placement: Placement, columns: PointColumns, instances: NDArray[np.intp]
-    ) -> Iterator[_Batch]:
-        if not columns.empty:
-            most = max(1, (self._spare // 2 - columns.list_bytes) // columns.instance_bytes)
-            for low in range(0, len(instances), most):
-                yield _Batch(placement, columns, instances[low : low + most])
-
-    def _check(self, _: int) -> None:
-        work, weights = self._work, self._origin.shift.weights
-        seal(work.draft, self._origin)
-        lists = self._plain, {"h": work.h, "l": work.l}
-        if not agrees(self._space, self._ntt, self._qap, weights, *lists, self._tile, self._report):
-            raise DerivedKeyError(
-                f"the derived key does not agree with {self._plain['h'].path}: the device, its "
-                "memory or the disk is at fault"
-            )
-
-    def _load(self, source: PointList, piece: Bytes) -> Buffer:
-        points = self._space.take(SUM_BYTES * len(piece))
-        with self._space.scope():
-            vectors.spread(self._space, self._decoder.put(source, piece), points)
-        return points
-
-    def _scale(self, points: Buffer, lister: str, *arguments: Buffer | int) -> None:
-        space, count = self._space, points.size // SUM_BYTES
-        with space.scope():
-            scalars = space.take(SCALAR_BYTES * count)
-            space.device.launch(f"derive.{lister}", count, scalars, *arguments)
-            vectors.scale(space, points, scalars)
-
-    def _store(self, target: PointList, runs: Runs, encoded: Buffer, done: int) -> None:
-        download = self._space.device.download(encoded)
-
-        def store() -> None:
-            self._decoder.require_sound()
-            target.write(runs, download())
-
-        self._work.write(store, Place(self.step, done))
-        self._report(done)
-
     def _report(self, done: float) -> None:
         if self._progress:
-            self._progress(int(self._origin.size * self._share(self.step, done)), self._origin.size)
+            size = self._origin.size
+            self._progress(int(size * self._share(self.tiles.step, done)), size)
 
     def _share(self, step: int, done: float) -> float:
         costs = [each.cost for each in self.steps]

@@ -1,28 +1,29 @@
 """The layout of a derived key's file.
 
 A head of 4,096 bytes has a line that names the format and its version, a line of JSON, and at its
-end a checksum of the rest of it. Then come the lists h (G) and l (L′), spelled as in a .params
-file. A list's checksum is the XXH3-128 of those of its blocks of 32 MiB.
+end a checksum of the rest of it. Then come the lists h (G) and l (L′), and any others that are
+folded, spelled as in a .params file, and last any reference witness. A section's checksum is the
+XXH3-128 of those of its blocks of 32 MiB.
 """
 
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+import numpy as np
 import xxhash
 
-from cuzk.circuit.system import Circuit
-from cuzk.curve import G1_BYTES
+from cuzk.circuit.system import Assignment
 from cuzk.errors import KeyFileError
-from cuzk.groth16.keyfile import Section, domain_size
-from cuzk.groth16.qap import Shift
+from cuzk.groth16.keyfile import SECTION_POINT_BYTES, Section
+from cuzk.groth16.qap import Form, Qap
 
-VERSION = 1
+VERSION = 2
 HEAD_BYTES = 4096
 _TITLE = b"cuzk derived key, version "
 _CHECKSUM_BYTES = 16
@@ -42,7 +43,7 @@ class UnreadableError(DerivedKeyError):
 
 @dataclass(frozen=True)
 class Origin:
-    """What a key is derived from, which decides every byte of it."""
+    """What a key is derived from, and in what form."""
 
     key: str
     """The digest of the plain key's verifying key."""
@@ -51,21 +52,42 @@ class Origin:
     inputs: int
     wires: int
     domain: int
-    shift: Shift
+    points: Mapping[str, int] = field(hash=False)
+    """In each list, in the file's order."""
+    reference_bytes: int = 0
+    fold: str | None = None
+    """The digest of the wires that the lists leave out."""
+    pair: tuple[int, int] = (0, 0)
+    version: int = VERSION
 
     @classmethod
-    def of(cls, key: str, name: str, circuit: Circuit, shift: Shift) -> "Origin":
-        sizes = circuit.constraints, circuit.inputs, circuit.wires, domain_size(circuit)
-        return cls(key, name, *sizes, shift)
+    def of(cls, key: str, name: str, qap: Qap, version: int = VERSION) -> "Origin":
+        circuit, pair = qap.circuit, qap.form.pair if qap.form else (0, 0)
+        sizes = circuit.constraints, circuit.inputs, circuit.wires, qap.domain
+        points = {"h": qap.domain if version == 1 else qap.quotient_points}
+        points |= {each: len(qap.queries[each]) for each in qap.own_queries}
+        reference_bytes = qap.assignment_bytes if qap.referenced else 0
+        fold = qap.fold.digest if qap.fold else None
+        return cls(key, name, *sizes, points, reference_bytes, fold, pair, version)
+
+    @property
+    def form(self) -> Form:
+        return Form(self.reference_bytes > 0, self.fold is not None, self.pair)
 
     @property
     def sections(self) -> dict[str, Section]:
-        h = Section("h", HEAD_BYTES, self.domain, G1_BYTES)
-        return {"h": h, "l": Section("l", h.end, self.wires, G1_BYTES)}
+        shapes = [(name, count, SECTION_POINT_BYTES[name]) for name, count in self.points.items()]
+        if self.reference_bytes:
+            shapes.append(("reference", self.reference_bytes, 1))
+        sections, end = {}, HEAD_BYTES
+        for name, count, size in shapes:
+            sections[name] = Section(name, end, count, size)
+            end = sections[name].end
+        return sections
 
     @property
     def size(self) -> int:
-        return self.sections["l"].end
+        return max(section.end for section in self.sections.values())
 
 
 @dataclass(frozen=True)
@@ -102,28 +124,57 @@ def open_derived(path: Path) -> DerivedFile:
         raise UnreadableError(f"cannot read the derived key {path}: {error.strerror}") from None
     if not (title := re.match(_TITLE + rb"(\d+)\n", head)):
         raise DerivedKeyError(f"{path} is damaged or not a derived key: it starts {head[:16]!r}")
-    if int(title[1]) != VERSION:
+    if not 1 <= (version := int(title[1])) <= VERSION:
         raise UnreadableError(
-            f"{path} is a derived key of version {int(title[1])}, and this cuzk reads {VERSION}"
+            f"{path} is a derived key of version {version}, and this cuzk reads 1 to {VERSION}"
         )
     if len(head) < HEAD_BYTES:
         raise DerivedKeyError(f"{path} is truncated: it has {size:,} bytes")
     if head != _checksummed(head[:-_CHECKSUM_BYTES]):
         raise DerivedKeyError(f"{path} is damaged: its head has the wrong checksum")
     facts = json.loads(head[title.end() : -_CHECKSUM_BYTES])
-    checksums, shift = facts.pop("checksums"), Shift(*facts.pop("shift"))
-    origin = Origin(**facts, shift=shift)
+    checksums = facts.pop("checksums")
+    if version == 1:
+        facts["pair"] = tuple(facts.pop("shift"))
+        facts["points"] = {"h": facts["domain"], "l": facts["wires"]}
+    origin = Origin(**facts, version=version)
     if size != origin.size:
         fault = "truncated" if size < origin.size else "damaged"
         raise DerivedKeyError(f"{path} is {fault}: it has {size:,} bytes, not {origin.size:,}")
     return DerivedFile(path, origin, checksums, head, stamp)
 
 
-def seal(path: Path, origin: Origin, progress: Progress | None = None) -> None:
-    """Writes the head of a file whose lists are complete."""
-    facts = asdict(origin) | {"checksums": compute_checksums(path, origin, progress)}
-    lines = b"%s%d\n%s\n" % (_TITLE, VERSION, json.dumps(facts).encode())
+def read_reference(file: DerivedFile) -> Assignment | None:
+    """It is checked on every reading: a wrong one would cost a job two attempts."""
+    if not (section := file.origin.sections.get("reference")):
+        return None
+    try:
+        data = np.fromfile(file.path, np.uint8, section.count, offset=section.offset)
+    except OSError as error:
+        raise DerivedKeyError(
+            f"cannot read the derived key {file.path}: {error.strerror}"
+        ) from None
+    if _checksum_of(data.data) != file.checksums["reference"]:
+        raise DerivedKeyError(f"{file.path} is damaged: its reference witness has changed")
+    bits, elements = np.split(data, [4 * -(-file.origin.wires // 32)])
+    return Assignment(bits.view(np.uint32), elements.copy().view(np.uint64).reshape(-1, 4))
+
+
+def reference_checksum(reference: Assignment) -> str:
+    return _checksum_of(memoryview(_spelled(reference)))
+
+
+def seal(path: Path, origin: Origin, reference: Assignment | None = None) -> None:
+    """Writes the reference witness and the head of a file whose lists are complete."""
     with path.open("r+b") as file:
+        if reference:
+            file.seek(origin.sections["reference"].offset)
+            file.write(_spelled(reference))
+            file.flush()
+        facts = asdict(origin) | {"checksums": compute_checksums(path, origin)}
+        del facts["pair"], facts["version"]
+        lines = b"%s%d\n%s\n" % (_TITLE, VERSION, json.dumps(facts).encode())
+        file.seek(0)
         file.write(_checksummed(lines.ljust(HEAD_BYTES - _CHECKSUM_BYTES)))
 
 
@@ -147,6 +198,15 @@ def compute_checksums(
         finally:
             pool.shutdown(cancel_futures=True)
     return checksums
+
+
+def _spelled(reference: Assignment) -> bytes:
+    return reference.bits.tobytes() + reference.elements.tobytes()
+
+
+def _checksum_of(section: memoryview) -> str:
+    blocks = (section[at : at + _BLOCK_BYTES] for at in range(0, len(section), _BLOCK_BYTES))
+    return xxhash.xxh3_128_hexdigest(b"".join(map(xxhash.xxh3_128_digest, blocks)))
 
 
 def _checksummed(data: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""Lists of G1 points in files, read and written in runs, and brought to a device."""
+"""Lists of points in files, read and written in runs, and brought to a device."""
 
 import os
 from collections import deque
@@ -12,8 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cuzk.backends.device import Buffer, Bytes, Download
+from cuzk.backends.points import G1, G2, Group
+from cuzk.backends.wires import WireSet
 from cuzk.backends.workspace import Workspace
-from cuzk.curve import G1_BYTES, INFINITY_FLAG
+from cuzk.curve import INFINITY_FLAG
 from cuzk.errors import KeyFileError
 from cuzk.groth16.keyfile import Section
 
@@ -41,36 +43,42 @@ class Runs(NamedTuple):
 
 @dataclass(frozen=True)
 class PointList:
-    """A file has its points from `first` on. Those before and after are at infinity."""
+    """A file has the points of its `members`, or else the first ones. The others are at infinity
+    when they are read, and are left out when they are written."""
 
     path: Path
     section: Section
-    first: int = 0
+    members: WireSet | None = None
     error: type[KeyFileError] = KeyFileError
 
+    @property
+    def group(self) -> Group:
+        return G1 if self.section.point_bytes == G1.point_bytes else G2
+
     def read(self, runs: Runs) -> Bytes:
-        points = np.zeros((len(runs.starts) * runs.length, G1_BYTES), np.uint8)
+        points = np.empty((len(runs.starts) * runs.length, self.section.point_bytes), np.uint8)
         try:
             with self.path.open("rb", buffering=0) as file:
                 for start, at, count in runs.joined():
-                    low = max(start, self.first)
-                    end = min(start + count, self.first + self.section.count)
-                    if end - low < count:
-                        points[at : at + count, 0] = INFINITY_FLAG
-                    if low < end:
-                        stored = points[at + low - start : at + end - start]
-                        if os.preadv(file.fileno(), [stored.data], self._offset(low)) < stored.size:
-                            raise self.error(f"{self.path} was cut short while it was being read")
+                    own, (offset, stored, flags) = points[at : at + count], self._find(start, count)
+                    found = own if flags is None else np.empty_like(own[:stored])
+                    if stored and os.preadv(file.fileno(), [found.data], offset) < found.size:
+                        raise self.error(f"{self.path} was cut short while it was being read")
+                    if flags is not None:
+                        own[:], own[:, 0] = 0, INFINITY_FLAG
+                        own[flags] = found
         except OSError as error:
             raise self.error(f"cannot read {self.path}: {error.strerror}") from None
         return points
 
     def write(self, runs: Runs, points: Bytes) -> None:
+        points = points.reshape(-1, self.section.point_bytes)
         with self.path.open("r+b", buffering=0) as file:
             for start, at, count in runs.joined():
-                data, done = points[G1_BYTES * at : G1_BYTES * (at + count)].data, 0
+                own, (offset, _, flags) = points[at : at + count], self._find(start, count)
+                data, done = (own if flags is None else own[flags]).ravel().data, 0
                 while done < len(data):
-                    done += os.pwrite(file.fileno(), data[done:], self._offset(start) + done)
+                    done += os.pwrite(file.fileno(), data[done:], offset + done)
 
     def read_ahead(self, wanted: Iterable[Runs]) -> Generator[Bytes, None, None]:
         reads: deque[Future[Bytes]] = deque()
@@ -82,8 +90,16 @@ class PointList:
             while reads:
                 yield reads.popleft().result()
 
-    def _offset(self, point: int) -> int:
-        return self.section.offset + G1_BYTES * (point - self.first)
+    def _find(self, start: int, count: int) -> tuple[int, int, NDArray[np.bool_] | None]:
+        """Where the file has points of this stretch, how many, and which unless that is all."""
+        members, section = self.members, self.section
+        low, end = (
+            members.rank(at) if members else min(at, section.count) for at in (start, start + count)
+        )
+        flags = None
+        if end - low < count:
+            flags = members.flags(start, count) if members else np.arange(count) < end - low
+        return section.offset + section.point_bytes * low, end - low, flags
 
 
 class Decoder:
@@ -97,7 +113,9 @@ class Decoder:
         """Affine points, in the caller's scope."""
         space = self._space
         points, faults = space.put(encoded), space.filled(8)
-        space.device.launch("g1.decode_points", len(encoded), points, points, faults, 0)
+        space.device.launch(
+            f"{source.group.name}.decode_points", len(encoded), points, points, faults, 0
+        )
         self._unchecked.append((source, space.device.download(faults)))
         return points
 

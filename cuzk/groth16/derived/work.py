@@ -1,7 +1,8 @@
-"""A derivation's folder: the draft of the key, a list of scratch points, and how far they are."""
+"""A derivation's folder: the draft of the key with its scratch points, and how far they are."""
 
 import fcntl
 import json
+import logging
 import os
 import shutil
 import time
@@ -12,14 +13,22 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from cuzk.backends.device import Download
+from cuzk.circuit.system import Assignment
 from cuzk.curve import G1_BYTES
 from cuzk.errors import InputError, ResourceError
-from cuzk.files import sync, write_atomically
-from cuzk.groth16.derived.file import DerivedKeyError, Origin, work_folder
-from cuzk.groth16.derived.lists import PointList
+from cuzk.files import replacing, sync, write_atomically
+from cuzk.groth16.derived.file import DerivedKeyError, Origin, reference_checksum, work_folder
+from cuzk.groth16.derived.lists import PointList, Runs
 from cuzk.groth16.keyfile import Section
+from cuzk.groth16.qap import Qap
 
-_VERSION = 1
+log = logging.getLogger(__name__)
+
+MOST_TILE_POINTS = 2**22
+_VERSION = 2
 """Of what the steps leave in the folder. Work of another version is done again."""
 _SECONDS_BETWEEN_RECORDS = 5
 _WRITES_BEHIND = 4
@@ -31,8 +40,12 @@ class Place(NamedTuple):
     """In that step's own units."""
 
 
-def peak_disk_bytes(origin: Origin) -> int:
-    return origin.size + G1_BYTES * origin.domain
+def is_another_release_s(target: Path) -> bool:
+    """Whether the unfinished work there is of steps that this release does not have."""
+    with suppress(OSError, ValueError, TypeError, AttributeError):
+        identity, *_ = json.loads((work_folder(target) / "place.json").read_bytes())
+        return not identity.startswith(f"{_VERSION} ")
+    return False
 
 
 def discard_work(target: Path) -> None:
@@ -52,20 +65,37 @@ def _locked(target: Path) -> Iterator[None]:
 
 
 class Work:
-    """One thread writes, in order, and records a place only once the disk has all before it. No
-    step writes what it reads, so whatever followed the recorded place can be done again."""
+    """One thread writes, in order, and records a place only once the disk has all before it, so
+    whatever followed the recorded place can be done again. A step that overwrites what it reads
+    cannot do a tile twice, so each of its tiles first goes into a journal.
 
-    def __init__(self, target: Path, origin: Origin) -> None:
+    The scratch lists follow l in the draft, where the key's later sections will be.
+    """
+
+    def __init__(
+        self, target: Path, origin: Origin, qap: Qap, reference: Assignment | None
+    ) -> None:
         self._target, self._folder = target, work_folder(target)
-        self._record, self._identity = self._folder / "place.json", f"{_VERSION} {origin}"
-        self.draft = self._folder / "draft"
-        self.h, self.l = (
-            PointList(self.draft, section, error=DerivedKeyError)
-            for section in origin.sections.values()
-        )
-        scratch = Section("scratch", 0, origin.domain, G1_BYTES)
-        self.scratch = PointList(self._folder / "scratch", scratch, error=DerivedKeyError)
-        self._sizes = {self.draft: origin.size, self.scratch.path: scratch.end}
+        self._record, self._journal = self._folder / "place.json", self._folder / "journal"
+        self._identity = f"{_VERSION} {origin} {reference and reference_checksum(reference)}"
+        self.draft, sections = self._folder / "draft", origin.sections
+
+        def listed(section: Section) -> PointList:
+            query = qap.queries.get(section.name)
+            members = None if query is None else query.wires()
+            return PointList(self.draft, section, members, DerivedKeyError)
+
+        self.lists = {name: listed(sections[name]) for name in origin.points}
+        self.scratch = listed(Section("scratch", sections["l"].end, origin.domain, G1_BYTES))
+        self.unfolded = self.lists["l"]
+        """L′ with a point for every wire."""
+        if "l" in qap.folded_lists:
+            after = self.scratch.section.end
+            self.unfolded = listed(Section("unfolded", after, origin.wires, G1_BYTES))
+        self._final_size = origin.size
+        self._size = max(origin.size, self.scratch.section.end, self.unfolded.section.end)
+        journals = 2 * G1_BYTES * min(MOST_TILE_POINTS, origin.domain)
+        self.peak_disk_bytes = self._size + journals
         self._writer = ThreadPoolExecutor(1, "derive")
         self._writes: deque[Future[None]] = deque()
         self._failed, self._recorded_at = False, time.monotonic()
@@ -91,11 +121,19 @@ class Work:
         except OSError as error:
             raise ResourceError(f"cannot write in {self._folder}: {error.strerror}") from None
 
-    def write(self, store: Callable[[], None], place: Place) -> None:
+    def write(
+        self, target: PointList, runs: Runs, points: Download, place: Place, in_place: bool
+    ) -> None:
         """Queues a write that brings the work to this place."""
 
         def write() -> None:
-            store()
+            data = points()
+            if in_place:
+                sync(self.draft)  # The last journal's points are in place before it goes.
+                with replacing(self._journal) as journal, journal.open("wb") as file:
+                    for array in target.section.name, [*place, runs.length], runs.starts, data:
+                        np.save(file, array)
+            target.write(runs, data)
             self._written = place
             if time.monotonic() - self._recorded_at > _SECONDS_BETWEEN_RECORDS:
                 self._save()
@@ -113,6 +151,11 @@ class Work:
 
         self._drain()
         self._queue(record)
+
+    def drop_scratch(self) -> None:
+        """Once the lists are complete."""
+        self._drain()
+        os.truncate(self.draft, self._final_size)
 
     def finish(self) -> None:
         self._drain()
@@ -135,30 +178,49 @@ class Work:
             self._writes.popleft().result()
 
     def _save(self) -> None:
-        for path in self._sizes:
-            sync(path)
+        sync(self.draft)
         write_atomically(self._record, json.dumps([self._identity, *self._written]).encode())
         self._recorded_at = time.monotonic()
 
     def _recorded(self) -> Place | None:
-        with suppress(OSError, ValueError, TypeError):
+        with suppress(FileNotFoundError, EOFError, ValueError, TypeError, KeyError):
             identity, step, done = json.loads(self._record.read_bytes())
-            whole = all(path.stat().st_size == size for path, size in self._sizes.items())
-            if identity == self._identity and whole:
-                return Place(int(step), int(done))
+            if identity != self._identity:
+                other = is_another_release_s(self._target)
+                why = "by another release" if other else "for another key or reference witness"
+                log.warning("The work in %s was done %s. Starting again.", self._folder, why)
+            elif self.draft.stat().st_size in (self._size, self._final_size):
+                return self._replay(Place(int(step), int(done)))
         return None
 
+    def _replay(self, recorded: Place) -> Place:
+        """Writes the journal's tile again, unless the record is past it."""
+        for unfinished in self._folder.glob(f".{self._journal.name}.*"):
+            unfinished.unlink()
+        if not self._journal.exists():
+            return recorded
+        with self._journal.open("rb") as file:
+            name, (step, done, length) = str(np.load(file)), np.load(file).tolist()
+            if Place(step, done) <= recorded:
+                return recorded
+            targets = {each.section.name: each for each in (self.scratch, self.unfolded)}
+            targets[name].write(Runs(np.load(file), length), np.load(file))
+        return Place(step, done)
+
     def _begin(self) -> Place:
-        for path in self._record, *self._sizes:
-            path.unlink(missing_ok=True)
-        needed, free = sum(self._sizes.values()), shutil.disk_usage(self._folder).free
+        self._record.unlink(missing_ok=True)
+        for path in self._folder.iterdir():
+            if path.name != "lock":
+                path.unlink()
+        needed, free = self.peak_disk_bytes, shutil.disk_usage(self._folder).free
         if free < needed:
             shutil.rmtree(self._folder)
+            kept = f" beside {self._target.name}, which is kept until its successor is checked"
             raise ResourceError(
-                f"deriving takes {needed:,} bytes, and {self._target.parent} has {free:,} free. "
+                f"deriving takes {needed:,} bytes, and {self._target.parent} has {free:,} free"
+                f"{kept if self._target.exists() else ''}. "
                 "Name another folder with --derived-params"
             )
-        for path, size in self._sizes.items():
-            with path.open("wb") as file:
-                os.posix_fallocate(file.fileno(), 0, size)
+        with self.draft.open("wb") as file:
+            os.posix_fallocate(file.fileno(), 0, self._size)
         return Place()
