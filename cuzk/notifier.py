@@ -11,8 +11,8 @@ from urllib.parse import unquote, urlsplit
 
 from cuzk.errors import InputError
 from cuzk.proxies import bypass_proxies, is_loopback
+from cuzk.secrecy import HIDDEN, hide_secrets
 from cuzk.settings import Settings
-from cuzk.settings.show import HIDDEN
 
 _SECRET_VARIABLES = re.compile(r"(PREFECT|AWS|PG).*(AUTH_STRING|KEY|TOKEN|PASSWORD)")
 
@@ -59,7 +59,7 @@ class Address:
                 return None
         except Exception as error:  # A plugin's own.
             said.append(type(error).__name__)
-        return _without(self._parts, " ".join(said)) or "it gave no reason"
+        return hide_secrets(" ".join(said), self._parts) or "it gave no reason"
 
 
 class Notifier:
@@ -69,7 +69,7 @@ class Notifier:
 
     def send(self, message: Message, to: Iterable[Address] | None = None) -> dict[Address, str]:
         """To all at once, so that a silent one delays no other. Returns those that failed."""
-        title, body = (_without(self._secrets, text) for text in message[:2])
+        title, body = (hide_secrets(text, self._secrets) for text in message[:2])
         chosen = list(self.addresses if to is None else to)
         with ThreadPoolExecutor(max(len(chosen), 1), "notify") as pool:
             faults = pool.map(lambda each: each.send(Message(title, body, message.level)), chosen)
@@ -85,9 +85,3 @@ def _secrets(settings: Settings) -> list[str]:
         if _SECRET_VARIABLES.fullmatch(name):
             found.append(value.rpartition(":")[2])
     return [each for each in found if len(each) > 4]  # Shorter ones would blot out plain words.
-
-
-def _without(secrets: Iterable[str], text: str) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
-        text = text.replace(secret, HIDDEN)
-    return text

@@ -19,7 +19,8 @@ def find_mixup(request: Request) -> str | None:
         return None
     fact = f"{request.source(first)} belongs to a {found.name} proof"
     if found.kind is not request.kind:
-        return f"{fact}, not to a {request.kind} one: give --type {found.kind}"
+        advice = f"give --type {found.kind}, or its proof_kind over gRPC"
+        return f"{fact}, not to a {request.kind} one: {advice}"
     if request.registered_proof is not None:
         named = proof_type(request.kind, request.registered_proof)
         if named.spec != found:

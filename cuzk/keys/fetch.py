@@ -13,7 +13,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
-from urllib.parse import unquote
 
 import httpx
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
@@ -26,6 +25,7 @@ from cuzk.groth16.keyfile import looks_like_text
 from cuzk.keys.digests import DigestMemory, Progress, hash_file
 from cuzk.keys.manifest import Entry, manifest_digest
 from cuzk.proxies import web_client
+from cuzk.secrecy import hide_secrets
 
 FIRST_DELAY_SECONDS = 0.5
 _TRIES = 6
@@ -265,10 +265,10 @@ def _key_bytes(response: httpx.Response, start: int) -> Iterator[bytes]:
 def _cause(setback: object, url: httpx.URL) -> str:
     """Without the address's secrets, which a library's message may quote."""
     cause = str(setback).rstrip(".") or type(setback).__name__
-    if isinstance(setback, httpx.RequestError):
-        for secret in filter(None, (url.userinfo.decode(), url.query.decode())):
-            cause = cause.replace(secret, "***").replace(unquote(secret), "***")
-    return cause
+    quotes_address = isinstance(setback, httpx.RequestError)
+    return hide_secrets(
+        cause, (url.userinfo.decode(), url.query.decode()) if quotes_address else ()
+    )
 
 
 def _extent(response: httpx.Response) -> tuple[int, int | None]:

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import grpc
-from google.protobuf.json_format import MessageToJson
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
@@ -29,8 +28,9 @@ from cuzk.service.switching.first import First
 from cuzk.service.switching.forwarder import Forwarder
 from cuzk.service.switching.other import OtherProver
 from cuzk.service.switching.shadow import Shadow
+from cuzk.service.web import pages
 from cuzk.service.web.metrics import Metrics
-from cuzk.service.web.server import PLAIN, WebServer
+from cuzk.service.web.server import HttpServer
 from cuzk.settings import Settings
 from cuzk.trace import Trace
 
@@ -60,7 +60,7 @@ class RpcServer:
         self._settings = settings
         self._guard = Guard(settings.allowed_networks)
         self._broker: Broker | None = None
-        self._web: WebServer | None = None
+        self._web: HttpServer | None = None
         self._other: OtherProver | None = None
         self._shadow: Shadow | None = None
         self._health: Any = None
@@ -72,7 +72,7 @@ class RpcServer:
             closing.callback(thread.join)
             closing.callback(self._loop.call_soon_threadsafe, self._loop.stop)
             if settings.metrics_listen:
-                self._web = WebServer(settings.metrics_listen, self._guard)
+                self._web = HttpServer("metrics_listen", settings.metrics_listen)
                 closing.callback(self._web.close)
             self.address = self._call(self._bind(settings.listen if takes_calls else ""))
             self._closing = closing.pop_all()
@@ -88,19 +88,11 @@ class RpcServer:
         if self.address and not worker.fatal:
             _warm_winning_keys(worker)
         service = self._call(self._serve(worker))
-
-        def metrics() -> str:
-            return str(self._call(service.GetMetrics()).prometheus_text)
-
-        def status() -> str:
-            spelling = {
-                "preserving_proto_field_name": True,
-                "always_print_fields_with_no_presence": True,
-            }
-            return str(MessageToJson(self._call(service.GetStatus()), **spelling))
-
         if self._web:
-            self._web.start({"/metrics": (PLAIN, metrics), "/status": ("application/json", status)})
+            self.pages = pages.routes(
+                lambda: self._call(service.GetMetrics()), lambda: self._call(service.GetStatus())
+            )
+            self._web.start(pages.guarded_site(self._guard, self.pages))
 
     def drain(self) -> Future[None]:
         """Refuse new jobs. The future ends with the accepted ones, or at `drain_timeout`."""

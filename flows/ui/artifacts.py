@@ -1,7 +1,5 @@
 """What a finished run shows in Prefect's UI: a timing table, a timeline and the proof."""
 
-import base64
-from html import escape
 from typing import Any
 
 from prefect import get_client
@@ -9,20 +7,11 @@ from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from prefect.client.schemas.filters import ArtifactFilter
 from prefect.runtime import flow_run
 
-from cuzk.pipeline import Stage
 from cuzk.storage.history.jobs import job_runs, job_tasks
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.records import JobState
 
-_COLOURS = {
-    Stage.LOAD: "#8c8c8c",
-    Stage.SYNTHESIS: "#e69f00",
-    Stage.NTT_MSM: "#0072b2",
-    Stage.B_G2: "#009e73",
-    Stage.ASSEMBLE: "#cc79a7",
-    Stage.AGGREGATE: "#56b4e9",
-}
-_LEFT, _WIDTH, _ROW = 120, 640, 24
+_COLUMNS = 72
 _MOST_ROWS = 200
 
 Tasks = list[dict[str, Any]]
@@ -39,10 +28,8 @@ def publish(database: Database, job: JobState) -> None:
         times = ", ".join(f"{name} {ms / 1000:.2f} s" for name, ms in job.timings_ms.items())
         summary = f"{heading}{times}. The total and the tasks' seconds include the queue."
         create_table_artifact(_table(tasks[:_MOST_ROWS]), key="timings", description=summary)
-        # In an image artifact, the UI would print all of the picture's address under it.
-        picture = base64.b64encode(timeline(tasks[:_MOST_ROWS]).encode()).decode()
         create_markdown_artifact(
-            f"![The tasks over time](data:image/svg+xml;base64,{picture})",
+            f"```\n{_timeline(tasks[:_MOST_ROWS])}\n```",
             key="timeline",
             description=f"{heading}Dark: a task's own share of the work. Pale: waiting.",
         )
@@ -93,37 +80,24 @@ def _table(tasks: Tasks) -> list[dict[str, Any]]:
     ]
 
 
-def timeline(tasks: Tasks) -> str:
-    """SVG, as text: a plotting library would hold the GIL for a second while the device waits."""
-    early = (phase["started"] for task in tasks for phase in _work(task))  # Ahead of their tasks.
-    start = min([*early, *(task["started_at"] for task in tasks)])
+def _timeline(tasks: Tasks) -> str:
+    """Draw the tasks as bars of text. `cuzk report` draws a finer picture, with matplotlib.
+
+    Here matplotlib would hold the GIL for 0.4 s a job, while the device's thread needs it.
+    """
+    # A task's work may be dated before the task, as when its input was checked on arrival.
+    starts = [phase["started"] for task in tasks for phase in _work(task)]
+    start = min(starts + [task["started_at"] for task in tasks])
     span = max(1e-3, *(task["started_at"] + (task["seconds"] or 0) - start for task in tasks))
-    bottom = _ROW * (len(tasks) + 1)
-
-    def bar(row: int, began: float, seconds: float, style: str) -> str:
-        x, width = _LEFT + max(0, began - start) / span * _WIDTH, seconds / span * _WIDTH
-        return (
-            f'<rect x="{x:.1f}" y="{_ROW * row + 4}" width="{max(width, 1):.1f}" '
-            f'height="{_ROW - 5}" {style}/>'
-        )
-
-    parts = []
-    for tick in range(5):
-        x = _LEFT + _WIDTH * tick // 4
-        parts.append(f'<path d="M{x} 0V{bottom}" stroke="#ddd"/>')
-        parts.append(
-            f'<text x="{x}" y="{bottom + 16}" text-anchor="middle">{span * tick / 4:.2f} s</text>'
-        )
-    for row, task in enumerate(sorted(tasks, key=lambda task: task["started_at"])):
-        colour = _COLOURS[task["stage"]] if task["status"] == "completed" else "#d55e00"
-        parts.append(f'<text x="6" y="{_ROW * (row + 1) - 5}">{escape(_name(task))}</text>')
-        whole = task["started_at"], task["seconds"] or 0
-        parts.append(bar(row, *whole, f'fill="{colour}" opacity=".25"'))
-        parts += [bar(row, p["started"], p["seconds"], f'fill="{colour}"') for p in _work(task)]
-    width, height = _LEFT + _WIDTH + 40, bottom + 24
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
-        f'viewBox="0 0 {width} {height}" '
-        f'font-family="sans-serif" font-size="15">'
-        f'<rect width="{width}" height="{height}" fill="white"/>{"".join(parts)}</svg>'
-    )
+    lines = []
+    for task in sorted(tasks, key=lambda task: task["started_at"]):
+        stretches = [("░", task["started_at"], task["seconds"] or 0)]
+        stretches += [("█", phase["started"], phase["seconds"]) for phase in _work(task)]
+        bar = [" "] * _COLUMNS
+        for shade, began, seconds in stretches:
+            first = min(int((began - start) / span * _COLUMNS), _COLUMNS - 1)
+            width = min(max(round(seconds / span * _COLUMNS), 1), _COLUMNS - first)
+            bar[first : first + width] = shade * width
+        outcome = "" if task["status"] == "completed" else task["status"]
+        lines.append(f"{_name(task):<15}|{''.join(bar)}| {outcome}")
+    return "\n".join([*lines, f"{'':<15}0 s{span:>{_COLUMNS - 3}.2f} s"])

@@ -1,6 +1,5 @@
 """The record of incidents. Alerts, metrics and Prefect's events are all made from it."""
 
-import re
 import socket
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ from sqlalchemy import ColumnElement, func, select, update
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from cuzk.incidents import Incident, Trouble
-from cuzk.settings.show import hide_secrets
+from cuzk.secrecy import hide_secrets
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.models import IncidentRow
 
@@ -108,9 +107,4 @@ def _read(
 
 def harmless(text: str, longest: int) -> str:
     """What is recorded here leaves the host, and errors may quote addresses."""
-    words = re.split(r"(\s+)", text[: 10 * longest])
-    hidden = (
-        re.sub(r"(?<![\w+.-])[\w+.-]+://.*", lambda found: hide_secrets(found[0]), word)
-        for word in words
-    )
-    return "".join(hidden)[:longest]
+    return hide_secrets(text)[:longest]

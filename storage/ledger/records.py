@@ -1,12 +1,12 @@
 """What goes into the ledger and comes out of it, as plain values."""
 
 import hashlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from cuzk import errors
+from cuzk.secrecy import hide_secrets
 from cuzk.storage.ledger.models import UNFINISHED, Status
 from cuzk.timings import timings_ms
 from cuzk.trace import Phase
@@ -27,7 +27,7 @@ def explain(error: BaseException) -> str:
     if isinstance(error, errors.CuzkError):
         return str(error)[:_LONGEST_ERROR]
     # An HTTP client's errors quote the whole address, password and all.
-    return re.sub(r"(?<=://)[^/\s]*@", "", f"{type(error).__name__}: {error}"[:_LONGEST_ERROR])
+    return hide_secrets(f"{type(error).__name__}: {error}")[:_LONGEST_ERROR]
 
 
 def status_after(error: BaseException | None) -> Status:

@@ -9,7 +9,6 @@ import pytest
 
 from cuzk import cli
 from cuzk.proxies import bypass_proxies
-from cuzk.service.grpc.wire import in_wire_terms
 from tests.filecoin.test_chain import PROOF, b64, lotus_json
 from tests.golden_cases import CASES, golden_expected, golden_files
 
@@ -83,11 +82,3 @@ def test_other_libraries_clients_reach_loopback_directly(proxy, monkeypatch):
     with httpx.Client() as client:
         for host in ("127.0.0.2", "localhost", "example.org"):
             assert client._transport_for_url(httpx.URL(f"http://{host}/")) is client._transport
-
-
-def test_a_grpc_caller_is_told_of_fields_and_not_of_flags():
-    said = in_wire_terms("give --type snap, the --type, --sector-num (--comm-r-old) or --params")
-    assert said == (
-        "give proof_kind 2, the proof_kind, sector_number (comm_r_old) "
-        "or the service's setting params"
-    )

@@ -137,8 +137,10 @@ def test_chain_data_is_told_from_a_prover_s_input():
         base64.encodebytes(PROOF).decode(),
         base64.urlsafe_b64encode(PROOF).decode(),
         f'12.\t[event;sealing.SectorCommitted]\t{{"User":{{"Proof":"{b64(PROOF)}"}}}}',
+        f'1. {{no JSON}}\r\n2. {{"Proof":null}}\r\n3. {{"Proof":"{b64(PROOF)}"}} done',
+        json.dumps({"Proofs": [{"ProofBytes": b64(PROOF)}]}, indent=2).replace("+", r"\u002b"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_proof_is_read_in_any_spelling(text, encoding):
     assert parse_proof(text.encode(encoding), "it") == PROOF
@@ -146,8 +148,18 @@ def test_a_proof_is_read_in_any_spelling(text, encoding):
 
 @pytest.mark.parametrize(
     "text",
-    ["hello", "no proof", " \n", "échec", b64(PROOF)[:-8], PROOF.hex()[:-1], "{}"],
-    ids=range(7),
+    [
+        "hello",
+        "no proof",
+        " \n",
+        "échec",
+        b64(PROOF)[:-8],
+        PROOF.hex()[:-1],
+        "{}",
+        '{"a":' * 9999,
+        json.dumps([{"proof": PROOF.hex()}, {"proof": PROOF[::-1].hex()}]),
+    ],
+    ids=range(9),
 )
 def test_text_that_is_no_proof_gets_no_verdict(text):
     with pytest.raises(cuzk.InputError, match=r"^it "):

@@ -103,11 +103,8 @@ def test_a_retried_run_has_one_set_of_artifacts_and_a_legible_timeline(served, u
     [picture] = [each for each in found if each["key"] == "timeline"]
     assert picture["description"].startswith("Try 2, completed.")
     ui.open(f"artifacts/artifact/{picture['id']}")
-    image = ui.page.get_by_alt_text("The tasks over time")
-    until(lambda: image.evaluate("image => image.naturalWidth"), "the picture")
+    until(lambda: "█" in ui.page.locator("body").inner_text(), "the picture")
     look(ui, "timeline")
-    assert image.bounding_box()["width"] > 600
-    assert "base64" not in ui.page.locator("body").inner_text()
 
 
 def test_only_sweeps_that_did_nothing_are_forgotten(make_home, prefect_url, tmp_path, monkeypatch):

@@ -103,7 +103,7 @@ def _http(home):
     )
     with closing(Rig(settings, _EngineWithACard(settings.engine))) as rig:
         rig.prove(sample("wpost"))
-        yield from (f"http GET {route}" for route in rig.server._web.pages)
+        yield from (f"http GET {page.path}" for page in rig.server.pages)
         text = rig.client.GetMetrics().prometheus_text
     yield from (f"metric {line}" for line in re.findall(r"^# TYPE (cuzk_.*)", text, re.MULTILINE))
     for family in text_string_to_metric_families(text):

@@ -1,11 +1,10 @@
 """One running service, as an operator meets it."""
 
-import base64
 import json
+import re
 import sqlite3
 import threading
 from contextlib import closing
-from xml.etree import ElementTree
 
 import httpx
 import pytest
@@ -55,8 +54,7 @@ def test_three_golden_partitions_go_through_the_flow_and_show_in_prefect(served)
     artifacts = {artifact["key"]: artifact["data"] for artifact in found}
     assert len(json.loads(artifacts["timings"])) == 11
     assert state["proof"] in artifacts["proof"].replace("\n", "")
-    picture = ElementTree.fromstring(base64.b64decode(artifacts["timeline"].partition(",")[2][:-1]))
-    assert "p02 b_g2" in picture.itertext()
+    assert re.search(r"^p02 b_g2 +\|[ ░]*█[ ░█]*\|", artifacts["timeline"], re.MULTILINE)
 
 
 def test_a_second_service_on_the_home_is_refused(served):

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 from cuzk import cli
 from cuzk.errors import InputError
+from cuzk.secrecy import hide_in_address, hide_secrets
 from cuzk.settings import EngineSettings, load_settings, values
 from cuzk.settings.schema import ENGINE_RULES, GIB, RULES, value_of
-from cuzk.settings.show import hide_secrets, public_values
+from cuzk.settings.show import public_values
 
 UPSTREAM_NEW = """
 [daemon]
@@ -223,7 +224,9 @@ def test_any_value_is_taken_or_refused_cleanly(name, value):
     ],
 )
 def test_secrets_in_addresses_are_hidden(address, expected):
-    assert hide_secrets(address) == expected
+    assert hide_in_address(address) == expected
+    if "://" in address:
+        assert hide_secrets(f"{address} failed, a/b", ["a%2Fb"]) == f"{expected} failed, ***"
     assert public_values(load_settings({"gateways": [address]}))["gateways"] == [expected]
     with pytest.raises(InputError) as refused:
         load_settings({"gateways": [address, 5]})

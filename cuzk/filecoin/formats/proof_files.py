@@ -1,9 +1,11 @@
 """A finished proof as people save it: raw, in hex, in base64, or inside a line of JSON."""
 
+import json
 import os
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from cuzk.filecoin.formats.files import read_file
 from cuzk.filecoin.formats.wrapping import decode_base64, plain
 
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x1a\x1c-\x1f]")
-_IN_JSON = re.compile(rb'"(?:proof|proofbytes)"\s*:\s*"([^"]+)"', re.IGNORECASE)
+_PROOF_KEYS = ("proof", "proofbytes")
 
 
 def read_proof(path: str | os.PathLike[str], size: int | None = None) -> bytes:
@@ -34,7 +36,7 @@ def parse_proof(data: bytes, source: str, size: int | None = None) -> bytes:
     text = plain(np.frombuffer(data, np.uint8), source).tobytes()
     if _CONTROL.search(text):
         return text
-    if len(quoted := set(_IN_JSON.findall(text))) > 1:
+    if len(quoted := _proofs_in_json(text.decode(errors="replace"))) > 1:
         raise InputError(f"{source} holds {len(quoted)} different proofs: keep one")
     proof = _decode(b"".join((quoted.pop() if quoted else text).split()).strip(b"\"'"))
     if not proof:
@@ -46,6 +48,24 @@ def parse_proof(data: bytes, source: str, size: int | None = None) -> bytes:
             f"{size or f'{PROOF_BYTES} for each partition'}: was all of it copied?"
         )
     return proof
+
+
+def _proofs_in_json(text: str) -> set[bytes]:
+    """Return the proofs in the text's JSON objects, which in a log follow other words."""
+    found = set()
+
+    def note(pairs: list[tuple[str, Any]]) -> None:
+        for key, value in pairs:
+            if key.lower() in _PROOF_KEYS and isinstance(value, str) and value:
+                found.add(value.encode(errors="replace"))
+
+    decoder = json.JSONDecoder(object_pairs_hook=note, strict=False)
+    for piece in (text, *text.splitlines()):
+        end = 0
+        with suppress(ValueError, RecursionError):
+            while (start := piece.find("{", end)) >= 0:
+                _, end = decoder.raw_decode(piece, start)
+    return found
 
 
 def _decode(text: bytes) -> bytes | None:

@@ -37,6 +37,8 @@ from cuzk.filecoin.registry import (
     size_label,
 )
 
+NAME_THE_KIND = "for PoSt or Snap, give the --type, or the proof_kind over gRPC"
+
 
 @dataclass(frozen=True, eq=False)
 class C1:
@@ -137,7 +139,7 @@ def _from_json(
 ) -> tuple[Records, ProofType, tuple[ProofType, ...]]:
     top = content.value
     if isinstance(top, list):
-        raise InputError(f"{source} is a JSON list, not a C1: for PoSt or Snap, give the --type")
+        raise InputError(f"{source} is a JSON list, not a C1: {NAME_THE_KIND}")
     if "vanilla_proofs" not in top:
         raise InputError(f"{source} is not a C1: it has no key 'vanilla_proofs' or 'Phase1Out'")
     if (name := top.get("registered_proof")) is not None:
@@ -168,7 +170,7 @@ def _from_bincode(
     data: Bytes, source: str, types: tuple[ProofType, ...]
 ) -> tuple[Records, ProofType]:
     if (family := bincode_family(data)) in ("PoSt", "Snap"):
-        raise InputError(f"{source} looks like a {family} vanilla proof, not a C1: give its --type")
+        raise InputError(f"{source} looks like a {family} vanilla proof, not a C1: {NAME_THE_KIND}")
     chosen = max(types, key=lambda t: (_layout(t).size == len(data), _layout(t).agreement(data)))
     layout = _layout(chosen)
     if layout.size != len(data) and family is None:

@@ -18,7 +18,7 @@ from cuzk.filecoin.formats.layout import Records
 from cuzk.filecoin.hashes import poseidon
 from cuzk.filecoin.merkle import Tree
 from cuzk.filecoin.openings import Paths, PorepOpenings
-from cuzk.filecoin.porep.c1 import C1, parse_c1
+from cuzk.filecoin.porep.c1 import C1, NAME_THE_KIND, parse_c1
 from cuzk.filecoin.porep.challenges import derive_challenges, derive_replica_id, public_inputs
 from cuzk.filecoin.porep.graph import label_parents, make_labels, parents_of
 from cuzk.filecoin.registry import DRG_PARENTS, CircuitSpec, ProofType
@@ -31,10 +31,7 @@ _COLUMNS = ("c_x", "drg_parents[{}]", "exp_parents[{}]")
 
 def check_porep(request: Request, spec: CircuitSpec | None, threads: int | None) -> Statement:
     if len(request.payloads) > 1:
-        raise InputError(
-            f"PoRep takes one C1, not {len(request.payloads)} inputs: "
-            "for PoSt or Snap, give the --type"
-        )
+        raise InputError(f"PoRep takes one C1, not {len(request.payloads)} inputs: {NAME_THE_KIND}")
     c1 = parse_c1(request.payloads[0], request.source(0), request.registered_proof, spec)
     records, spec = c1.records, c1.types[0].spec
     public = {name: np.array(records[name][0]) for name in _PUBLIC}
@@ -136,7 +133,7 @@ def _check_owner(
     elif sector is None:
         raise InputError(
             "a miner id can only be checked together with the sector number, "
-            "which this C1 does not state: give --sector-num too"
+            "which this C1 does not state: give --sector-num too, or sector_number over gRPC"
         )
     else:
         derived = derive_replica_id(proof_type, miner, sector, public["ticket"], public["comm_d"])

@@ -2,14 +2,15 @@
 
 import logging
 import threading
-from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from tenacity import RetryCallState, Retrying, stop_after_attempt, stop_when_event_set, wait_fixed
 
 from cuzk.filecoin.request import Request
 from cuzk.jobs.jobs import Jobs
+from cuzk.service.queue_thread import QueueThread
 from cuzk.storage.errors import StorageError
 from cuzk.storage.ledger.records import DirectRun, JobFacts, explain
 
@@ -26,11 +27,9 @@ class Recorder:
         self.dropped = 0
         """Runs that never reached the ledger."""
         self._jobs = jobs
-        self._waiting: deque[tuple[str, Callable[[], None], int]] = deque()
-        self._bytes = 0
-        self._changed = threading.Condition()
         self._closed = threading.Event()
-        threading.Thread(target=self._write, name="recorder", daemon=True).start()
+        self._writes = QueueThread("recorder", MAX_WAITING, MAX_WAITING_BYTES)
+        self._writes.start()
 
     def add(self, request: Request, facts: JobFacts, run: DirectRun) -> None:
         if run.error is None:
@@ -46,35 +45,20 @@ class Recorder:
         self.defer(facts.job_id, write, request_bytes(request))
 
     def defer(self, job_id: str, write: Callable[[], None], size: int = 0) -> None:
-        """`write` holds `size` bytes, and is repeated until it succeeds."""
-        with self._changed:
-            if len(self._waiting) >= MAX_WAITING or self._bytes + size > MAX_WAITING_BYTES:
-                self._drop(job_id, "too many others are waiting for the ledger")
-                return
-            self._waiting.append((job_id, write, size))
-            self._bytes += size
-            self._changed.notify_all()
+        """Queue `write`, which holds `size` bytes. It is repeated until it succeeds."""
+        if not self._writes.offer(partial(self._record, job_id, write), size):
+            self._drop(job_id, "too many others are waiting for the ledger")
 
     def close(self, timeout: float) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._waiting, timeout)
-            self._closed.set()
-            self._changed.notify_all()
-            if self._waiting:
-                log.warning("Stopping with %d runs not in the ledger", len(self._waiting))
-
-    def _write(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._waiting or self._closed.is_set())
-            if self._closed.is_set():
-                return
-            self._record(*self._waiting[0][:2])
-            with self._changed:
-                self._bytes -= self._waiting.popleft()[2]
-                self._changed.notify_all()
+        self._writes.close(timeout)
+        self._closed.set()
+        if self._writes.items:
+            log.warning("Stopping with %d runs not in the ledger", self._writes.items)
 
     def _record(self, job_id: str, write: Callable[[], None]) -> None:
+        if self._closed.is_set():
+            return
+
         def warn_once(state: RetryCallState) -> None:
             if state.attempt_number == 1 and state.outcome and (error := state.outcome.exception()):
                 log.warning("Job %s is not in the ledger yet: %s", job_id, explain(error))

@@ -164,7 +164,7 @@ class Servicer:
                 if not isinstance(error, CuzkError):
                     log.exception("Unexpected failure in %s", method.name)
                 code = next(code for kind, code in _CODES if isinstance(error, kind))
-                details = wire.in_wire_terms(explain(error))[:_DETAILS_CHARACTERS]
+                details = explain(error)[:_DETAILS_CHARACTERS]
             await context.abort(code, details)
             raise AssertionError("abort always raises")
 

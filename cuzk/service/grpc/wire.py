@@ -1,7 +1,5 @@
 """Between the service's messages and cuzk's own types."""
 
-import re
-
 from cuzk.engine import Priority
 from cuzk.engine.status import EngineStatus
 from cuzk.errors import InputError
@@ -12,8 +10,6 @@ from cuzk.service.kinds import KINDS
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.records import JobState
 
-_FLAG = re.compile(rf"(?<![^ (])--(?:type (?P<kind>{'|'.join(Kind)})|(?P<name>[a-z][a-z-]*))")
-_FIELDS = {"type": "proof_kind", "sector_num": "sector_number"}
 _STATUSES = {Status.COMPLETED: "COMPLETED", Status.FAILED: "FAILED", Status.CANCELLED: "CANCELLED"}
 _TIMINGS = {
     "queue_wait_ms": "queue",
@@ -22,20 +18,6 @@ _TIMINGS = {
     "gpu_compute_ms": "gpu",
     "total_ms": "total",
 }
-
-
-def in_wire_terms(message: str) -> str:
-    """A caller has no flags: it has the request's fields, and the service has its settings."""
-    return _FLAG.sub(_without_flag, message)
-
-
-def _without_flag(found: re.Match[str]) -> str:
-    if found["kind"]:
-        return f"proof_kind {KINDS[Kind(found['kind'])].number}"
-    name = found["name"].replace("-", "_")
-    if name in pb.SubmitProofRequest.DESCRIPTOR.fields_by_name or name in _FIELDS:
-        return _FIELDS.get(name, name)
-    return f"the service's setting {name}"
 
 
 def kind_of(submit: Message) -> Kind:
@@ -62,7 +44,7 @@ def request_of(submit: Message) -> Request:
     if kind is Kind.POREP:
         payloads = single or tuple(submit.vanilla_proofs)
         return Request(kind, payloads, None, miner_id, submit.sector_number or None)
-    # Clients with the older schema have only the single field.
+    # Upstream's schema began with only the single field, and it still takes that.
     payloads = tuple(submit.vanilla_proofs) or single
     registered_proof = submit.registered_proof or None
     if kind is not Kind.SNAP:
@@ -81,7 +63,7 @@ def request_of(submit: Message) -> Request:
 
 
 def result_of(state: JobState) -> Message:
-    error = in_wire_terms(state.error or "")
+    error = state.error or ""
     return pb.AwaitProofResponse(
         job_id=state.job_id,
         status=_STATUSES[state.status],

@@ -10,8 +10,9 @@ from cuzk.jobs.worker import Worker
 from cuzk.proxies import is_loopback
 from cuzk.service.lotus.api import WorkerApi
 from cuzk.service.lotus.calls import Calls
+from cuzk.service.lotus.json_rpc import PATH, JsonRpc
 from cuzk.service.lotus.miner import Miner, MinerError, TokenError
-from cuzk.service.lotus.server import PATH, JsonRpcServer
+from cuzk.service.web.server import HttpServer
 from cuzk.settings import Settings
 from cuzk.storage.ledger.records import explain
 
@@ -34,16 +35,16 @@ class LotusLink:
         with ExitStack() as closing:
             self._miner = Miner(settings.lotus_miner)
             closing.callback(self._miner.close)
-            self._server = JsonRpcServer(settings.lotus_listen, self._miner.require_admin)
+            self._server = HttpServer("lotus_listen", settings.lotus_listen)
             closing.callback(self._server.close)
-            self.address = f"{settings.lotus_listen.rpartition(':')[0]}:{self._server.server_port}"
+            self.address = self._server.address
             self._check_settings()
             self._closing = closing.pop_all()
 
     def start(self, worker: Worker) -> None:
         self._calls = Calls(worker, self._miner)
         self._api = WorkerApi(worker, self._calls)
-        self._server.start(self._api)
+        self._server.start(JsonRpc(self._api, self._miner.require_admin).app)
         thread = threading.Thread(target=self._keep_up, name="lotus-link", daemon=True)
         thread.start()
         self._closing.callback(thread.join, _LAST_RESULTS_SECONDS)

@@ -191,7 +191,7 @@ class First(Servicer):
                 await self._wait({ours})
             if (state := _final(ours)) is not None:
                 return wire.result_of(state)
-            ours_said = wire.in_wire_terms(self._trouble(ours) or reason)
+            ours_said = self._trouble(ours) or reason
             both = f"{ours_said}. The other prover failed too: {answer.error}"
             return pb.AwaitProofResponse(
                 job_id=job_id, status="FAILED", error_message=both.encode(errors="replace")

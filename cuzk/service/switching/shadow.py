@@ -1,15 +1,11 @@
 """The shadow role's own work: verify their proof, make ours, and record both."""
 
 import logging
-import threading
 import time
 import uuid
-from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Generic, TypeVar
 
 from google.protobuf.message import DecodeError
 
@@ -27,6 +23,7 @@ from cuzk.provenance import provenance
 from cuzk.service.grpc import wire
 from cuzk.service.grpc.recorder import Recorder, request_bytes
 from cuzk.service.grpc.schema import pb
+from cuzk.service.queue_thread import QueueThread
 from cuzk.service.switching.answers import Answer, stated_chain_data
 from cuzk.service.switching.forwarder import Call
 from cuzk.service.web.metrics import Metrics
@@ -38,52 +35,9 @@ from cuzk.storage.ledger.models import Relay, Verdict
 from cuzk.storage.ledger.pruning import prune
 from cuzk.storage.ledger.records import DirectRun, JobFacts
 
-T = TypeVar("T")
-
 MAX_UNREAD_CALLS, MAX_UNREAD_BYTES = 10_000, 2 << 30
 
 log = logging.getLogger("cuzk.shadow")
-
-
-class _Backlog(Generic[T]):
-    """A bounded queue, and the one thread that works through it."""
-
-    def __init__(self, name: str, work: Callable[[T], None], items: int, size: int) -> None:
-        self._work, self._most = work, (items, size)
-        self._waiting: deque[tuple[T, int]] = deque()
-        self._changed = threading.Condition()
-        self._closed = False
-        self.thread = threading.Thread(target=self._run, name=name, daemon=True)
-
-    def offer(self, item: T, size: int) -> bool:
-        with self._changed:
-            held = sum(each for _, each in self._waiting)
-            if self._closed or len(self._waiting) >= self._most[0] or held + size > self._most[1]:
-                return False
-            self._waiting.append((item, size))
-            self._changed.notify()
-            return True
-
-    def close(self, timeout: float) -> None:
-        """What is waiting is still worked through."""
-        with self._changed:
-            self._closed = True
-            self._changed.notify()
-        if self.thread.is_alive():
-            self.thread.join(timeout)
-
-    def _run(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._waiting or self._closed)
-                if not self._waiting:
-                    return
-            try:
-                self._work(self._waiting[0][0])
-            except Exception:
-                log.exception("Unexpected failure in the shadow")
-            with self._changed:
-                self._waiting.popleft()
 
 
 @dataclass(frozen=True)
@@ -103,19 +57,19 @@ class Shadow:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._stopping = settings, False
         self._current: Submission | None = None
-        self._unread = _Backlog("shadow-check", self._check, MAX_UNREAD_CALLS, MAX_UNREAD_BYTES)
+        self._unread = QueueThread("shadow-check", MAX_UNREAD_CALLS, MAX_UNREAD_BYTES)
         limits = settings.max_queued_jobs, settings.max_queued_bytes
-        self._unproved = _Backlog("shadow-prove", self._prove, *limits)
+        self._unproved = QueueThread("shadow-prove", *limits)
 
     def observe(self, call: Call, answer: Answer) -> None:
-        if not self._unread.offer((call, answer), len(call.message)):
+        if not self._unread.offer(partial(self._check, call, answer), len(call.message)):
             log.error("A request is missing from the shadow: too many wait to be read")
 
     def start(self, worker: Worker, recorder: Recorder, metrics: Metrics) -> None:
         self._worker, self._recorder, self._metrics = worker, recorder, metrics
         self._provenance = provenance(worker.engine, self._settings)
-        self._unread.thread.start()
-        self._unproved.thread.start()
+        self._unread.start()
+        self._unproved.start()
 
     def close(self, timeout: float) -> None:
         """What is not yet proved is saved."""
@@ -125,8 +79,7 @@ class Shadow:
             current.cancel()
         self._unproved.close(timeout)
 
-    def _check(self, observed: tuple[Call, Answer]) -> None:
-        call, answer = observed
+    def _check(self, call: Call, answer: Answer) -> None:
         try:
             if call.method == "Prove":
                 submit = pb.ProveRequest.FromString(call.message).submit
@@ -150,7 +103,7 @@ class Shadow:
         case = _Case(request, submit.request_id, call.received_at, facts, theirs)
         if refusal:
             self._record(case, _unproved(refusal))
-        elif not self._unproved.offer(case, request_bytes(request)):
+        elif not self._unproved.offer(partial(self._prove, case), request_bytes(request)):
             self._save(case, "the shadow has fallen behind")
 
     def _facts(self, request: Request, statement: Statement) -> JobFacts:

@@ -1,67 +1,57 @@
-"""/metrics for Prometheus and /status as JSON, over HTTP."""
+"""The service's HTTP server. The pages of `metrics_listen` and Lotus's worker API both use it."""
 
 import socket
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+
+import uvicorn
+from starlette.types import ASGIApp
 
 from cuzk.errors import InputError
-from cuzk.service.access import Guard
 
-PLAIN = "text/plain; version=0.0.4; charset=utf-8"
-
-Page = tuple[str, Callable[[], str]]
-"""A content type, and what writes the body."""
+_LAST_REPLIES_SECONDS = 2
 
 
-class WebServer(ThreadingHTTPServer):
-    def __init__(self, address: str, guard: Guard) -> None:
+class HttpServer:
+    """Binds its address when it is made, so that a taken one is refused before any key is loaded.
+
+    `setting` is the name of the setting that gave the address, for the error's message.
+    """
+
+    def __init__(self, setting: str, address: str) -> None:
         host, _, port = address.rpartition(":")
-        self.address_family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+        is_ipv6 = host.startswith("[")
         try:
-            super().__init__((host.strip("[]"), int(port)), _Handler)
+            self._socket = socket.create_server(
+                (host.strip("[]"), int(port)),
+                family=socket.AF_INET6 if is_ipv6 else socket.AF_INET,
+                dualstack_ipv6=is_ipv6 and socket.has_dualstack_ipv6(),
+            )
         except OSError as error:
-            raise InputError(f"metrics_listen: cannot listen on {address}: {error}") from None
-        self.address = f"{host}:{self.server_port}"
-        self.guard = guard
-        self.pages: Mapping[str, Page] = {}
+            raise InputError(f"{setting}: cannot listen on {address}: {error}") from None
+        self.address = f"{host}:{self._socket.getsockname()[1]}"
+        self._thread: threading.Thread | None = None
 
-    def start(self, pages: Mapping[str, Page]) -> None:
-        self.pages = pages
-        threading.Thread(target=self.serve_forever, args=(0.2,), name="web", daemon=True).start()
+    def start(self, app: ASGIApp) -> None:
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,  # Access goes by the caller's address, which no header may change.
+            # Otherwise a caller could send its next request just as an idle connection is closed.
+            headers=[("Connection", "close")],
+            timeout_graceful_shutdown=_LAST_REPLIES_SECONDS,
+        )
+        self._server = uvicorn.Server(config)
+        self._thread = threading.Thread(
+            target=self._server.run, args=([self._socket],), name="http", daemon=True
+        )
+        self._thread.start()
 
     def close(self) -> None:
-        if self.pages:
-            self.shutdown()
-        self.server_close()
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: WebServer
-    timeout = 10
-
-    def do_GET(self) -> None:
-        page = self.server.pages.get(self.path.partition("?")[0])
-        if refusal := self.server.guard.refusal(self.client_address[0]):
-            self._reply(HTTPStatus.FORBIDDEN, PLAIN, refusal)
-        elif page is None:
-            self._reply(
-                HTTPStatus.NOT_FOUND, PLAIN, f"The pages are {', '.join(self.server.pages)}"
-            )
-        else:
-            self._reply(HTTPStatus.OK, page[0], page[1]())
-
-    def _reply(self, status: HTTPStatus, content_type: str, text: str) -> None:
-        body = text.encode()
-        with suppress(ConnectionError):
-            self.send_response(status)
-            self.send_header("Content-Type", content_type)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-    def log_message(self, *_: Any, **__: Any) -> None:
-        """Scrapes are not worth a line each."""
+        if self._thread:
+            self._server.should_exit = True
+            self._thread.join(2 * _LAST_REPLIES_SECONDS)
+        self._socket.close()
