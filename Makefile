@@ -35,7 +35,7 @@ test-newest-prefect: .venv/.has-dev .venv/.built
 	$(NEWEST)/bin/python -m pip install -q --disable-pip-version-check --upgrade 'prefect<4'
 	$(NEWEST)/bin/python -c 'import prefect; print("Prefect", prefect.__version__)'
 	$(NEWEST)/bin/python -m pytest -m 'not long' tests/rpc/test_poller.py \
-		tests/service/test_serve.py -k 'poller or three_golden or cancelling or transient'
+		tests/service/test_serve.py -k 'poller or three_golden or cancelling'
 
 ON_IDLE_CORES := test_one_thread_is_a_regression_from_two
 test-long: .venv/.has-dev .venv/.built

@@ -5,7 +5,6 @@ import os
 import secrets
 import shutil
 import socket
-import sqlite3
 import subprocess
 import tempfile
 import time
@@ -76,23 +75,6 @@ def prefect_url(prefect_home):
 
     with started_once(prefect_home, start) as url:
         yield url
-
-
-@pytest.fixture
-def migrate_prefect(prefect_url, prefect_home):
-    """Spares the server of a home that starts its own the migrations of a first start."""
-
-    def copy_database(home):
-        (home / "prefect").mkdir()
-        with closing(sqlite3.connect(prefect_home / "prefect/prefect.db", 60)) as source:
-            source.execute("VACUUM INTO ?", [str(home / "prefect/prefect.db")])
-        with closing(sqlite3.connect(home / "prefect/prefect.db")) as copy, copy:
-            runs = "flow_run", "flow_run_state", "task_run", "task_run_state"
-            for table in (*runs, "events", "event_resources"):
-                copy.execute(f"DELETE FROM {table}")  # They are other tests'.
-        (home / "prefect/created").touch()
-
-    return copy_database
 
 
 class Postgres:

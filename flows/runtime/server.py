@@ -3,18 +3,19 @@
 Make one before importing Prefect: that settles its home and logging, and the two start together.
 """
 
+import gzip
 import ipaddress
 import logging
 import os
-import re
 import socket
+import sqlite3
 import ssl
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -37,6 +38,8 @@ STEP_SECONDS = 10.0
 RECORDING_SECONDS = 1
 """Prefect rounds it down to whole seconds, and with none its server spins."""
 PASSWORD = "PREFECT_SERVER_API_AUTH_STRING"
+SCHEMA = Path(__file__).with_name("prefect_schema.sql.gz")
+"""The empty database of the oldest Prefect that cuzk accepts; see tests/flows/prefect_schema.py."""
 _CONSOLE_LEVEL = "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"
 _SERVER_DEFAULTS = {
     "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
@@ -77,9 +80,9 @@ class PrefectServer:
             if is_loopback(host := urlsplit(given).hostname or ""):
                 bypass_proxies(host)
             self.api_url = given
-            self.ui_url = (
-                re.sub(r"(?<=//)[^/]*@|[?#].*", "", given).rstrip("/").removesuffix("/api")
-            )
+            parts = urlsplit(given)
+            site = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"  # Without any password.
+            self.ui_url = site + parts.path.rstrip("/").removesuffix("/api")
             return
         host, port = (settings.ui_host, settings.ui_port) if resident else ("127.0.0.1", 0)
         self._host, self._socket = host, _listen(host, port)
@@ -204,9 +207,7 @@ class PrefectServer:
     def _launch(self) -> None:
         self._starting.acquire()
         if not (self._folder / "created").exists():
-            # Prefect cannot finish a first migration that was cut short.
-            for leftover in self._folder.glob("prefect.db*"):
-                leftover.unlink()
+            create_database(self._folder)
         if self._log.exists() and self._log.stat().st_size > 10 << 20:
             self._log.replace(self._log.with_suffix(".log.old"))
         environment = {
@@ -231,6 +232,21 @@ class PrefectServer:
                 pass_fds=[descriptor],
                 start_new_session=True,  # Ctrl-C must leave it running while jobs drain.
             )
+
+
+def create_database(folder: Path) -> None:
+    """Spare a first start Prefect's migrations, which take as long as all the rest of it.
+
+    A newer Prefect still runs those that are newer than the schema.
+    """
+    for leftover in folder.glob("prefect.db*"):  # An earlier first start may have been cut short.
+        leftover.unlink()
+    try:
+        with closing(sqlite3.connect(folder / "prefect.db")) as database:
+            database.executescript(gzip.decompress(SCHEMA.read_bytes()).decode())
+    except sqlite3.Error as error:
+        cause = why_unwritable(folder) or error
+        raise CuzkError(f"cannot create Prefect's database in {folder}: {cause}") from None
 
 
 def answers(api_url: str) -> bool:

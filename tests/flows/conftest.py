@@ -1,1 +1,1 @@
-from tests.service.conftest import _running_service, make_home, served, ui  # noqa: F401
+from tests.service.conftest import _browser, _running_service, make_home, served, ui  # noqa: F401

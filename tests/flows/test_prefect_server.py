@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sqlite3
 import sys
 import time
 from contextlib import closing
@@ -21,6 +22,7 @@ from cuzk.flows.runtime import server as servers
 from cuzk.flows.runtime.server_process import LocalOnly
 from cuzk.incidents import listening
 from cuzk.settings import load_settings
+from tests.flows.prefect_schema import migrated_database
 from tests.servers import until
 
 STAND_IN = """
@@ -147,3 +149,31 @@ def test_the_recorder_s_interval_survives_prefect_s_rounding():
     """At zero its loop would take a whole core."""
     name = "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL"
     assert int(float(servers._SERVER_DEFAULTS[name])) > 0
+
+
+def contents(database):
+    """The indexes, and each table's columns, keys and rows."""
+    found = set(
+        database.execute(
+            "SELECT name, sql FROM sqlite_master WHERE type != 'table' AND sql NOT NULL"
+        )
+    )
+    for [table] in database.execute(
+        "SELECT name FROM sqlite_master WHERE type = 'table'"
+    ).fetchall():
+        found |= {(table, *row) for row in database.execute(f'PRAGMA table_info("{table}")')}
+        keys = database.execute(f'PRAGMA foreign_key_list("{table}")')
+        found |= {(table, *row[2:]) for row in keys}
+        found |= {(table, *row[1:]) for row in database.execute(f'PRAGMA index_list("{table}")')}
+        found |= {(table, *row) for row in database.execute(f'SELECT * FROM "{table}"')}
+    return found
+
+
+@pytest.mark.slow
+def test_a_new_database_is_what_prefect_s_migrations_would_make(tmp_path):
+    (tmp_path / "prefect.db-wal").write_text("of a first start that was cut short")
+    servers.create_database(tmp_path)
+    with closing(sqlite3.connect(tmp_path / "prefect.db")) as ours:
+        [[revision]] = ours.execute("SELECT version_num FROM alembic_version")
+        with closing(migrated_database(tmp_path / "theirs", revision)) as theirs:
+            assert contents(ours) == contents(theirs)

@@ -27,7 +27,7 @@ def build(kind, source, folder, **settings):
 
 
 def source_files(folder):
-    wanted = (".py", ".pyi", ".json", ".html", ".binpb", ".cu")
+    wanted = (".py", ".pyi", ".json", ".html", ".binpb", ".gz", ".cu")
     return {str(p.relative_to(ROOT)) for p in (ROOT / folder).rglob("*") if p.suffix in wanted}
 
 

@@ -27,6 +27,11 @@ class Ui:
     def confirm(self, dialog, button):
         with self.page.expect_response(_changes_a_run):
             dialog.get_by_role("button", name=button).last.click()
+        self.leave()
+
+    def leave(self):
+        """An open page keeps a core busy with its animations and its questions to the server."""
+        self.page.goto("about:blank")
 
     def change_state(self, flow_run, state):
         dialog = self.choose(flow_run, "Change state")
@@ -61,8 +66,10 @@ def _changes_a_run(reply):
 def browse(address):
     playwright = pytest.importorskip("playwright.sync_api")
     with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=program("chromium"))
-        page = browser.new_page(viewport={"width": 1400, "height": 1400})
+        browser = driver.chromium.launch(
+            executable_path=program("chromium"), args=["--disable-gpu"]
+        )
+        page = browser.new_page(viewport={"width": 1400, "height": 1400}, reduced_motion="reduce")
         page.set_default_timeout(120_000)
         page.route(lambda url: not url.startswith(address), lambda route: route.abort())
         yield Ui(page, address)

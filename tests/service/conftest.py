@@ -36,6 +36,12 @@ def served(_running_service):
 
 
 @pytest.fixture(scope="module")
-def ui(_running_service):
+def _browser(_running_service):
     with browse(_running_service.service.ready["ui"]) as opened:
         yield opened
+
+
+@pytest.fixture
+def ui(_browser):
+    yield _browser
+    _browser.leave()

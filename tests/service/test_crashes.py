@@ -15,9 +15,8 @@ from tests.service.homes import once_each
 
 
 @pytest.mark.slow
-def test_the_same_prove_after_kill_9_keeps_the_finished_tasks(make_home, migrate_prefect):
+def test_the_same_prove_after_kill_9_keeps_the_finished_tasks(make_home):
     home = make_home()  # With no Prefect server but the one that the command starts.
-    migrate_prefect(home.folder)
     path, hold = home.sample(2), home.plant("sum_g1-1", "hold")
     first = home.start("prove", path)
     [job] = until(lambda: [job["job_id"] for job in home.run("history")], "the job")

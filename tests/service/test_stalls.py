@@ -12,9 +12,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def home(make_home, migrate_prefect):
+def home(make_home):
     home = make_home(concurrent_jobs=1)
-    migrate_prefect(home.folder)
     return home
 
 

@@ -21,9 +21,8 @@ def prove(service, home):
     return result
 
 
-def test_a_shadow_proves_on_the_cpu_behind_a_socks_proxy(served, make_home, migrate_prefect):
+def test_a_shadow_proves_on_the_cpu_behind_a_socks_proxy(served, make_home):
     home = make_home()
-    migrate_prefect(home.folder)
     home.environment = {k: v for k, v in home.environment.items() if "proxy" not in k.lower()}
     home.environment["all_proxy"] = "socks5://127.0.0.1:1"
     service = home.serve("--other-prover", served.service.ready["grpc"], "--role", "shadow")

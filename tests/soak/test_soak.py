@@ -94,11 +94,10 @@ def tallies(night):
 
 
 @pytest.fixture
-def night(tmp_path, listener, migrate_prefect):
-    with tempfile.TemporaryDirectory(dir=os.environ.get("SOAK_DISK")) as home:
-        migrate_prefect(Path(home))
-        with closing(Night(Path(home), tmp_path / "log", listener)) as night:
-            yield night
+def night(tmp_path, listener):
+    disk = tempfile.TemporaryDirectory(dir=os.environ.get("SOAK_DISK"))
+    with disk as home, closing(Night(Path(home), tmp_path / "log", listener)) as night:
+        yield night
 
 
 @pytest.mark.long
