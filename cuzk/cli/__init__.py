@@ -61,12 +61,12 @@ def root_command() -> Any:
 def command_words(arguments: Sequence[str], root: Any) -> list[str]:
     words = _commands_first(list(arguments), root, _options_with_values(root))
     if words and words[0].partition("=")[0] in ("-c", "--config", "-l", "--listen", "--log-level"):
-        words.insert(0, "serve")  # How upstream's daemon is started.
+        words.insert(0, "serve")  # Upstream's daemon is started with these options and no command.
     return words
 
 
 def _commands_first(arguments: list[str], group: Any, with_values: set[str]) -> list[str]:
-    """Options may come before a command as well as after it."""
+    """Move the command's words to the front, since options may come before them too."""
     for at, word in enumerate(arguments):
         is_value = at > 0 and arguments[at - 1] in with_values
         if word in getattr(group, "commands", ()) and not is_value:

@@ -65,12 +65,16 @@ class Invocation:
         from cuzk.settings import load_settings
 
         settings = load_settings(self.flags, self.config)
-        with suppress(InputError):  # Whatever cannot do without it says so.
-            make_home(settings.engine.home)  # Or a cache would make it, open to everyone.
+        with suppress(InputError):  # A command that needs the home reports the fault itself.
+            # Otherwise a cache would create the home, readable by everyone.
+            make_home(settings.engine.home)
         return settings
 
     def output(self, path: Path | None, others: Iterable[Path] = ()) -> OutputFile | None:
-        """If it is standard output, what is emitted goes to standard error."""
+        """Check a file for the command to write.
+
+        If the file is standard output, `emit` prints to standard error from now on.
+        """
         if path is None:
             return None
         file = OutputFile(path, others)
@@ -100,8 +104,10 @@ class Invocation:
 
     @contextmanager
     def progress(self, title: str, lines: bool = False) -> Iterator[Callable[[int, int], None]]:
-        """Show a bar on a terminal, and elsewhere occasional `lines` if asked to. Yields a function
-        of (done, total)."""
+        """Yield a function of (done, total) that shows progress.
+
+        A terminal gets a bar. Anything else gets an occasional line, if `lines` is set.
+        """
         from rich import progress
 
         console = _console(stderr=True)

@@ -1,4 +1,4 @@
-"""How a program ends: its exit code and its last words, wherever its streams lead."""
+"""How a command ends: its exit code and its last message, even if its output is closed."""
 
 import gc
 import json
@@ -22,29 +22,29 @@ _wording: ContextVar[Callable[[str], str]] = ContextVar("wording")
 
 
 def print_json(value: Any) -> None:
-    """A failure that follows adds nothing to standard output."""
+    """Print the command's JSON result. A failure that follows prints no second one."""
     text = json.dumps(value, indent=2)
     _owes_json.set(False)
     print(text, flush=True)
 
 
 def say(text: str) -> None:
-    """On standard error, whose reader's leaving must not stop a proof."""
+    """Print a line on standard error. If nobody reads that any more, the command still goes on."""
     with suppress(OSError):
         print(printable(text), file=sys.stderr, flush=True)
 
 
 def word_failures(wording: Callable[[str], str]) -> None:
-    """How this command's last line is made from the message of its failure."""
+    """Set the function that turns a failure's message into this command's last line."""
     _wording.set(wording)
 
 
 def exit_code(program: str, invoke: Callable[[], int | None], as_json: bool = False) -> int:
-    """Turns every failure into one message."""
+    """Call `invoke`, and return the exit code. Any failure is printed as one message."""
     _owes_json.set(as_json)
     word_failures(lambda message: f"{program}: {message}")
     try:
-        if (code := invoke() or 0) == INTERRUPTED:  # Typer has caught it, and said nothing.
+        if (code := invoke() or 0) == INTERRUPTED:  # Typer has caught Ctrl-C, and printed nothing.
             raise KeyboardInterrupt
         sys.stdout.flush()
         return code
@@ -65,10 +65,11 @@ def exit_code(program: str, invoke: Callable[[], int | None], as_json: bool = Fa
 
 def run_as_process(run: Callable[[Sequence[str]], int]) -> NoReturn:
     for name in ("stdout", "stderr"):
-        if getattr(sys, name) is None:  # It was closed, and print() would fall back on stdout.
+        # The stream was closed, and print() would use standard output instead.
+        if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
     if isinstance(sys.stdout, TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # File names need not be text.
+        sys.stdout.reconfigure(errors="backslashreplace")  # A file's name may not be valid UTF-8.
     try:
         sys.exit(run(sys.argv[1:]))
     finally:
@@ -76,7 +77,7 @@ def run_as_process(run: Callable[[Sequence[str]], int]) -> NoReturn:
         for stream in (sys.stdout, sys.stderr):
             try:
                 stream.flush()
-            except OSError:  # Python would try again as it ends, complain, and exit 120.
+            except OSError:  # Python would flush again as it ends, complain, and exit with 120.
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 

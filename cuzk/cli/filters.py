@@ -1,4 +1,4 @@
-"""From the options in `options.FILTERS` to the runs that they choose."""
+"""Turns the options of `options.FILTERS` into a selection of runs."""
 
 import time
 from collections.abc import Callable
@@ -39,7 +39,7 @@ def chosen_runs(cli: Invocation) -> "Selection":
 
 
 def within(chosen: "Selection", window: str) -> "Selection":
-    """Of those, the runs in SINCE..UNTIL. Either end may be left out."""
+    """Narrow a selection to the window SINCE..UNTIL, of which either end may be left out."""
     since, until = (_moment(end) if end.strip() else None for end in window.split("..", 1))
     if since is not None and until is not None and since >= until:
         raise InputError(f"the window {window!r} ends before it begins; put the earlier time first")
@@ -58,7 +58,7 @@ def _kind(text: str) -> str:
 
 
 def _circuit(text: str) -> str:
-    """The history also has names such as porep-32g-ni and aggregate-32g."""
+    """Check a circuit's name. The history also has names like porep-32g-ni and aggregate-32g."""
     from cuzk.filecoin.chain.aggregate_claim import AGGREGATE, NON_INTERACTIVE
     from cuzk.filecoin.registry import Kind, spec_named
 

@@ -14,7 +14,8 @@ class SectionedHelp(TyperCommand):
         for parameter in self.get_params(ctx):
             if record := parameter.get_help_record(ctx):
                 own = "Options"
-                if parameter.param_type_name == "argument":  # Without its type in Python.
+                # An argument is shown without its Python type.
+                if parameter.param_type_name == "argument":
                     own, record = "Arguments", (record[0].partition(" <")[0], record[1])
                 title = getattr(parameter, "rich_help_panel", None) or own
                 sections.setdefault(_LAST if parameter.name == "help" else title, []).append(record)

@@ -1,4 +1,4 @@
-"""The log, on standard error: one line a record, and in a service one format for every library."""
+"""The log on standard error. Each record is one line, and a service gives all one format."""
 
 import json
 import logging
@@ -13,9 +13,9 @@ _PREFECT_LEVEL = "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"
 
 
 class Stderr(logging.Handler):
-    """Looks the stream up each time, since a progress bar swaps it.
+    """Looks up sys.stderr for each record, because a progress bar replaces it.
 
-    Prefect leaves the root logger alone if it has a handler whose class has a public name.
+    The name is public because Prefect then leaves the root logger and this handler alone.
     """
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -53,7 +53,7 @@ def log_as_command() -> None:
 
 
 def log_as_service(level: str, as_json: bool = False) -> None:
-    """Call it before Prefect is imported."""
+    """Send every library's log through cuzk's format. Call this before Prefect is imported."""
     formatter = _Json() if as_json else _Text("%(asctime)s %(levelname)-7s %(message)s")
     _log_ours(formatter, level)
     _OTHERS.setFormatter(formatter)

@@ -15,7 +15,7 @@ Flags = tuple[Parameter, ...]
 def flag(
     name: str, kind: Any, panel: str, text: str, *aliases: str, metavar: str = ""
 ) -> Parameter:
-    """`--name`, whose value becomes the setting or request field of that name."""
+    """Make the option `--name`, whose value becomes the setting or request field `name`."""
     option = typer.Option(
         "--" + name.replace("_", "-"),
         *aliases,
@@ -31,7 +31,7 @@ def flag(
 COMMON: Flags = (
     flag("json", bool, "General", "Print one JSON value on standard output."),
     flag("config", Path, "General", "A TOML file of settings.", "-c", metavar="FILE"),
-    flag("home", Path, "General", "Where state lives. Default: CUZK_HOME.", metavar="DIR"),
+    flag("home", Path, "General", "The folder of cuzk's state. Default: CUZK_HOME.", metavar="DIR"),
 )
 
 PLAIN_KEYS: Flags = (
@@ -43,16 +43,28 @@ KEYS: Flags = (
     flag("derived_params", Path, "Keys", "The folder of derived keys.", metavar="DIR"),
 )
 
-THREADS: Flags = (flag("threads", int, "Engine", "CPU threads.", metavar="N"),)
+THREADS: Flags = (flag("threads", int, "Engine", "How many CPU threads to use.", metavar="N"),)
 
 DEVICES: Flags = (
     flag("backend", str, "Engine", "Where the arithmetic runs.", metavar="auto|cuda|cpu"),
     *THREADS,
-    flag("devices", str, "Engine", "CUDA ordinals, such as 0,2.", metavar="LIST"),
-    flag("vram", str, "Engine", "The most that each device may use.", metavar="SIZE"),
+    flag(
+        "devices",
+        str,
+        "Engine",
+        "The cards to use, by CUDA's numbers, such as 0,2.",
+        metavar="LIST",
+    ),
+    flag("vram", str, "Engine", "The most memory to use on each card.", metavar="SIZE"),
 )
 BATCHING: Flags = (
-    flag("batch_partitions", int, "Engine", "Partitions that share a pass.", metavar="N"),
+    flag(
+        "batch_partitions",
+        int,
+        "Engine",
+        "How many partitions share one pass over the key.",
+        metavar="N",
+    ),
 )
 ENGINE: Flags = (
     *DEVICES,
@@ -65,18 +77,24 @@ REQUEST: Flags = (
     flag("registered_proof", str, "Request", "The proof type's number or name."),
     flag("miner_id", str, "Request", "The miner, such as 1000 or f01000."),
     flag("sector_num", str, "Request", "The sector's number."),
-    flag("randomness", str, "Request", "PoSt's 32 bytes, in hex."),
+    flag("randomness", str, "Request", "A PoSt's challenge: 32 bytes, in hex."),
     flag("comm_r_old", str, "Request", "Snap's commitment to the old replica."),
     flag("comm_r_new", str, "Request", "Snap's commitment to the new replica."),
     flag("comm_d_new", str, "Request", "Snap's commitment to the new data."),
 )
 
 FILTERS: Flags = (
-    flag("since", str, "Filters", "A date, a time, or an age such as 12h.", metavar="WHEN"),
-    flag("until", str, "Filters", "Likewise. That moment itself is left out.", metavar="WHEN"),
+    flag(
+        "since",
+        str,
+        "Filters",
+        "Only runs from this date, time, or age such as 12h.",
+        metavar="WHEN",
+    ),
+    flag("until", str, "Filters", "Only runs before this date, time or age.", metavar="WHEN"),
     flag("kind", str, "Filters", "porep, snap, wpost, winning or aggregate.", "--type"),
     flag("circuit", str, "Filters", "A circuit, such as porep-32g."),
-    flag("miner", str, "Filters", "Such as 1000 or f01000.", "--miner-id"),
+    flag("miner", str, "Filters", "A miner, such as 1000 or f01000.", "--miner-id"),
     flag("sector", str, "Filters", "A sector's number.", "--sector-num"),
     flag("label", str, "Filters", "The label that runs were given."),
     flag("status", str, "Filters", "queued, running, completed, failed, cancelled or crashed."),
@@ -100,7 +118,9 @@ Empty = Annotated[
 ]
 Direct = Annotated[bool, typer.Option("--direct", help="Prove afresh, without Prefect or Zarr.")]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Prove again, even if a proof is stored.")]
-Threshold = Annotated[str, typer.Option(metavar="PERCENT", help="The least change that counts.")]
+Threshold = Annotated[
+    str, typer.Option(metavar="PERCENT", help="Smaller changes than this are ignored.")
+]
 
 
 def fraction(threshold: str) -> float:

@@ -1,4 +1,4 @@
-"""Showing how a job ended."""
+"""Prints how a job ended."""
 
 from typing import TYPE_CHECKING
 
@@ -33,13 +33,13 @@ def show_outcome(cli: Invocation, job: "JobState", output: OutputFile | None = N
             f"job:     {job.job_id} ({job.title})",
             f"proof:   {proof}",
             f"status:  completed and verified{f', {job.redone} redone' if job.redone else ''}",
-            *[f"note:    {TEST_KEY}"] * job.test_key,
+            *([f"note:    {TEST_KEY}"] if job.test_key else []),
             f"timings: {timings(job)}",
         )
 
 
 def write_partition_proofs(job: "JobState", output: OutputFile | None) -> None:
-    """The 192-byte proofs, which are the proof itself unless that is an aggregate."""
+    """Write the partitions' 192-byte proofs. They are the proof, unless that is an aggregate."""
     if output is None or job.proof is None:
         return
     if job.kind == "aggregate":

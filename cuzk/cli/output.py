@@ -12,11 +12,11 @@ from cuzk.errors import CuzkError, InputError
 from cuzk.files import write_atomically
 
 _CANNOT_BE_REPLACED = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY)
-"""A file may be writable although its folder is not, or be a mount of its own."""
+"""A file may be writable and yet not replaceable: in a read-only folder, or as a mount point."""
 
 
 class OutputFile:
-    """Checked when it is made, so that a bad path is refused before the work and not after it."""
+    """A file to write. Its path is checked at once, so a bad one is refused before the work."""
 
     def __init__(self, path: Path, others: Iterable[Path] = ()) -> None:
         """`others` are the command's other files, which this one must not replace."""

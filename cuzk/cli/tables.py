@@ -1,4 +1,4 @@
-"""Rows for people and for spreadsheets."""
+"""Prints rows as a table for people, or as CSV for spreadsheets."""
 
 import csv
 import re
@@ -25,7 +25,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> "Table":
 
 
 def cell(value: Any) -> Any:
-    """Every float in these tables is seconds."""
+    """Format a value for a table, in which every float is a number of seconds."""
     return duration(value) if isinstance(value, float) else value
 
 

@@ -56,7 +56,7 @@ class Report:
 
 
 def examine(settings: Settings, forecast: bool = True) -> Report:
-    """Writes nothing among the keys: the small proof has its own, in a temporary folder."""
+    """Check the host. The key for its small test proof is made in a temporary folder."""
     with tempfile.TemporaryDirectory(prefix="cuzk-doctor-") as folder:
         own_key = replace(settings.engine, params=Path(folder), test_params=True, plain_key=True)
         with Engine(replace(own_key, reserved_devices={})) as engine:
@@ -137,7 +137,7 @@ class _Examination:
             yield Finding("card", "ok", detail)
 
     def _memory(self) -> Iterator[Finding]:
-        """By the engine's own planner."""
+        """Check the memory budgets with the engine's own planner."""
         if self._status and self._forecast:
             engine, keys = self._engine, (k for k in self._usable if k.size > _LARGE_KEY_BYTES)
             self._rates = measure(engine, next((key.path for key in keys), None))
@@ -148,7 +148,7 @@ class _Examination:
         detail = f"{show_size(available_memory())} of {show_size(total_memory())} available"
         if self._status:
             detail += f", and keys may use {show_size(self._status.pinned_limit_bytes)}"
-        # What a reservation keeps out is not wanted here, unless its key is in place.
+        # Without cards, or with reserved ones, only circuits whose keys are in place count.
         expected = self._cards and not self._settings.engine.reserved_devices
         refused = [p for p in (self._prospects if expected else self._in_place()) if p.refusal]
         if refused:
@@ -198,18 +198,19 @@ class _Examination:
             yield Finding("disk", "warning", detail, remedy)
 
     def _key_files(self) -> Iterator[Finding]:
-        """Headers only: `cuzk params check` reads the files through."""
+        """Check the key files' headers. It is `cuzk params check` that reads them whole."""
         for key in self._keys:
             if key.problem:
                 remedy = f"`cuzk params fetch {key.circuit}` replaces an official key."
                 yield Finding("keys", "failed", key.problem, remedy)
         if self._usable:
-            names = (key.circuit + " (test key)" * (not key.official) for key in self._usable)
+            names = (key.circuit + ("" if key.official else " (test key)") for key in self._usable)
             yield Finding("keys", "ok", ", ".join(names))
         elif not any(key.problem for key in self._keys):
             folders = " or ".join(map(str, self._store.folders()))
             remedy = "Run `cuzk params fetch NAME`, or name their folder with --params."
-            remedy += " Test keys need --test-params." * bool(self._sound)
+            if self._sound:
+                remedy += " Test keys need --test-params."
             yield Finding("keys", "warning", f"no usable proving key is in {folders}", remedy)
 
     def _derived_files(self) -> Iterator[Finding]:

@@ -17,7 +17,7 @@ _LEAST_GAIN = 0.1
 
 @dataclass(frozen=True)
 class Prospect:
-    """Of one circuit on one card, with its key loaded."""
+    """The forecast for one circuit on one card, once its key is loaded."""
 
     circuit: str
     refusal: str | None = None
@@ -49,9 +49,9 @@ class Prospect:
 
 
 def measure(engine: Engine, key: Path | None) -> Rates:
-    """The disk's speed is taken on this key, if there is one."""
+    """Measure the host's rates. The disk's is measured by reading `key`, if there is one."""
     rates = engine.measure()
-    with suppress(KeyFileError):  # The check of the keys names it.
+    with suppress(KeyFileError):  # The check of the keys reports this fault.
         return replace(rates, disk_bytes=measure_disk(key)) if key else rates
     return rates
 
@@ -74,7 +74,7 @@ def _prospect(
     if is_derived := spec.name in derived and faster is not None:
         found, faster = faster or found, None
     porep = make_spec(Kind.POREP, spec.sector_size)
-    with suppress(ResourceError):  # Then there is no sealing.
+    with suppress(ResourceError):  # A card that is too small has no forecast for sealing.
         if spec.kind is Kind.WINNING:
             sealing = engine.forecast(porep, rates, derived=porep.name in derived)
             while_sealing = found.seconds + sealing.winning_waits[99]

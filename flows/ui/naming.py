@@ -22,7 +22,8 @@ def run_name(database: Database, job: JobState) -> str:
 
 def listed(names: Sequence[str]) -> str:
     more = len(names) - _MOST_LISTED
-    return printable(", ".join(names[:_MOST_LISTED])) + f" and {more} more" * (more > 0)
+    shown = printable(", ".join(names[:_MOST_LISTED]))
+    return f"{shown} and {more} more" if more > 0 else shown
 
 
 def rename_this_run(name: str) -> None:

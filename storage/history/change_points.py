@@ -11,9 +11,9 @@ from scipy.ndimage import percentile_filter
 from cuzk.storage.history.series import Seconds
 
 FEWEST = 5
-"""Proofs on each side of a change."""
+"""A change needs at least this many proofs on each side of it."""
 _LEAST_SCORE = 5.0
-"""In standard errors. Among 5,000 proofs, noise alone reaches about 4."""
+"""The least step that counts, in standard errors. Among 5,000 proofs, noise reaches about 4."""
 _NOISE_WINDOW = 101
 _LEAST_NOISE = 1e-4
 _QUARTILE_OF_DIFFERENCES = 1.627
@@ -22,10 +22,10 @@ _OUTLYING = 2.5
 
 
 def change_points(seconds: Seconds) -> list[int]:
-    """The first position of each new level, in order."""
+    """Return the position at which each new level begins, in order."""
     if len(seconds) < 2 * FEWEST:
         return []
-    # Noise grows with the time taken, but not in logarithms.
+    # Noise grows with the time taken, but in logarithms it stays the same.
     values = np.log(seconds + 1e-3 * seconds.mean() + 1e-9)
     noise = _local_noise(values)
     level = _running_median(values)
@@ -42,20 +42,26 @@ def change_points(seconds: Seconds) -> list[int]:
 
 
 def _local_noise(values: Seconds) -> Seconds:
-    """From neighbours' differences, which a step hardly touches. A host has its quiet days."""
+    """Estimate the noise near each proof, since a host has quiet days and busy ones.
+
+    It is taken from the differences between neighbours, which a step hardly affects.
+    """
     jumps = np.abs(np.diff(values, prepend=values[1]))
     quartile: Seconds = percentile_filter(jumps, 75, size=min(_NOISE_WINDOW, len(jumps)))
     return np.maximum(quartile / _QUARTILE_OF_DIFFERENCES, _LEAST_NOISE)
 
 
 def _running_median(values: Seconds) -> Seconds:
-    """It follows whatever lasts for FEWEST proofs, and nothing shorter."""
+    """Smooth out every change that lasts for fewer than FEWEST proofs."""
     medians = np.median(sliding_window_view(values, 2 * FEWEST - 1), axis=1)
     return np.pad(medians, FEWEST - 1, "edge")
 
 
 def _best_split(sums: Seconds, variances: Seconds, start: int, end: int) -> tuple[float, int]:
-    """The largest difference of two sides' means, over its standard error, and where it is."""
+    """Return the best split's score and position.
+
+    The score is the difference between the two sides' means, divided by its standard error.
+    """
     best, length = (0.0, start), end - start
     while length >= 2 * FEWEST:
         count = 1 + -(-2 * (end - start - length) // length)  # Each overlaps the next by half.

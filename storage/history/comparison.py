@@ -15,11 +15,11 @@ from cuzk.storage.history.statistics import ALPHA, FEWEST_RUNS, Estimate, differ
 from cuzk.storage.ledger.database import Database
 
 _SLIGHTEST_SECONDS = 0.0002
-"""A phase's change below this is the clock's and the scheduler's, however steady."""
+"""A smaller change in a phase is put down to the clock and the scheduler, even if it is steady."""
 
 
 class Verdict(StrEnum):
-    """Gravest first."""
+    """The verdicts, in order from the most serious."""
 
     SLOWER = "slower"
     UNCLEAR = "unclear"
@@ -36,7 +36,7 @@ class PhaseChange:
     a: float
     b: float
     change: Estimate
-    """In the phase's own seconds. The intervals of all the phases hold together."""
+    """The change in the phase's own seconds. The confidence holds for all the phases at once."""
     critical: float
     """The part of the change that is on the critical path."""
     changed: bool
@@ -56,9 +56,9 @@ class Comparison:
     threshold: float
     verdict: Verdict
     phases: list[PhaseChange]
-    """Those that changed come first, by their part in the whole change."""
+    """The phases that changed come first, in order of their part in the whole change."""
     provenance: dict[str, tuple[list[Any], list[Any]]] = field(default_factory=dict)
-    """The values that each side had, where they differ."""
+    """For each fact of provenance that differs, the values that each side had."""
 
     @property
     def relative(self) -> Estimate:
@@ -66,7 +66,7 @@ class Comparison:
 
     @property
     def causes(self) -> list[PhaseChange]:
-        """The phases that moved the critical path, and the way that the whole went."""
+        """The phases that moved the critical path in the same direction as the whole proof."""
         sign = self.change.value if self.change.beyond_noise else 0
         return [p for p in self.phases if p.changed and not p.overlapped and p.critical * sign >= 0]
 
@@ -86,7 +86,9 @@ class Comparison:
 
 
 def compare(a: Series, b: Series, threshold: float, alpha: float = ALPHA) -> Comparison:
-    """`threshold` is a fraction of A's time. A single phase is named from half of that."""
+    """Compare B with A. `threshold` is a fraction of A's time; half of it is enough to name a
+    phase.
+    """
     names = sorted({*a.seconds, *b.seconds})
     phases = [_phase_change(name, a, b, threshold / 2, alpha / len(names)) for name in names]
     phases.sort(key=lambda p: (not p.changed, -abs(p.critical) * p.changed, -max(p.a, p.b)))
@@ -106,14 +108,14 @@ def compare(a: Series, b: Series, threshold: float, alpha: float = ALPHA) -> Com
 def compare_sides(
     database: Database, chosen: Sequence[tuple[str, Selection]], threshold: float
 ) -> dict[Workload, Comparison]:
-    """Of A and B, each with its name. For each workload that was proved in both."""
+    """Compare two named selections, for each workload that was proved in both."""
     (a, _), (b, _) = chosen
     sides = [read_series(database, selection) for _, selection in chosen]
     for (name, selection), side in zip(chosen, sides, strict=True):
         if not side and selection.label is None:
             raise InputError(f"no completed proof among those chosen was received in {name!r}")
         if not side:
-            where = " among those chosen" * (selection != Selection(label=name))
+            where = "" if selection == Selection(label=name) else " among those chosen"
             raise InputError(
                 f"no completed proof{where} has the label {name!r}; "
                 "`cuzk history --by label` lists the labels"

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from cuzk.filecoin.statement import Statement
 
 Changes = dict[str, Any]
-"""Settings by name. The baseline has none."""
+"""The settings that one arm of an experiment changes, by name. The baseline changes none."""
 
 SUBJECTS = [name for name in ENGINE_RULES if name not in (*FIXED_SETTINGS, "reserved_devices")]
 
@@ -46,16 +46,19 @@ def spell(changes: Changes) -> str:
 
 
 def arms_of(changes: Sequence[Changes], together: bool) -> list[Changes]:
-    """The baseline, each change, and all of them. There a setting takes its last value."""
+    """Return the arms to try: the baseline, each change, and with `together` all changes at once.
+
+    In that last arm, a setting that was given several values takes the last.
+    """
     everything = {name: value for change in changes for name, value in change.items()}
-    arms = [{}, *changes, *[everything] * together]
+    arms = [{}, *changes, everything] if together else [{}, *changes]
     return list({spell(arm): arm for arm in arms}.values())
 
 
 def schedule(arms: Sequence[Changes], count: int, rounds: int) -> Iterator[list[Changes]]:
-    """Lists of trials, each of which runs under one load of the key.
+    """Yield lists of trials. The trials of one list run under one load of the key.
 
-    Every order is followed by its reverse, so that a steady drift falls on all arms alike.
+    Every order is followed by its reverse, so that a steady drift affects all arms alike.
     """
     groups: dict[str, list[Changes]] = defaultdict(list)
     for arm in arms:
@@ -76,7 +79,7 @@ def run_trials(
     conditions: dict[str, Any],
     done: Callable[[Changes, float], None],
 ) -> None:
-    """Each trial is recorded as it ends, so an interrupted sitting still counts."""
+    """Run the trials. Each is recorded as it ends, so an interrupted experiment loses none."""
     baseline, sitting = engine.settings, secrets.token_hex(8)
     partitions = range(conditions["partitions"])
     facts = {"label": label, "circuit": statement.spec.name, "conditions": conditions}
@@ -100,9 +103,9 @@ def run_trials(
 class Effect:
     changes: Changes
     comparison: Comparison
-    """With the baseline as A."""
+    """The comparison of this arm, as B, with the baseline."""
     interaction: Estimate | None
-    """For changes made together: their effect, less the sum of their effects alone."""
+    """For changes made together, this is their effect minus the sum of their separate effects."""
 
     def to_json(self) -> dict[str, Any]:
         interaction = self.interaction and asdict(self.interaction)
@@ -110,12 +113,12 @@ class Effect:
 
 
 def comparable(trials: Sequence[Trial]) -> list[Trial]:
-    """Those made under the same conditions as the latest."""
+    """Return the trials that were made under the same conditions as the latest."""
     return [trial for trial in trials if trial.conditions == trials[-1].conditions]
 
 
 def effects(trials: Sequence[Trial], threshold: float) -> list[Effect]:
-    """An arm is set only against the trials of its own sittings, since hosts have bad days."""
+    """Compare each arm with the baseline of the same sittings, since a host's speed varies."""
     arms = {spell(trial.changes): trial.changes for trial in trials if trial.changes}
     found = []
     for changes in sorted(arms.values(), key=len):

@@ -1,4 +1,4 @@
-"""Reading what happened."""
+"""Reads jobs, their runs and their tasks from the ledger."""
 
 from collections import defaultdict
 from typing import Any
@@ -26,7 +26,10 @@ _TASK_KEYS = (
 def recent_jobs(
     database: Database, limit: int, selection: Selection | None = None, every_run: bool = False
 ) -> list[JobState]:
-    """Newest first. Each job is shown by its current run, or by its last under a chosen label."""
+    """Return jobs, the newest first.
+
+    Each is described by its current run, or by its last run under the selected label.
+    """
     selection = selection or Selection()
     query = select(JobRow, Run, ProofRow).join_from(Run, JobRow).outerjoin(ProofRow)
     if selection.label is not None and not every_run:
@@ -40,7 +43,7 @@ def recent_jobs(
 
 
 def job_runs(database: Database, job_id: str) -> list[dict[str, Any]]:
-    """Oldest first."""
+    """Return the job's runs, oldest first."""
     query = select(Run).where(Run.job_id == job_id).order_by(Run.id)
     return [
         {"run_id": run.id, **_pick(run, _RUN_KEYS), "timings_ms": rows.timings_of(run)}
@@ -49,7 +52,7 @@ def job_runs(database: Database, job_id: str) -> list[dict[str, Any]]:
 
 
 def job_tasks(database: Database, job_id: str) -> list[dict[str, Any]]:
-    """Every attempt of every run, oldest first, each with its phases."""
+    """Return every attempt of every run, oldest first, each with its phases."""
 
     def query(session: Session) -> list[dict[str, Any]]:
         attempts = select(Attempt).join(Run).where(Run.job_id == job_id).order_by(Attempt.id)

@@ -15,13 +15,16 @@ MOST_LABELS = 8
 class Labelled:
     label: str
     positions: NDArray[np.intp]
-    """Of its proofs, in the track."""
+    """The positions of the label's proofs in the track."""
     against_previous: Comparison | None
-    """As `cuzk compare` has it, and so with the queue."""
+    """The comparison as `cuzk compare` makes it, which includes the time in the queue."""
 
 
 def latest_labels(track: Track, threshold: float) -> list[Labelled]:
-    """In order of first use. If there are too many, those with a single proof are left out."""
+    """Return the latest labels in order of first use.
+
+    If there are too many, those with a single proof are left out.
+    """
     places: dict[str, list[int]] = {}
     for position, label in enumerate(track.recorded.labels):
         if label is not None:

@@ -1,9 +1,11 @@
-"""How much of a host's time a partition takes, by its recent runs.
+"""How much of a host's time a partition takes, judged by the host's recent runs.
 
-Runs overlap, so a run's own length says little of how fast a queue moves. Instead each moment is
-shared among the runs that were under way in it, and a pause before a run that was waiting is that
-run's. Over a busy stretch the shares add up to its length. A stretch's first runs also pay for
-filling the pipeline, which a long backlog does only once, so it is forecast by the later ones.
+Runs overlap, so a run's own length says little about how fast a queue moves. Instead, each moment
+is shared among the runs that were under way in it. An idle moment is charged to the run that was
+waiting. Over a busy stretch, the shares thus add up to the stretch's length.
+
+The first runs of a stretch also pay for filling the pipeline. A long backlog pays that only once,
+so it is forecast from the later runs.
 """
 
 from collections import defaultdict
@@ -22,7 +24,7 @@ _WHOLE = (Run.status == Status.COMPLETED) & ~Run.resumed
 _RUNS = 300
 _SAMPLES, _FEWEST_SAMPLES = 30, 3
 _LONGEST_PAUSE = 10.0
-"""A longer one is a service that was away, and no part of its pace."""
+"""A longer pause means that the service was away, so it does not count towards the pace."""
 _OUTLIER = 4
 
 
@@ -38,30 +40,33 @@ class _Span:
     srs_ms: float | None
     share: float = 0.0
     crowded: bool = False
-    """It ran beside another, or waited for one."""
+    """Whether the run overlapped another, or waited for one."""
     steady: bool = False
-    """It ended after as many others as its stretch began with."""
+    """Whether the pipeline was full: the runs that began its stretch had ended before it did."""
 
     @property
     def seconds_a_partition(self) -> float:
-        """Loading a key is not paid again."""
+        """Loading the key is left out, since later runs will not pay for it."""
         length = max((self.finished_at or 0) - self.started_at, 1e-3)
         return self.share * max(1 - (self.srs_ms or 0) / 1000 / length, 0) / self.partitions
 
 
 class Pace:
     def __init__(self, database: Database, host: str | None, now: float) -> None:
-        """With no host, any counts."""
+        """Without a `host`, the runs of every host count."""
         self._database = database
         self._where = [] if host is None else [Run.host == host]
         self._spans = self._read()
         for stretch in _share_out(self._spans, now):
             _leave_out_the_start(stretch)
         self.spent = {span.run_id: span.share for span in self._spans if not span.finished_at}
-        """By the runs under way."""
+        """The seconds that each run under way has used so far."""
 
     def seconds_a_partition(self, circuit: str, crowded: bool) -> float | None:
-        """In a backlog if `crowded`, and otherwise alone. None with no proof to go by."""
+        """Return the time in a backlog if `crowded`, and otherwise that of a single proof.
+
+        It is None if no earlier proof can tell.
+        """
         whole = [span for span in self._spans if span.whole and span.circuit == circuit]
         alike = [span for span in whole if span.crowded == crowded]
         if crowded and len(steady := [span for span in whole if span.steady]) >= _FEWEST_SAMPLES:
@@ -74,7 +79,7 @@ class Pace:
         return fmean(min(each, most) for each in samples)
 
     def _read(self) -> list[_Span]:
-        """Newest first."""
+        """Return the recent runs, newest first."""
         columns = (Run.queued_at, Run.started_at, Run.finished_at, Run.srs_ms)
         query: Select[*tuple[Any, ...]] = (
             select(Run.id, JobRow.circuit, JobRow.partitions, _WHOLE, *columns)
@@ -92,7 +97,7 @@ class Pace:
         )
 
     def _older(self, circuit: str) -> list[float]:
-        """For a circuit that is seldom proved, or only directly."""
+        """Return times from further back, for a circuit that is seldom proved or only directly."""
         work_ms = Run.total_ms - Run.queue_ms - Run.srs_ms
         query = (
             select(work_ms / 1000 / JobRow.partitions)
@@ -107,7 +112,7 @@ class Pace:
 
 
 def _share_out(spans: Sequence[_Span], now: float) -> list[list[_Span]]:
-    """Returns the busy stretches, each with its runs in the order of their starts."""
+    """Share the time among the runs, and return the runs of each busy stretch in order."""
     stretches: list[list[_Span]] = []
     changes: dict[float, list[_Span]] = defaultdict(list)
     for span in spans:
@@ -135,8 +140,10 @@ def _share_out(spans: Sequence[_Span], now: float) -> list[list[_Span]]:
 
 
 def _leave_out_the_start(stretch: Sequence[_Span]) -> None:
-    """Makes the later runs' shares add up to the time in which they ended, whether the device
-    takes its runs in turn or all at once."""
+    """Scale the later runs' shares so that they add up to the time in which those runs ended.
+
+    That gives the right pace whether the device takes its runs in turn or all at once.
+    """
     ends = sorted(
         ((span.finished_at, span) for span in stretch if span.finished_at), key=itemgetter(0)
     )

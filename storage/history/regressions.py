@@ -13,7 +13,7 @@ from cuzk.storage.ledger.database import Database
 
 HISTORY_SECONDS = 30 * 86400
 HISTORY_PROOFS = 5000
-"""The check runs inside the prover, so its work is bounded."""
+"""The check reads no more proofs than this, because it runs in the prover's process."""
 _LONGEST_PROOF_SECONDS = 3600
 
 
@@ -24,14 +24,14 @@ class Regression:
     """The position in the track of the first proof on the slow side."""
     comparison: Comparison
     whole: bool
-    """Whether whole proofs passed the threshold, and not only phases."""
+    """Whether whole proofs slowed by more than the threshold, and not only some phases."""
     slowed: list[str]
-    """The large phases that passed it, the gravest first."""
+    """The large phases that slowed by more than the threshold, the worst first."""
     gradual: bool
 
     @property
     def growth(self) -> str:
-        """In a word or two, for a chart."""
+        """The size of the slowdown in a word or two, for a chart."""
         if self.whole:
             return f"{self.comparison.relative.value:+.0%}"
         phase = next(each for each in self.comparison.phases if each.name == self.slowed[0])
@@ -51,7 +51,7 @@ class Regression:
             [
                 f"{self.track.title}, is slower: {self.figures}.",
                 *wording.explanation(self.comparison),
-                *[f"What differs: {'; '.join(differences)}."] * bool(differences),
+                *([f"What differs: {'; '.join(differences)}."] if differences else []),
             ]
         )
 
@@ -66,7 +66,7 @@ class Regression:
 def recent_regressions(
     database: Database, now: float, window: float, threshold: float
 ) -> list[Regression]:
-    """Those that proofs of the last `window` seconds suffered from."""
+    """Return the regressions that affected proofs in the last `window` seconds."""
     found = []
     start = now - window
     for active in split_by_track(database, Selection(since=start - _LONGEST_PROOF_SECONDS)):
@@ -81,7 +81,7 @@ def recent_regressions(
 
 
 def is_current(group: list[Slowdown], old: int) -> bool:
-    """Whether it outlasts the first `old` proofs, without having become the norm among them."""
+    """Whether the slowdown outlasts the first `old` proofs, and was not yet their norm."""
     first = group[0].after.start
     return max(each.end for each in group) > old and old - first < max(first, NEIGHBOURS)
 

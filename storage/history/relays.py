@@ -1,4 +1,4 @@
-"""How we and the other prover compare, and what was handed over to it."""
+"""How cuzk and the other prover compare, and which requests went to the other prover."""
 
 import math
 from collections import defaultdict
@@ -28,7 +28,7 @@ def disagreement(relay: Relay) -> str | None:
 def shadow_report(
     database: Database, since: float | None, until: float | None, kind: str | None
 ) -> dict[str, Any]:
-    """These keys are public, as those of `cuzk shadow --json`."""
+    """Return what `cuzk shadow --json` prints. Its keys are therefore public."""
     query = (
         select(Relay, JobRow.request.is_not(None))
         .outerjoin(JobRow, JobRow.id == Relay.job_id)
@@ -55,7 +55,7 @@ def shadow_report(
 
 
 def hand_overs(database: Database, job_ids: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
-    """By job, oldest first."""
+    """Return the times that each job went to the other prover, oldest first."""
     query = select(Relay).where(Relay.role == "first").order_by(Relay.received_at)
     if len(job_ids) <= 1000:
         query = query.where(Relay.job_id.in_(job_ids))
@@ -78,7 +78,7 @@ def _counts(relays: Sequence[Relay]) -> dict[str, Any]:
 
 
 def _times(relays: Sequence[Relay]) -> dict[str, float | None]:
-    """Of the proofs that came, by nearest rank."""
+    """Return percentiles, by nearest rank, of the times of the proofs that were made."""
     ours = sorted(each.ours_ms for each in relays if each.ours_ms is not None)
     proved = [each for each in relays if each.theirs in _SUCCEEDED]
     theirs = sorted(each.theirs_ms for each in proved if each.theirs_ms is not None)

@@ -1,4 +1,4 @@
-"""Which runs a question is about."""
+"""A selection of runs, which every query over the history takes."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,10 @@ WARM_UP = "warm-up"
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """None admits everything. The times are of receipt, `since` included and `until` not."""
+    """A field that is None admits every run.
+
+    The times are those at which runs were received. `since` is included, and `until` is not.
+    """
 
     since: float | None = None
     until: float | None = None
@@ -27,7 +30,7 @@ class Selection:
     direct: bool | None = None
 
     def conditions(self) -> list[ColumnElement[bool]]:
-        """For a query that joins runs to their jobs."""
+        """Return the SQL conditions, for a query that joins runs to their jobs."""
         found = [
             getattr(JobRow if hasattr(JobRow, name) else Run, name) == value
             for name, value in vars(self).items()
@@ -40,10 +43,10 @@ class Selection:
         return found
 
     def proofs(self) -> list[ColumnElement[bool]]:
-        """The conditions for its completed runs. Warm-ups are admitted only by their label."""
+        """Return the conditions for completed runs. A warm-up counts only by its label."""
         real = [Run.label.is_distinct_from(WARM_UP)] if self.label is None else []
         return [Run.status == Status.COMPLETED, *real, *self.conditions()]
 
     def whole_proofs(self) -> list[ColumnElement[bool]]:
-        """Only these runs' times can be compared."""
+        """Return the conditions for runs that made a whole proof, whose times can be compared."""
         return [~Run.resumed, *self.proofs()]

@@ -20,7 +20,7 @@ Seconds = NDArray[np.float64]
 
 
 class Workload(NamedTuple):
-    """Proofs with this in common are the same amount of work."""
+    """Proofs with the same workload are the same amount of work."""
 
     circuit: str
     partitions: int
@@ -58,7 +58,10 @@ class Series:
         )
 
     def without(self, names: Sequence[str] = ()) -> "Series":
-        """As if these phases had taken no time. Those that none of the proofs had go too."""
+        """Return the series as if the named phases had taken no time.
+
+        Phases that none of the proofs had are dropped too.
+        """
         kept = [name for name, values in self.seconds.items() if name not in names and values.any()]
         return Series(
             self.run_ids,
@@ -73,7 +76,7 @@ class Series:
 def read_series(
     database: Database, selection: Selection, level: Level | None = Level.PHASE
 ) -> dict[Workload, Series]:
-    """With no level, only the proofs' whole times are read."""
+    """Read each workload's proofs. Without a `level`, only their total times are read."""
     chosen = select(Run.id).join_from(Run, JobRow).where(*selection.whole_proofs())
     columns = Run.received_at, Run.total_ms, JobRow.circuit, JobRow.partitions, Run.label
     runs = chosen.add_columns(*columns).order_by(Run.id)
@@ -114,7 +117,7 @@ def _read_totals(
     rows: dict[str, int] = defaultdict(itertools.count().__next__)
     row = np.fromiter(map(rows.__getitem__, names.split("\n")), np.int64)
     run_ids, *microseconds = (np.fromstring(text, np.int64, sep="\n") for text in numbers)
-    known = np.isin(run_ids, ids)  # On PostgreSQL, more may have completed meanwhile.
+    known = np.isin(run_ids, ids)  # On PostgreSQL, more runs may have completed meanwhile.
     table = np.zeros((2, len(rows), len(ids)))
     table[:, row[known], np.searchsorted(ids, run_ids[known])] = np.array(microseconds)[:, known]
     seconds, critical = (dict(zip(rows, measure, strict=True)) for measure in table / 1e6)
@@ -122,7 +125,7 @@ def _read_totals(
 
 
 def split_by_track(database: Database, selection: Selection) -> list[Selection]:
-    """One for each workload, host and path among the selection's proofs."""
+    """Return a selection for each workload, host and path among the selection's proofs."""
     query = (
         select(JobRow.circuit, JobRow.partitions, Run.host, Run.direct)
         .join_from(Run, JobRow)
@@ -136,7 +139,7 @@ def split_by_track(database: Database, selection: Selection) -> list[Selection]:
 
 
 def nth_latest(database: Database, selection: Selection, n: int) -> float | None:
-    """When that proof was received, if there are so many."""
+    """Return when the nth latest proof was received, if there are that many."""
     query = (
         select(Run.received_at)
         .join_from(Run, JobRow)
@@ -149,7 +152,7 @@ def nth_latest(database: Database, selection: Selection, n: int) -> float | None
 
 
 def read_provenance(database: Database, run_ids: NDArray[np.int64]) -> list[dict[str, Any]]:
-    """The distinct provenances among a spread of these runs, the first and last included."""
+    """Return the distinct provenances in a sample of these runs, the first and last included."""
     spread = np.unique(run_ids[np.linspace(0, len(run_ids) - 1, 500).astype(int)]).tolist()
     query = (
         select(cast(Run.provenance, Text), Run.label, Run.direct, JobRow.key_digest)

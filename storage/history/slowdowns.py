@@ -9,21 +9,21 @@ from cuzk.storage.history.series import Seconds, Series
 from cuzk.storage.history.statistics import difference, typical
 
 NEIGHBOURS = 100
-"""The most proofs on each side that a slowdown is measured by."""
+"""A slowdown is measured on at most this many proofs on each side of it."""
 _LEAST_SHARE = 0.09
 """A phase is watched if it takes a tenth of a proof's time, give or take the noise."""
 _ALPHA = 0.02
-"""For confirming a step by its own two sides' spread. The search has allowed for chance."""
+"""The significance level at which a step is confirmed. The search has allowed for chance."""
 
 
 @dataclass(frozen=True)
 class Slowdown:
     phase: str | None
-    """None for whole proofs."""
+    """The phase that slowed, or None if whole proofs did."""
     before: slice
     after: slice
     end: int
-    """Where the times have come back, or else the end of the series."""
+    """The position at which the times came back down, or else the end of the series."""
     seconds: float
 
     @property
@@ -32,7 +32,10 @@ class Slowdown:
 
 
 def find_slowdowns(series: Series, waits: Seconds, threshold: float) -> list[list[Slowdown]]:
-    """Those that began together, oldest first. The largest leads, or that of whole proofs."""
+    """Return groups of slowdowns that began together, oldest first.
+
+    Each group is led by the slowdown of whole proofs if there is one, or else by the largest.
+    """
     found = [
         slowdown
         for slowdown in _rises(None, series.total, threshold)
@@ -57,7 +60,7 @@ def find_slowdowns(series: Series, waits: Seconds, threshold: float) -> list[lis
 
 
 def _rises(phase: str | None, seconds: Seconds, threshold: float) -> Iterator[Slowdown]:
-    """Each level is held against the last, and against the lowest since the last slowdown."""
+    """Compare each level with the one before, and with the lowest since the last slowdown."""
     levels = list(pairwise([0, *change_points(seconds), len(seconds)]))
     heads = [slice(start, min(end, start + NEIGHBOURS)) for start, end in levels]
     tails = [slice(max(start, end - NEIGHBOURS), end) for start, end in levels]
@@ -66,7 +69,8 @@ def _rises(phase: str | None, seconds: Seconds, threshold: float) -> Iterator[Sl
         for before in tails[n - 1], lowest:
             base = typical(seconds[before])
             change = difference(seconds[before], seconds[heads[n]], _ALPHA)
-            # The lowest of many levels is partly luck, so a creep must clear the threshold whole.
+            # The lowest of many levels is partly luck, so the whole interval must pass the
+            # threshold.
             least = change.value if before is tails[n - 1] else change.low
             if change.beyond_noise and (least or 0) > threshold * base:
                 halfway = base + change.value / 2
@@ -78,9 +82,10 @@ def _rises(phase: str | None, seconds: Seconds, threshold: float) -> Iterator[Sl
 
 
 def _was_only_hidden(series: Series, waits: Seconds, slowdown: Slowdown, threshold: float) -> bool:
-    """In a backlog the host works while the proof waits. Afterwards that work shows again.
+    """Whether the slowdown is only the end of a backlog.
 
-    A phase's own seconds do not depend on this, so a real slowdown is still found by them.
+    In a backlog, the host's work is hidden in the proof's wait, and afterwards it shows again. A
+    phase's own seconds do not depend on this, so they still reveal a real slowdown.
     """
     uncovered = max(0.0, typical(waits[slowdown.before]) - typical(waits[slowdown.after]))
     return slowdown.seconds - uncovered <= threshold * typical(series.total[slowdown.before])

@@ -20,7 +20,7 @@ _TRIM = 0.2
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value and its confidence interval, which too few runs leave unknown."""
+    """A value and its confidence interval. With too few runs, the interval is unknown."""
 
     value: float
     low: float | None = None

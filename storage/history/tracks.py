@@ -10,7 +10,7 @@ from cuzk.storage.history.series import Seconds, Series, Workload, read_series, 
 from cuzk.storage.ledger.database import Database
 
 CIRCUMSTANCES = ("queue", "key_load", "pin_abc")
-"""A backlog or a cold start is no regression, so these are left out."""
+"""These phases are left out, because a backlog or a cold start is not a regression."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The timings of `cuzk ab`, kept so that its sittings add up."""
+"""The timings of `cuzk ab`. They are kept so that several sittings add up to one experiment."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ def record_trial(
 
 
 def read_trials(database: Database, label: str, circuit: str) -> list[Trial]:
-    """Oldest first."""
+    """Return an experiment's trials, oldest first."""
     query = select(Trial).where(Trial.label == label, Trial.circuit == circuit).order_by(Trial.id)
     return database.read(lambda session: list(session.scalars(query)))
 

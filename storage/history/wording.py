@@ -11,7 +11,7 @@ WITH_QUEUE = "These times run from receipt to proof, and so include the queue an
 
 
 def printable(value: Any) -> str:
-    """Control characters, spelled out: they could forge a log line or command a terminal."""
+    """Spell out control characters, which could forge a log line or command a terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
 
 
@@ -57,7 +57,9 @@ def figures(comparison: "Comparison") -> str:
 
 
 def phase_growth(phase: "PhaseChange") -> str:
-    return f"{phase.change.value / phase.a:+.1%}" if phase.a else "new" * bool(phase.b)
+    if phase.a:
+        return f"{phase.change.value / phase.a:+.1%}"
+    return "new" if phase.b else ""
 
 
 def phase_figures(phase: "PhaseChange") -> str:
@@ -65,7 +67,7 @@ def phase_figures(phase: "PhaseChange") -> str:
 
 
 def explanation(comparison: "Comparison") -> list[str]:
-    """Which phases changed, and whether that mattered."""
+    """Say which phases changed, and whether that affected the whole proof."""
     lines = []
     if causes := comparison.causes:
         named = ", ".join(f"{p.name} ({duration(p.critical, '+')})" for p in causes)
@@ -100,7 +102,7 @@ def phase_rows(comparison: "Comparison") -> list[tuple[str, ...]]:
 def provenance_lines(differences: dict[str, tuple[list[Any], list[Any]]]) -> list[str]:
     def values(side: list[Any]) -> str:
         shown = ["unset" if value is None else str(value) for value in side[:4]]
-        return " or ".join(shown + ["..."] * (len(side) > 4))
+        return " or ".join([*shown, "..."] if len(side) > 4 else shown)
 
     return [printable(f"{key}: {values(a)} -> {values(b)}") for key, (a, b) in differences.items()]
 
@@ -108,4 +110,5 @@ def provenance_lines(differences: dict[str, tuple[list[Any], list[Any]]]) -> lis
 def _remark(phase: "PhaseChange") -> str:
     if not phase.changed:
         return ""
-    return ("slower" if phase.change.value > 0 else "faster") + ", overlapped" * phase.overlapped
+    direction = "slower" if phase.change.value > 0 else "faster"
+    return f"{direction}, overlapped" if phase.overlapped else direction

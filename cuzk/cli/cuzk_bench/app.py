@@ -1,4 +1,4 @@
-"""The application, and what its commands share."""
+"""The Typer application of cuzk-bench, and the options that its commands share."""
 
 from typing import Annotated
 
@@ -18,7 +18,7 @@ Address = Annotated[
     str | None, typer.Option("--addr", "-a", help="http://HOST:PORT or unix:///PATH.")
 ]
 LogLevel = Annotated[
-    str | None, typer.Option(help="Accepted, as upstream does. Nothing is logged.")
+    str | None, typer.Option(help="This is accepted for upstream's sake, and ignored.")
 ]
 Text = Annotated[str | None, typer.Option(show_default=False)]
 

@@ -13,7 +13,7 @@ from cuzk.errors import CuzkError
 
 
 def root_command() -> Any:
-    for module in ("proving", "queries", "synthesis"):  # Importing one registers its commands.
+    for module in ("proving", "queries", "synthesis"):  # Importing a module registers its commands.
         import_module(f"cuzk.cli.cuzk_bench.{module}")
     return typer.main.get_command(app)
 

@@ -20,14 +20,14 @@ from cuzk.service.grpc.schema import Message, pb
 from cuzk.storage.history.wording import printable
 
 ProofType = Annotated[str, typer.Option("--type", "-t", help="porep, snap, wpost or winning.")]
-C1 = Annotated[Path | None, typer.Option("--c1", help="PoRep's input.")]
-Vanilla = Annotated[Path | None, typer.Option(help="The other kinds' input.")]
+C1 = Annotated[Path | None, typer.Option("--c1", help="The C1 file of a PoRep.")]
+Vanilla = Annotated[Path | None, typer.Option(help="The vanilla proofs of a Snap or a PoSt.")]
 
 _COMPLETED = pb.AwaitProofResponse.COMPLETED
 
 
 def _request(context: typer.Context) -> Request:
-    """Upstream's defaults apply only where neither a flag nor the file says."""
+    """Read the request. Upstream's defaults fill in what neither a flag nor the file gives."""
     given = context.params
     if (path := given["c1"] or given["vanilla"]) is None:
         raise InputError("name the input with --c1 or --vanilla")
@@ -59,7 +59,9 @@ def single(
     comm_r_old: Text = None,
     comm_r_new: Text = None,
     comm_d_new: Text = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="For the proof.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A file for the raw proof.")
+    ] = None,
     addr: Address = None,
     log_level: LogLevel = None,
 ) -> None:
@@ -109,7 +111,7 @@ def batch(
     addr: Address = None,
     log_level: LogLevel = None,
 ) -> None:
-    """Prove one input several times over, afresh each time, and give the throughput."""
+    """Prove one input several times, each from scratch, and report the throughput."""
     request, name = _request(context), f"bench-{time.time_ns()}"
     print("=== Batch Benchmark ===")
     print(f"proof type:  {kind}\ncount:       {count}\nconcurrency: {concurrency}\n")

@@ -44,7 +44,9 @@ def status(context: typer.Context, addr: Address = None, log_level: LogLevel = N
 @app.command()
 def preload(
     context: typer.Context,
-    circuit_id: Annotated[str, typer.Option("--circuit-id", "-c", help="Such as porep-32g.")],
+    circuit_id: Annotated[
+        str, typer.Option("--circuit-id", "-c", help="A circuit, such as porep-32g.")
+    ],
     addr: Address = None,
     log_level: LogLevel = None,
 ) -> None:

@@ -16,11 +16,11 @@ from cuzk.storage.history.wording import printable
 
 @app.command()
 def synth_only(
-    c1: Annotated[Path, typer.Option("--c1", help="PoRep's input.")],
+    c1: Annotated[Path, typer.Option("--c1", help="The C1 file of a PoRep.")],
     sector_num: Text = None,
     miner_id: Text = None,
     iterations: Annotated[int, typer.Option("--iterations", "-i", min=1)] = 1,
-    partition: Annotated[int | None, typer.Option(min=0, help="Only this one.")] = None,
+    partition: Annotated[int | None, typer.Option(min=0, help="Time only this partition.")] = None,
     addr: Address = None,
     log_level: LogLevel = None,
 ) -> None:

@@ -1,1 +1,1 @@
-"""Commands that say what has happened."""
+"""Commands that report on past jobs."""

@@ -1,4 +1,4 @@
-"""The command that sets two labels, or two stretches of time, side by side."""
+"""The command that compares the timings of two labels, or of two periods."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
@@ -20,11 +20,17 @@ if TYPE_CHECKING:
 @command(tuple(flag for flag in options.FILTERS if flag.name not in ("label", "status")))
 def compare(
     cli: Invocation,
-    a: Annotated[str, typer.Argument(metavar="A", help="A label, or a window such as 48h..24h.")],
-    b: Annotated[str, typer.Argument(metavar="B", help="The one in question, such as 24h..")],
+    a: Annotated[
+        str,
+        typer.Argument(metavar="A", help="The baseline: a label, or a period such as 48h..24h."),
+    ],
+    b: Annotated[str, typer.Argument(metavar="B", help="The label or period to judge against A.")],
     threshold: options.Threshold = "10",
 ) -> None:
-    """Compare two labels or windows by phase. Exit 1 if B is slower, beyond noise and threshold."""
+    """Compare the timings of two labels or periods, phase by phase.
+
+    The exit code is 1 if B is slower than A by more than both the noise and the threshold.
+    """
     from cuzk.storage.history.comparison import Verdict, compare_sides
 
     least = options.fraction(threshold)
@@ -52,7 +58,7 @@ def compare(
 
 
 def _side(database: "Database", chosen: "Selection", name: str) -> "Selection":
-    """A label that exists is a label, whatever it looks like."""
+    """Select one side's runs. A name is taken for a period only if no label has that name."""
     from cuzk.storage.history.jobs import recent_jobs
     from cuzk.storage.history.selection import Selection
 

@@ -16,7 +16,7 @@ from cuzk.errors import InputError
 @command(tuple(flag for flag in options.FILTERS if flag.name in ("since", "until")))
 def incidents(
     cli: Invocation,
-    limit: Annotated[int, typer.Option(min=1, max=10**9, help="The most rows.")] = 1000,
+    limit: Annotated[int, typer.Option(min=1, max=10**9, help="The most rows to list.")] = 1000,
 ) -> None:
     """List what went wrong, newest first."""
     from cuzk.deadlines import show_moment

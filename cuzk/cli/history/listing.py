@@ -46,15 +46,20 @@ class Summary(StrEnum):
 @command(options.FILTERS)
 def history(
     cli: Invocation,
-    job: Annotated[str | None, typer.Argument(metavar="JOB", help="One job's id.")] = None,
+    job: Annotated[
+        str | None, typer.Argument(metavar="JOB", help="A job whose tasks to show.")
+    ] = None,
     by: Annotated[Summary | None, typer.Option(help=_SUMMARIES)] = None,
     runs: Annotated[bool, typer.Option("--runs", help="List every run of each job.")] = False,
     limit: Annotated[
-        int | None, typer.Option(min=1, max=10**9, help="The most rows: 1000 jobs, 20 partitions.")
+        int | None,
+        typer.Option(
+            min=1, max=10**9, help="The most rows to list. Default: 1000 jobs, or 20 partitions."
+        ),
     ] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
 ) -> None:
-    """List jobs, newest first, or one job's tasks, or summarise many."""
+    """List jobs with the newest first, show one job's tasks, or summarise many jobs."""
     if as_csv and cli.json:
         raise InputError("choose one of --csv and --json")
     if job is not None and (by or cli.filters):
@@ -101,8 +106,8 @@ def _list_jobs(
         (
             state.job_id[:12],
             f"{_local(state.received_at):%Y-%m-%d %H:%M:%S}",
-            state.title + " (test key)" * state.test_key,
-            state.status + ", handed over" * (state.job_id in handed),
+            f"{state.title} (test key)" if state.test_key else state.title,
+            f"{state.status}, handed over" if state.job_id in handed else state.status,
             state.label,
             *(cell((ms := state.timings_ms.get(name)) and ms / 1000) for name in HEADLINES),
         )

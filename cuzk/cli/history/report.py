@@ -17,9 +17,12 @@ from cuzk.storage.history import wording
 def report(
     cli: Invocation,
     job: Annotated[
-        str | None, typer.Argument(metavar="JOB", help="Whose timeline to draw. Default: newest.")
+        str | None,
+        typer.Argument(metavar="JOB", help="The job whose timeline to draw. Default: the newest."),
     ] = None,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The page.")] = Path("report.html"),
+    output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file to write.")] = Path(
+        "report.html"
+    ),
     trace: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the job's Perfetto trace.")
     ] = None,

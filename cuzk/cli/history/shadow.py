@@ -1,4 +1,4 @@
-"""The command that compares us with the prover that we shadow."""
+"""The command that compares cuzk with the prover that it shadows."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,10 +24,14 @@ _TIMES = ("ours_median", "ours_p95", "theirs_median", "theirs_p95")
 def shadow(
     cli: Invocation,
     replay: Annotated[
-        bool, typer.Option("--replay", help="First prove the saved requests that we have not.")
+        bool,
+        typer.Option("--replay", help="First prove the saved requests that cuzk has not proved."),
     ] = False,
 ) -> None:
-    """Compare our proofs with the other prover's. Exits 1 if we failed where it succeeded."""
+    """Compare cuzk's proofs with those of the prover that it shadows.
+
+    The exit code is 1 if cuzk failed on a request that the other prover proved.
+    """
     from cuzk.flows.runtime.launcher import Launcher
     from cuzk.storage.history.relays import shadow_report
 

@@ -1,4 +1,4 @@
-"""The command that says what a night came to."""
+"""The command that summarises the work of a period."""
 
 import time
 
@@ -11,7 +11,7 @@ from cuzk.errors import InputError
 
 @command(tuple(flag for flag in options.FILTERS if flag.name in ("since", "until")))
 def summary(cli: Invocation) -> None:
-    """Sum up a stretch of time, by default the last day: proofs, failures and spare capacity."""
+    """Summarise a period, by default the last day: its proofs, failures and spare capacity."""
     from cuzk.jobs.period import read_period
 
     chosen, now = chosen_runs(cli), time.time()

@@ -20,7 +20,8 @@ def config(cli: Invocation) -> None:
     table = Table("setting", "value", "source", box=None, pad_edge=False)
     for column in table.columns:
         column.overflow = "fold"
-    settings, shown = load_settings(cli.flags, cli.config), {}  # This makes no home.
+    # Unlike cli.settings, this does not create the home.
+    settings, shown = load_settings(cli.flags, cli.config), {}
     for name, value in public_values(settings).items():
         source = settings.sources.get(name, "default")
         shown[name] = {"value": value, "source": source, "meaning": RULES[name].meaning}
@@ -31,7 +32,7 @@ def config(cli: Invocation) -> None:
 
 
 def _spell(value: Any) -> str:
-    """As its variable would be written."""
+    """Write a value as it would be given in the setting's environment variable."""
     if isinstance(value, dict):
         value = [f"{key}={'+'.join(items)}" for key, items in value.items()]
     if isinstance(value, list):

@@ -12,7 +12,10 @@ from cuzk.cli.app import Invocation, command
 @command(options.KEYS, options.ENGINE)
 def doctor(
     cli: Invocation,
-    no_forecast: Annotated[bool, typer.Option("--no-forecast", help="Only check.")] = False,
+    no_forecast: Annotated[
+        bool,
+        typer.Option("--no-forecast", help="Run the checks, and leave out the forecast of speed."),
+    ] = False,
 ) -> None:
     """Check this host, and say what it can prove and how fast."""
     from cuzk.doctor.checks import examine
@@ -20,7 +23,8 @@ def doctor(
     report, lines = examine(cli.settings, forecast=not no_forecast), []
     for each in report.findings:
         lines.append(f"{each.check:<10}{each.status:<9}{each.detail}")
-        lines += [f"{'':<19}{each.remedy}"] * bool(each.remedy)
+        if each.remedy:
+            lines.append(f"{'':<19}{each.remedy}")
     if report.rates:
         disk = f"a disk that reads {report.rates.disk_bytes / 1e9:.1f} GB/s"
         lines += ["", f"Forecasts for one device, with the key loaded and {disk}:"]

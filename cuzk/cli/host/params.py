@@ -105,7 +105,7 @@ def _generate_srs(cli: Invocation) -> None:
 
 @command(options.KEYS, options.DEVICES, group=params)
 def derive(cli: Invocation, name: options.CircuitName) -> None:
-    """Derive a key under which the same proofs take less time. Run it again to resume."""
+    """Derive a key that makes the same proofs faster. If it is interrupted, run it again."""
     from cuzk.engine import Engine
     from cuzk.filecoin.registry import spec_named
     from cuzk.settings.values import show_size
@@ -147,7 +147,7 @@ def _roughly(seconds: float) -> str:
 
 @command(options.KEYS, group=params, name="list")
 def list_keys(cli: Invocation, names: Names = None) -> None:
-    """List the key files that are in place. Reads only their headers."""
+    """List the key files that are in place. Only their headers are read."""
     from cuzk.settings.values import show_size
 
     store, wanted = _store(cli), {spec.name for spec in _specs(names)}
@@ -174,9 +174,11 @@ def list_keys(cli: Invocation, names: Names = None) -> None:
 def check(
     cli: Invocation,
     names: Names = None,
-    rehash: Annotated[bool, typer.Option("--rehash", help="Read unchanged files too.")] = False,
+    rehash: Annotated[
+        bool, typer.Option("--rehash", help="Also read files that were checked before.")
+    ] = False,
 ) -> None:
-    """Check keys from end to end. A file is read once, and again only when it changes."""
+    """Check every byte of the keys. A file is read again only if it has changed."""
     from cuzk.filecoin.circuits import build_circuit
     from cuzk.filecoin.registry import spec_named
     from cuzk.groth16.keyfile import list_lengths
@@ -270,9 +272,11 @@ def _files_to_check(store: "KeyStore", names: list[str] | None) -> "list[tuple[C
 def fetch(
     cli: Invocation,
     names: Names = None,
-    vk_only: Annotated[bool, typer.Option("--vk-only", help="Only what verifying needs.")] = False,
+    vk_only: Annotated[
+        bool, typer.Option("--vk-only", help="Download only the verifying keys.")
+    ] = False,
 ) -> None:
-    """Download official keys. Without a name, every verifying key and no proving key."""
+    """Download official keys. Without a name, this fetches only the verifying keys."""
     from cuzk.keys.fetch import fetch, locked, parse_gateways
     from cuzk.keys.manifest import official_files
     from cuzk.snarkpack.srs import SRS_NAME

@@ -14,23 +14,46 @@ from cuzk.cli.logs import as_logged, log_as_service
 from cuzk.cli.options import flag
 from cuzk.errors import CuzkError, InputError
 
+_ROLES = (
+    "shadow: the other prover answers and cuzk compares. "
+    "first: cuzk answers and falls back to the other prover."
+)
 WORKER: options.Flags = (
-    flag("preload", str, "Service", "Circuits whose keys to load first.", metavar="LIST"),
-    flag("concurrent_jobs", int, "Service", "Sectors in flight at once.", metavar="N"),
+    flag(
+        "preload",
+        str,
+        "Service",
+        "The circuits whose keys are loaded at the start.",
+        metavar="LIST",
+    ),
+    flag("concurrent_jobs", int, "Service", "How many sectors are proved at once.", metavar="N"),
     flag("log_level", str, "Service", "debug, info, warning or error.", metavar="LEVEL"),
     flag("log_format", str, "Service", "How the log is written.", metavar="text|json"),
 )
 HEAD: options.Flags = (
-    flag("listen", str, "Service", "gRPC: HOST:PORT or unix:///PATH.", "-l", metavar="ADDR"),
+    flag(
+        "listen",
+        str,
+        "Service",
+        "Where gRPC listens: HOST:PORT or unix:///PATH.",
+        "-l",
+        metavar="ADDR",
+    ),
     flag("ui_host", str, "Service", "Where Prefect's UI listens.", metavar="HOST"),
-    flag("ui_port", int, "Service", "Its port; 0 takes a free one.", metavar="N"),
+    flag("ui_port", int, "Service", "The UI's port; 0 takes a free one.", metavar="N"),
     flag("other_prover", str, "Switching", "Another prover's gRPC address.", metavar="ADDR"),
-    flag("role", str, "Switching", "It answers, or we do while we can.", metavar="shadow|first"),
-    flag("lotus_miner", str, "Lotus", "A miner to work for.", metavar="TOKEN:ADDRESS"),
-    flag("lotus_listen", str, "Lotus", "Where it calls back.", metavar="HOST:PORT"),
+    flag("role", str, "Switching", _ROLES, metavar="shadow|first"),
+    flag("lotus_miner", str, "Lotus", "A lotus-miner to work for.", metavar="TOKEN:ADDRESS"),
+    flag("lotus_listen", str, "Lotus", "Where the miner calls cuzk.", metavar="HOST:PORT"),
     flag("inbox", Path, "Inbox", "A folder of inputs to prove.", metavar="DIR"),
-    flag("outbox", Path, "Inbox", "Where their proofs go.", metavar="DIR"),
-    flag("inbox_schedule", str, "Inbox", "An interval such as 15s, or cron.", metavar="WHEN"),
+    flag("outbox", Path, "Inbox", "The folder for the inbox's proofs.", metavar="DIR"),
+    flag(
+        "inbox_schedule",
+        str,
+        "Inbox",
+        "How often to look in the inbox: an interval such as 15s, or a cron line.",
+        metavar="WHEN",
+    ),
 )
 
 
@@ -88,8 +111,8 @@ def _run_service(cli: Invocation, head: bool) -> None:
 
 
 def _end_at_once(reason: str, code: int) -> None:
-    """Threads may be stuck in a driver, so nothing is waited for. The ledger is always whole."""
-    # Not through the handler: a signal may have come while this thread was writing to it.
+    """Exit without waiting for threads, which may be stuck in a driver. The ledger stays whole."""
+    # The log's handler is bypassed, since a signal may have come while this thread was in it.
     line = as_logged(f"{reason}; unfinished jobs resume at the next start")
     os.write(2, f"{line}\n".encode(errors="backslashreplace"))
     os._exit(code)

@@ -20,14 +20,14 @@ def backlog_json(backlog: "Forecast") -> dict[str, Any]:
 
 
 def job_table(outlooks: Sequence["Outlook"], most: int = 100) -> "Table":
-    """Laying out thousands of rows would take many seconds."""
+    """Tabulate the first `most` jobs. Laying out thousands of rows would take many seconds."""
     from cuzk.deadlines import show_moment, show_span
 
     rows = [
         (
             *(job.job_id, job.status, job.title, job.host),
             None if eta is None else show_span(eta),
-            job.deadline and show_moment(job.deadline) + " (late)" * late,
+            job.deadline and show_moment(job.deadline) + (" (late)" if late else ""),
         )
         for job, eta, late in outlooks[:most]
     ]
@@ -51,5 +51,5 @@ def backlog_lines(backlog: "Forecast") -> list[str]:
     return [
         f"Unfinished jobs: {len(backlog.jobs)}. {outlook}",
         *(f"Will be late: job {job.job_id} ({job.title})" for job in late[:_MOST_NAMED]),
-        *[f"{len(late) - _MOST_NAMED} more will be late."] * (len(late) > _MOST_NAMED),
+        *([f"{len(late) - _MOST_NAMED} more will be late."] if len(late) > _MOST_NAMED else []),
     ]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from cuzk.storage.ledger.records import JobState
 
 REFUSED = "refused"
-"""In place of a status, for a file that made no job."""
+"""This stands in place of a status for a file that did not become a job."""
 _LOOK_SECONDS = 0.5
 _MOST_LINES = 20
 
@@ -32,9 +32,9 @@ def new_label() -> str:
 def submit_each(
     cli: Invocation, jobs: "Jobs", inputs: Sequence[Path], label: str, **options: Any
 ) -> Counter[str]:
-    """A file that is refused stays in the batch with its reason, and holds up no other.
+    """Submit each file as a job, and return how many of the files have each status.
 
-    Returns how many of the files have each status.
+    A file that is refused stays in the batch with its reason, and does not hold up the others.
     """
     from cuzk.jobs.queueing import queue_request
     from cuzk.storage.ledger import batches
@@ -68,7 +68,7 @@ def jobs_of(jobs: "Jobs", label: str) -> list["JobState"]:
 def apply_to(
     cli: Invocation, chosen: Sequence["JobState"], change: Callable[[str], "JobState"], done: str
 ) -> None:
-    """One that cannot be changed is named, and stops no other."""
+    """Apply `change` to each job. A job that refuses it is named, and the rest go on."""
     changed, refused = [], []
     for job in chosen:
         try:
@@ -85,7 +85,7 @@ def apply_to(
 
 
 def proof_folder(path: Path | None) -> Path | None:
-    """Checked before the work, and not after it."""
+    """Create the folder for a batch's proofs, so that a bad path is refused before the work."""
     if path is not None:
         try:
             path.mkdir(parents=True, exist_ok=True)
@@ -100,7 +100,10 @@ def proof_folder(path: Path | None) -> Path | None:
 def show_batch(
     cli: Invocation, jobs: "Jobs", label: str, wait: bool = False, folder: Path | None = None
 ) -> Counter[str]:
-    """Returns how many of its members have each status. Raises Exit if a proof was not written."""
+    """Print a batch, and return how many of its members have each status.
+
+    The command exits if a proof could not be written.
+    """
     from cuzk.jobs.forecast import Forecast, forecast
     from cuzk.storage.ledger import batches
 
@@ -135,7 +138,7 @@ def show_batch(
         *faults,
         printable(f"Batch {label}: {', '.join(f'{n} {status}' for status, n in counts.items())}."),
         *backlog_lines(backlog),
-        *[printable(f"Proofs in {folder}: {len(collector.written)}.")] * (folder is not None),
+        *([printable(f"Proofs in {folder}: {len(collector.written)}.")] if folder else []),
     )
     for fault in collector.faults.values():
         cli.note(f"cuzk: {fault}")
@@ -167,7 +170,7 @@ class _Collector:
 def _wait(
     cli: Invocation, jobs: "Jobs", members: Sequence["Member"], collector: _Collector
 ) -> None:
-    """Each proof is written as it comes, so that an interrupted wait leaves those that it had."""
+    """Wait for the members. Each proof is written as it comes, so Ctrl-C loses none of them."""
     from cuzk.jobs.jobs import RESTART_SECONDS
     from cuzk.storage.ledger.models import UNFINISHED, Status
 
@@ -202,7 +205,7 @@ def _files(cli: Invocation, given: Path) -> Iterator[Path]:
         entries = sorted(path for path in given.iterdir() if not path.name.startswith("."))
     except OSError as error:
         raise InputError(f"cannot read {given}: {error.strerror}") from None
-    # A link that leads nowhere stays, to be refused by name.
+    # A broken link is kept in the list, so that it is refused by name.
     files = [path for path in entries if path.is_file() or not path.exists()]
     if not files:
         raise InputError(f"the folder {given} has no files")

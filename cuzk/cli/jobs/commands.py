@@ -21,8 +21,10 @@ if TYPE_CHECKING:
     from cuzk.jobs.jobs import Jobs
     from cuzk.storage.ledger.records import JobState
 
-Batch = Annotated[str | None, typer.Option("--label", help="Every job with this label.")]
-SomeJob = Annotated[str | None, typer.Argument(metavar="JOB", help="A job's id, or its start.")]
+Batch = Annotated[str | None, typer.Option("--label", help="Act on every job with this label.")]
+SomeJob = Annotated[
+    str | None, typer.Argument(metavar="JOB", help="A job's id, or the start of one.")
+]
 Destination = Annotated[
     Path | None,
     typer.Option("--output", "-o", help="A file for the raw proof, or a folder for a batch's."),
@@ -30,7 +32,7 @@ Destination = Annotated[
 
 
 def open_jobs(cli: Invocation) -> "closing[Jobs]":
-    """With the runs of dead workers already marked, so that none is shown as running."""
+    """Open the ledger and recover dead workers' runs, so that none is shown as running."""
     from cuzk.jobs.jobs import Jobs
 
     jobs = Jobs(cli.settings)
@@ -45,12 +47,13 @@ def submit(
     fresh: options.Fresh = False,
     label: options.Label = None,
     deadline: Annotated[
-        str | None, typer.Option(metavar="WHEN", help="A duration such as 90m, or a time.")
+        str | None,
+        typer.Option(metavar="WHEN", help="When the proof is needed: in 90m, say, or at a time."),
     ] = None,
     each: Annotated[
-        bool, typer.Option("--each", help="Every file, named or in a folder, is its own request.")
+        bool, typer.Option("--each", help="Make each file a job of its own, also within a folder.")
     ] = False,
-    wait: Annotated[bool, typer.Option("--wait", help="Until the job, or all, finish.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for the jobs to finish.")] = False,
     output: Destination = None,
 ) -> None:
     """Check an input, or a batch of them, and queue it for the service."""
@@ -86,14 +89,14 @@ def status(
     cli: Invocation,
     job: SomeJob = None,
     label: Batch = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Until the job, or all, finish.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for the jobs to finish.")] = False,
     output: Destination = None,
     check: Annotated[
         bool, typer.Option("--check", help="Exit 1 unless this home's service can work.")
     ] = False,
     partition_proofs: options.PartitionProofs = None,
 ) -> None:
-    """Show the services and the unfinished jobs with their forecast, or one job, or a batch."""
+    """Show the services and the unfinished jobs with their forecast, or one job, or one batch."""
     gc.set_threshold(50_000)  # Collections would take a third of the time for a long backlog.
     from cuzk.jobs.forecast import forecast
     from cuzk.jobs.jobs import Jobs
@@ -184,14 +187,15 @@ def retry(
     cli: Invocation,
     job: SomeJob = None,
     partition: Annotated[
-        int | None, typer.Option(metavar="N", help="Prove this one again, finished or not.")
+        int | None,
+        typer.Option(metavar="N", help="Prove this partition again, even if it has finished."),
     ] = None,
     failed: Annotated[
-        bool, typer.Option("--failed", help="Every failed job, or the label's failed ones.")
+        bool, typer.Option("--failed", help="Retry every failed job, or those with --label.")
     ] = False,
     label: Batch = None,
 ) -> None:
-    """Queue a job's unfinished tasks again, or those of many."""
+    """Queue a job again, or many jobs. Tasks that have finished are not repeated."""
     if (job is None) != (failed or label is not None) or (job is None and partition is not None):
         raise InputError("give a job's id, or else --failed, --label or both")
     with open_jobs(cli) as jobs:
@@ -207,13 +211,13 @@ def retry(
 
 @command()
 def cancel(cli: Invocation, job: SomeJob = None, label: Batch = None) -> None:
-    """Stop a job, or a batch's unfinished ones. Finished tasks are kept."""
+    """Stop a job, or the unfinished jobs of a batch. Their finished tasks are kept for a retry."""
     if (job is None) == (label is None):
         raise InputError("give a job's id, or else --label")
     with open_jobs(cli) as jobs:
         if label is not None:
             chosen = [each for each in batches.jobs_of(jobs, label) if not each.finished]
-            # The queued ones first, or they would take the slots that the running ones leave.
+            # Queued jobs are cancelled first, or they would take the slots of the running ones.
             chosen.sort(key=lambda each: each.status == "running")
             batches.apply_to(cli, chosen, jobs.ledger.cancel, "cancelled")
             return

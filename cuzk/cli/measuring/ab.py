@@ -28,21 +28,35 @@ def ab(
     name: options.CircuitName,
     changes: Annotated[
         list[str] | None,
-        typer.Argument(metavar="SETTING=VALUE...", help="With none, show the results so far."),
+        typer.Argument(
+            metavar="SETTING=VALUE...",
+            help="The changes to try. Without any, show the results so far.",
+        ),
     ] = None,
     baseline: Annotated[
-        list[str] | None, typer.Option(metavar="SETTING=VALUE", help="Holds for every trial.")
+        list[str] | None,
+        typer.Option(metavar="SETTING=VALUE", help="A setting that applies to every trial."),
     ] = None,
     partitions: Annotated[
-        int | None, typer.Option(min=1, help="How many make one trial. Default: all.")
+        int | None, typer.Option(min=1, help="The partitions that one trial proves. Default: all.")
     ] = None,
-    count: Annotated[int, typer.Option(min=1, max=100_000, help="Trials of each arm.")] = 6,
-    rounds: Annotated[int, typer.Option(min=1, help="Turns of arms that reload the key.")] = 2,
+    count: Annotated[
+        int, typer.Option(min=1, max=100_000, help="The number of trials of each change.")
+    ] = 6,
+    rounds: Annotated[
+        int,
+        typer.Option(
+            min=1,
+            help="How many turns the trials are split into, for a change that reloads the key.",
+        ),
+    ] = 2,
     together: Annotated[bool, typer.Option(help="Also try all the changes at once.")] = True,
-    label: Annotated[str, typer.Option(help="Trials under one name add up.")] = "ab",
+    label: Annotated[
+        str, typer.Option(help="The experiment's name. Its trials add up over several runs.")
+    ] = "ab",
     threshold: options.Threshold = "2",
 ) -> None:
-    """Measure changes of settings against a baseline: each alone, and all together."""
+    """Measure how changes of settings affect speed: each change alone, and all together."""
     from cuzk.filecoin.registry import spec_named
     from cuzk.jobs.jobs import Jobs
     from cuzk.storage.history import experiment

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from cuzk.storage.ledger.records import JobState
 
 _LARGEST_UNASKED_KEY = 8 << 20
-"""The sector size up to which a missing test key is made. Beyond it, keys fill disks."""
+"""A missing test key is generated up to this sector size. Larger keys would fill a disk."""
 
 
 class Part(StrEnum):
@@ -31,17 +31,24 @@ class Part(StrEnum):
 def bench(
     cli: Invocation,
     name: Annotated[str, typer.Argument(metavar="NAME", help="A circuit, or msm or ntt.")],
-    count: Annotated[int, typer.Option(min=1, max=100_000, help="How many to time.")] = 3,
-    label: Annotated[str, typer.Option(help="The name under which to record them.")] = "bench",
+    count: Annotated[int, typer.Option(min=1, max=100_000, help="How many samples to time.")] = 3,
+    label: Annotated[
+        str, typer.Option(help="The label under which to record the timings.")
+    ] = "bench",
     direct: options.Direct = False,
-    in_flight: Annotated[int, typer.Option(min=1, max=256, help="Proofs going at once.")] = 1,
+    in_flight: Annotated[
+        int, typer.Option(min=1, max=256, help="How many proofs run at once.")
+    ] = 1,
     empty: options.Empty = False,
-    only: Annotated[Part | None, typer.Option(help="Time this alone.")] = None,
+    only: Annotated[Part | None, typer.Option(help="Time only this stage.")] = None,
     size: Annotated[
         int | None, typer.Option(metavar="BITS", help="For msm and ntt: 2^BITS terms. Default: 16.")
     ] = None,
 ) -> None:
-    """Time fresh samples from input file to verified proof, with a warm key, and record them."""
+    """Time the proofs of new samples, from input file to verified proof, and record them.
+
+    The key is loaded before the timing starts.
+    """
     from cuzk.filecoin.by_kind import sampler_of
     from cuzk.filecoin.registry import spec_named
 
@@ -142,7 +149,7 @@ def _bench_primitive(cli: Invocation, name: str, bits: int, count: int) -> None:
 
 
 def with_key(cli: Invocation, spec: "CircuitSpec", settings: "Settings") -> "Settings":
-    """A sample's proof goes nowhere, so where no folder is named a test key will do."""
+    """Return settings that have a key. A test key will do, unless a folder of keys is named."""
     from cuzk.engine import Engine
     from cuzk.keys.store import KeyStore
 

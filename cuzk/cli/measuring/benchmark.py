@@ -27,7 +27,7 @@ def fresh_sample(spec: CircuitSpec, threads: int | None, empty: bool = False) ->
 
 
 def warm_up(launcher: Launcher, spec: CircuitSpec, direct: bool) -> None:
-    """Leave nothing to be started, loaded or first touched by a timed proof."""
+    """Start, load and touch everything that a timed proof would otherwise wait for."""
     threads = launcher.settings.engine.threads
     if not direct and launcher.service():
         launcher.prove(fresh_sample(spec, threads), label=WARM_UP)
@@ -50,7 +50,7 @@ def time_proofs(
     empty: bool,
     done: Callable[[JobState], None],
 ) -> tuple[list[JobState], float]:
-    """The jobs, each timed from its file to its verified proof, and the seconds for them all."""
+    """Return the jobs, each timed from its file to its verified proof, and the total seconds."""
     settings = launcher.settings.engine
 
     def prove(path: Path) -> JobState:
@@ -86,12 +86,12 @@ class SynthesisTime:
 def time_synthesis(
     spec: CircuitSpec, count: int, settings: EngineSettings, empty: bool
 ) -> Iterator[SynthesisTime]:
-    """Every partition of `count` samples, each then checked against all the circuit's rows."""
+    """Time the synthesis of `count` samples, and check each partition against the circuit."""
     threads, cache = settings.threads, settings.cache
     circuit, memory = build_circuit(spec, cache), None
     for _ in range(count):
         statement = load_statement(fresh_sample(spec, threads, empty), threads)
-        if memory is None:  # The engine, too, writes into memory that it has used before.
+        if memory is None:  # The memory is reused, as it is in the engine.
             memory = synthesize(statement, 0, threads, cache).elements
         for k in range(statement.partitions):
             memory.fill(0)

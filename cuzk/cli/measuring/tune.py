@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @command(options.DEVICES)
 def tune(cli: Invocation) -> None:
-    """Measure the ways to run MSMs on each model of card, and keep the quickest."""
+    """Time each way of running MSMs on each model of card, and save the quickest."""
     from cuzk.engine import Engine
     from cuzk.engine.tuning import path_of
 

@@ -57,7 +57,8 @@ def aggregate(
             cli.note("The service holds this host's cards, so this runs on the CPU.")
             settings = replace(settings, backend="cpu")
         with Engine(settings) as engine, ThreadPoolExecutor(1) as pool, cli.progress("Aggregating"):
-            pool.submit(engine.start)  # Beside the public inputs. An error comes up again.
+            # The devices start meanwhile. If they fail, their next use raises.
+            pool.submit(engine.start)
             facts, run = make_aggregate(
                 engine, replace(cli.settings, engine=settings), sectors, received_at
             )
@@ -79,7 +80,7 @@ def _is_job_id(name: str) -> bool:
 def _read_sectors(
     launcher: "Launcher", names: list[str], labels: list[str]
 ) -> "tuple[list[ChainData], list[Path]]":
-    """And the files that were read."""
+    """Return the sectors to aggregate, and the files that they were read from."""
     from cuzk.filecoin.chain.sectors_json import read_listing
     from cuzk.storage.ledger.sectors import named_sectors
 

@@ -43,7 +43,8 @@ def sample(
     output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")],
     seed: Annotated[int, typer.Option(min=0, help="Each seed gives another input.")] = 0,
     non_interactive: Annotated[
-        bool, typer.Option("--non-interactive", help="An NI-PoRep, of at most 8 MiB.")
+        bool,
+        typer.Option("--non-interactive", help="Make a non-interactive PoRep, of at most 8 MiB."),
     ] = False,
     empty: options.Empty = False,
 ) -> None:
@@ -61,7 +62,7 @@ def sample(
 
 @command(options.REQUEST, options.THREADS)
 def synth(cli: Invocation, inputs: options.Inputs) -> None:
-    """Check an input and synthesise its partitions. Needs no key."""
+    """Check an input and synthesise its partitions. This needs no key."""
     from cuzk.circuit.fingerprint import witness_fingerprint
     from cuzk.filecoin.by_kind import load_statement
     from cuzk.filecoin.circuits import build_circuit, synthesize
@@ -76,7 +77,7 @@ def synth(cli: Invocation, inputs: options.Inputs) -> None:
             assignment = synthesize(statement, k, threads, cache)
             seconds = time.perf_counter() - started
             fingerprint = _spell(witness_fingerprint(built, assignment))
-            del assignment  # One at a time: a WindowPoSt's takes gigabytes.
+            del assignment  # Only one is held at a time, since a WindowPoSt's takes gigabytes.
             public_inputs = [_spell(value) for value in statement.public_inputs(k)]
             partitions.append(
                 {"public_inputs": public_inputs, "W": fingerprint, "seconds": seconds}

@@ -14,7 +14,7 @@ from cuzk.errors import InputError
 if TYPE_CHECKING:
     from cuzk.verdict import Claim
 
-_INPUTS = "A C1, vanilla proofs, or Lotus's VerifyInfo as JSON. None, if flags give the chain data."
+_INPUTS = "A C1, vanilla proofs, or Lotus's VerifyInfo as JSON. Flags can give chain data instead."
 _DOUBT = "That is also the verdict on a sound proof if any of its public data is wrong: {}."
 _OF_A_SEAL = {"comm_d", "ticket", "seed", "unsealedcid", "interactiverandomness"}
 
@@ -38,7 +38,7 @@ def verify(
         Path | None, _chain_option("A JSON list: an aggregate's sectors, or a PoSt's.", "FILE")
     ] = None,
 ) -> None:
-    """Check a proof against an input's public data, or chain data. Needs only the verifying key."""
+    """Check a proof against its input, or against chain data. This needs only the verifying key."""
     from cuzk.filecoin.chain.data import NEEDED
     from cuzk.filecoin.formats.proof_files import read_proof
     from cuzk.keys.store import KeyStore
@@ -56,7 +56,7 @@ def verify(
     test_key = uses_test_key(keys, claim)
     facts = {"valid": not problem, "circuit": spec.name, "test_key": test_key, "error": problem}
     if not problem:
-        cli.emit(facts, "The proof is valid.", *[TEST_KEY] * test_key)
+        cli.emit(facts, "The proof is valid.", *([TEST_KEY] if test_key else []))
         return
     doubt = _DOUBT.format(", ".join(("the registered proof", *NEEDED[spec.kind])))
     cli.emit(facts | {"error": f"{problem}. {doubt}"}, f"The proof is not valid: {problem}.", doubt)
@@ -89,7 +89,7 @@ def _read_claim(cli: Invocation, inputs: list[Path], chain_flags: dict[str, Any]
 
 
 def _read_listed(sectors: Path, **flags: Any) -> "Claim":
-    """Only an aggregate's sectors have a seal's fields."""
+    """Read --sectors. Sectors with a seal's fields are an aggregate's, and others a PoSt's."""
     from cuzk.filecoin.chain.aggregate_claim import AggregateClaim
     from cuzk.filecoin.chain.chain_json import parse_chain_data, read_json
     from cuzk.filecoin.chain.sectors_json import parse_sectors

@@ -1,4 +1,4 @@
-"""The report's pictures, as SVG. A narrow one is laid out anew, to be read on a phone."""
+"""The report's charts, as SVG. Each has a second, narrow layout for a phone."""
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
@@ -39,7 +39,7 @@ COLOURS = {
     "queue": "#7f7f7f",
     "other": "#d9d9d9",
 }
-"""In the order in which a proof meets them."""
+"""The phases' colours, in the order in which a proof goes through the phases."""
 _ALARM = "#c81e1e"
 _LABELS = ("#0072b2", "#009e73", "#b8860b", "#9467bd")
 _UNLABELLED = "#55606e"
@@ -63,7 +63,7 @@ def trend(
     labels: Sequence[Labelled] = (),
     narrow: bool = False,
 ) -> str:
-    """Proofs stand side by side however far apart in time, so that a benchmark's burst shows."""
+    """Draw a track's times. Proofs are evenly spaced, so that a benchmark's burst is visible."""
     series = track.series
     with _figure(4.8, narrow) as figure:
         times, phases = figure.subplots(2, sharex=True)

@@ -22,11 +22,11 @@ from cuzk.storage.ledger.ledger import Ledger
 from cuzk.storage.ledger.models import Status
 
 _MOST_TRACKS = 24
-"""Each takes about a second to draw. Those with regressions come first."""
+"""A track takes about a second to draw, so their number is limited. Regressions come first."""
 
 
 def chosen_timeline(ledger: Ledger, selection: Selection, job: str | None) -> Timeline | None:
-    """Of the job that is named, or else of the newest that the selection admits."""
+    """Return the timeline of the named job, or else of the newest job in the selection."""
     wanted = replace(selection, status=selection.status or Status.COMPLETED)
     states = [ledger.state(job)] if job is not None else recent_jobs(ledger.database, 1, wanted)
     return read_timeline(ledger.database, states[0]) if states else None

@@ -17,7 +17,8 @@ def trace_json(timeline: Timeline) -> bytes:
         events.append(_metadata("thread_sort_index", thread, sort_index=thread))
         reached = 0
         for phase in lane:
-            # In whole microseconds, since Perfetto drops a slice that overlaps its neighbour.
+            # Times are rounded to microseconds, since Perfetto drops a slice that overlaps the
+            # next.
             begins = max(reached, round((phase.started - origin) * 1e6))
             reached = max(begins, round((phase.started + phase.seconds - origin) * 1e6))
             details = {key: value for key in _DETAILS if (value := getattr(phase, key)) is not None}

@@ -23,7 +23,10 @@ class Timeline:
         return totals(self.phases, self.start, self.end)[Level.PHASE]
 
     def lanes(self) -> dict[str, list[Phase]]:
-        """Devices, then the host, then waits. The host has as many lanes as it had things going."""
+        """Sort the phases into lanes: each device's, then the host's, then those of waits.
+
+        The host gets as many lanes as it had phases running at once.
+        """
         places: dict[tuple[int, str], list[list[Phase]]] = {}
         for phase in self.phases:
             place = (0, f"device {phase.device}") if phase.device else (1, "host")
