@@ -1,4 +1,4 @@
-"""Sending a message to the addresses of `notify`, through Apprise."""
+"""Sends a message to the addresses of the setting `notify`, through Apprise."""
 
 import logging
 import os
@@ -21,16 +21,16 @@ class Message(NamedTuple):
     title: str
     body: str
     level: str = "info"
-    """One of Apprise's: info, warning or failure."""
+    """Apprise's levels are info, warning and failure."""
 
 
 class Address:
-    """Most of an Apprise address may be secret, so it goes by its position and its scheme."""
+    """One Apprise address. Most of it may be secret, so it is named by its position and scheme."""
 
     def __init__(self, position: int, url: str) -> None:
         from apprise import Apprise, AppriseAsset
 
-        logging.getLogger("apprise").propagate = False  # Its lines quote tokens.
+        logging.getLogger("apprise").propagate = False  # Apprise's log lines quote tokens.
         scheme, _, rest = url.partition("://")
         self.name = f"address {position} ({scheme}://{HIDDEN})"
         self._parts = re.findall(r"[^:/@?&=,#]{3,}", f"{rest}/{unquote(rest)}")
@@ -45,7 +45,7 @@ class Address:
             )
 
     def send(self, message: Message) -> str | None:
-        """Why it failed, if it did."""
+        """Send the message. Return the reason if that failed."""
         said: list[str] = []
         try:
             if self._apprise.notify(
@@ -57,7 +57,7 @@ class Address:
                 log_level=logging.WARNING,
             ):
                 return None
-        except Exception as error:  # A plugin's own.
+        except Exception as error:  # Each of Apprise's plugins has errors of its own.
             said.append(type(error).__name__)
         return hide_secrets(" ".join(said), self._parts) or "it gave no reason"
 
@@ -68,7 +68,10 @@ class Notifier:
         self._secrets = _secrets(settings)
 
     def send(self, message: Message, to: Iterable[Address] | None = None) -> dict[Address, str]:
-        """To all at once, so that a silent one delays no other. Returns those that failed."""
+        """Send to all the addresses at once, so that a silent one does not delay the others.
+
+        Return the addresses that failed, each with its reason.
+        """
         title, body = (hide_secrets(text, self._secrets) for text in message[:2])
         chosen = list(self.addresses if to is None else to)
         with ThreadPoolExecutor(max(len(chosen), 1), "notify") as pool:
@@ -84,4 +87,5 @@ def _secrets(settings: Settings) -> list[str]:
     for name, value in os.environ.items():
         if _SECRET_VARIABLES.fullmatch(name):
             found.append(value.rpartition(":")[2])
-    return [each for each in found if len(each) > 4]  # Shorter ones would blot out plain words.
+    # Hiding a shorter secret would blot out ordinary words too.
+    return [each for each in found if len(each) > 4]

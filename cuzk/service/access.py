@@ -1,4 +1,4 @@
-"""Who may call. Curio's client cannot authenticate, so its address is all that we have."""
+"""Decides who may call. Curio's client cannot authenticate, so this goes by its address."""
 
 import logging
 import socket
@@ -30,7 +30,7 @@ class Guard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
         self._allowed = tuple(allowed)
 
     def refusal(self, host: str) -> str | None:
-        """Why a caller with this IP address is not served, if it is not."""
+        """Return why a caller with this IP address is refused, or None if it is served."""
         try:
             address = ip_address(host.partition("%")[0])
         except ValueError:
@@ -40,7 +40,9 @@ class Guard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
         return None if served else _refuse(str(address))
 
     def peer_refusal(self, peer: str) -> str | None:
-        """The same for gRPC's `unix:`, `ipv4:HOST:PORT` and `ipv6:[HOST]:PORT`."""
+        """As `refusal`, for a peer as gRPC names it: `unix:`, `ipv4:HOST:PORT` or
+        `ipv6:[HOST]:PORT`.
+        """
         if not peer:  # gRPC forgets the address of a caller that has gone.
             return "the caller has hung up"
         scheme, _, rest = unquote(peer).partition(":")
@@ -82,7 +84,7 @@ class Guard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
         return handler._replace(**{shape: guarded})
 
 
-@lru_cache(maxsize=1024)  # So that the log names each caller once.
+@lru_cache(maxsize=1024)  # The cache makes the log name each caller only once.
 def _refuse(host: str) -> str:
     log.warning("Refused a call from %s. %s", host, ADVICE)
     return f"cuzk does not serve callers from {host}. {ADVICE}"

@@ -1,4 +1,4 @@
-"""The gRPC server, on an event loop of its own: a call that waits costs no thread."""
+"""The gRPC server. It runs on its own event loop, so that a waiting call needs no thread."""
 
 import asyncio
 import logging
@@ -38,8 +38,8 @@ T = TypeVar("T")
 
 _OPTIONS = [
     *MESSAGE_LIMITS,
-    ("grpc.so_reuseport", 0),  # Or a second service would silently share the port.
-    ("grpc.keepalive_time_ms", 360_000),  # Finds callers that vanished without a word.
+    ("grpc.so_reuseport", 0),  # Otherwise a second service would silently share the port.
+    ("grpc.keepalive_time_ms", 360_000),  # Pings find the callers that vanished without closing.
 ]
 _LAST_REPLIES_SECONDS = 1.0
 _LAST_RECORDS_SECONDS = 5.0
@@ -84,7 +84,9 @@ class RpcServer:
             self._guard.announce(address)
 
     def start(self, worker: Worker) -> None:
-        """The engine must be started. Prefect need not be: sealing waits in the ledger."""
+        """Begin to serve. The engine must be running. Sealing waits in the ledger until
+        Prefect is.
+        """
         if self.address and not worker.fatal:
             _warm_winning_keys(worker)
         service = self._call(self._serve(worker))
@@ -95,7 +97,7 @@ class RpcServer:
             self._web.start(pages.guarded_site(self._guard, self.pages))
 
     def drain(self) -> Future[None]:
-        """Refuse new jobs. The future ends with the accepted ones, or at `drain_timeout`."""
+        """Refuse new jobs. The future ends when the accepted jobs have, or at `drain_timeout`."""
         return asyncio.run_coroutine_threadsafe(self._drain(), self._loop)
 
     def close(self) -> None:
@@ -130,7 +132,9 @@ class RpcServer:
             ) from None
 
     async def _meet(self, address: str) -> None:
-        """A shadow forwards from now on, however long the rest of the service takes to start."""
+        """Connect to the other prover. A shadow forwards from now on, while the rest
+        still starts.
+        """
         self._other = OtherProver(address)
         if self._settings.role == "shadow":
             self._shadow = Shadow(self._settings)
@@ -172,7 +176,7 @@ class RpcServer:
         if self._broker:
             self._broker.draining = True
         if not self._health:
-            await self._server.start()  # One that never started would keep its address.
+            await self._server.start()  # A server that never started would not release its address.
         await self._server.stop(_LAST_REPLIES_SECONDS)
         if self._shadow:
             await self._forwarder.close()
@@ -193,8 +197,11 @@ class RpcServer:
 
 
 def _warm_winning_keys(worker: Worker) -> None:
-    """A block is lost if its proof has to wait for the key. One that is at hand is loaded now,
-    and tried on a sample, so that a slow or faulty card shows before a block depends on it."""
+    """Load each WinningPoSt key that is in place, and prove a sample with it.
+
+    A block is lost if its proof has to wait for the key. The sample reveals a slow or faulty card
+    before a block depends on it.
+    """
     engine = worker.engine
     at_hand = {
         key.circuit

@@ -1,4 +1,4 @@
-"""Talking to Prefect's server, and taking leave of it."""
+"""Connects to Prefect's server, and sends it what is left before the process ends."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,7 +33,7 @@ def connect(server: PrefectServer) -> Iterator[SyncPrefectClient]:
 
 
 def flush(client: SyncPrefectClient, server: PrefectServer) -> None:
-    """Send what is waiting. A server that ends with this process must also have recorded it."""
+    """Send the buffered events and logs. If the server ends with us, wait until it stores them."""
     send_buffered(FLUSH_SECONDS)
     if server.is_child and last_ended:
         ended = {"id": {"any_": list(last_ended)}, "state": {"type": {"not_any_": _UNFINISHED}}}

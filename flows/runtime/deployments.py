@@ -42,7 +42,7 @@ class PoolQueue(StrEnum):
     SEALING = "sealing"
     INBOX = "inbox"
     SUBMISSIONS = "submissions"
-    """These runs may wait for their jobs."""
+    """These runs have many slots, because each may be waiting for its job."""
 
 
 HEAD_SLOTS = {PoolQueue.CHORES: 1, PoolQueue.INBOX: 1, PoolQueue.SUBMISSIONS: 64}
@@ -80,9 +80,11 @@ def register_chores(client: SyncPrefectClient, settings: Settings) -> None:
 
 
 def clear_chores(client: SyncPrefectClient, pool: str, states: list[str]) -> None:
-    """Of what the last service was cut short in, and what fell due while there was none.
+    """Clear away the scheduled flows' runs that are in one of `states`.
 
-    Prefect schedules them anew, as it must after the clock has stepped back.
+    Those that the last service left unfinished become Crashed. Those that Prefect scheduled are
+    deleted, and it schedules them anew. That drops any that fell due while no service ran, and
+    corrects their times after the clock has stepped back.
     """
     unfinished = {"state": {"type": {"any_": states}}}
     kept = 0
@@ -122,7 +124,10 @@ def _deploy(
 
 
 def _form(flow: Flow[..., Any]) -> dict[str, Any]:
-    """The UI would make "None" a tab of each optional field. The server takes null without it."""
+    """Return the flow's parameter schema, without null as a type of the optional fields.
+
+    The UI would show a tab "None" for each such field. The server accepts null without it.
+    """
     schema = parameter_schema(flow)
     for field in schema["properties"].values():
         if {"type": "null"} in field.get("anyOf", ()):

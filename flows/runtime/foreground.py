@@ -1,4 +1,4 @@
-"""Flow runs with no poller, for a command that proves by itself."""
+"""Runs flows without a poller, for a command that proves with no service."""
 
 from contextlib import suppress
 from typing import Any
@@ -30,7 +30,7 @@ class Foreground:
 
     def run(self, job_id: str) -> None:
         job = self._worker.jobs.ledger.state(job_id)
-        if job.status != Status.QUEUED:  # Taken or cancelled while the server started.
+        if job.status != Status.QUEUED:  # The job was taken or cancelled while the server started.
             return
         try:
             self._run_flow(prove, job)

@@ -34,9 +34,9 @@ WATCH_SECONDS = 1.0
 ANSWER_SECONDS = 4.0
 MOST_MISSES = 5
 STEP_SECONDS = 10.0
-"""A smaller step of the clock is waited out."""
+"""The server is restarted if the clock steps back by more than this. A smaller step passes."""
 RECORDING_SECONDS = 1
-"""Prefect rounds it down to whole seconds, and with none its server spins."""
+"""How often the server stores events. It rounds this down to seconds, and spins at zero."""
 PASSWORD = "PREFECT_SERVER_API_AUTH_STRING"
 SCHEMA = Path(__file__).with_name("prefect_schema.sql.gz")
 """The empty database of the oldest Prefect that cuzk accepts; see tests/flows/prefect_schema.py."""
@@ -61,7 +61,7 @@ log = logging.getLogger("cuzk.prefect")
 
 
 class PrefectServer:
-    """Without `resident`, a child has no UI, no schedules and a port of its own."""
+    """Unless it is `resident`, a child server has no UI and no schedules, and takes a free port."""
 
     def __init__(self, settings: Settings, resident: bool) -> None:
         self._folder = settings.engine.home / "prefect"
@@ -81,7 +81,8 @@ class PrefectServer:
                 bypass_proxies(host)
             self.api_url = given
             parts = urlsplit(given)
-            site = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"  # Without any password.
+            # This leaves out any password.
+            site = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
             self.ui_url = site + parts.path.rstrip("/").removesuffix("/api")
             return
         host, port = (settings.ui_host, settings.ui_port) if resident else ("127.0.0.1", 0)
@@ -98,13 +99,13 @@ class PrefectServer:
         return self._process is not None
 
     def connected(self) -> AbstractContextManager[Any]:
-        """Points Prefect's clients in this thread at the server."""
+        """Return a context in which Prefect's clients in this thread use this server."""
         from prefect import settings
 
         updates: dict[Any, Any] = {
             settings.PREFECT_API_URL: self.api_url,
             settings.PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED: not self.is_child,
-            # They renew nothing that we rely on, at the cost of a thread for each run.
+            # Nothing relies on a flow run's heartbeats, and they cost a thread for each run.
             settings.PREFECT_FLOWS_HEARTBEAT_FREQUENCY: None,
         }
         if self.is_child and os.environ.get(PASSWORD):
@@ -112,7 +113,9 @@ class PrefectServer:
         return settings.temporary_settings(updates)
 
     def wait(self, seconds: float = START_SECONDS) -> None:
-        """From its first answer on it is watched, and a child that ends or freezes is restarted."""
+        """Wait until the server answers. From then on, a child that ends or freezes is
+        restarted.
+        """
         import httpx
 
         def ask() -> None:
@@ -158,7 +161,10 @@ class PrefectServer:
                 self._socket.close()
 
     def _watch(self) -> None:
-        """Misses are counted, not timed: this process may itself have been stopped for a while."""
+        """Watch the server and the clock.
+
+        Missed answers are counted and not timed, since this process may itself have been stopped.
+        """
         misses, offset = 0, _clock_offset()
         while not self._closed.wait(WATCH_SECONDS):
             misses = 0 if self._has_ended() or answers(self.api_url) else misses + 1
@@ -171,7 +177,7 @@ class PrefectServer:
                     self._restart("stopped answering")
                     misses = 0
                 elif self.is_child and stepped:
-                    # Its scheduler and its other loops would sleep until the old time came again.
+                    # The server's loops would otherwise sleep until the old time came again.
                     self._restart(f"saw the clock step back by {before - offset:.0f} s")
                 elif misses == MOST_MISSES:
                     report(Trouble.CRASH, "Prefect's server", f"{self.ui_url} does not answer")
@@ -230,7 +236,7 @@ class PrefectServer:
                 cwd=self._folder,
                 env=environment,
                 pass_fds=[descriptor],
-                start_new_session=True,  # Ctrl-C must leave it running while jobs drain.
+                start_new_session=True,  # Ctrl-C must leave the server running while jobs drain.
             )
 
 
@@ -250,11 +256,14 @@ def create_database(folder: Path) -> None:
 
 
 def answers(api_url: str) -> bool:
-    """A frozen server still accepts connections."""
+    """Ask the server for its health. Connecting would not tell, since a frozen server
+    accepts that.
+    """
     import httpx
 
     far = not is_loopback(urlsplit(api_url).hostname or "")
-    # Plain HTTP trusts nobody, since loading the certificates would cost more than the question.
+    # Plain HTTP gets an empty SSL context, since loading certificates takes longer than the
+    # request.
     trust = urlsplit(api_url).scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         with httpx.Client(timeout=ANSWER_SECONDS, verify=trust, trust_env=far) as client:

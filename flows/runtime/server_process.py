@@ -34,8 +34,8 @@ App = Callable[[Message, Receive, Send], Awaitable[None]]
 class LocalOnly:
     """Keeps web pages out of a server that has no password.
 
-    A page reaches loopback under its own name once that resolves there, which shows in Host. It
-    may also open a websocket or post a form to any address, which shows in Origin.
+    A page can reach loopback by making its own name resolve there, which the Host header reveals.
+    It can also open a websocket or post a form to any address, which the Origin header reveals.
     """
 
     def __init__(self, app: App, ui_host: str, origins: Collection[str]) -> None:
@@ -114,7 +114,7 @@ def _follow_parent() -> None:
 
 def main() -> None:
     threading.Thread(target=_follow_parent, daemon=True).start()
-    gc.set_threshold(50_000)  # Starting makes millions of objects that stay.
+    gc.set_threshold(50_000)  # Prefect's start makes millions of objects, and few are garbage.
     import uvicorn
     from prefect.settings import get_current_settings
 

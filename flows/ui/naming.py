@@ -1,4 +1,4 @@
-"""How a run is found again. Prefect's search looks at a run's name, and at nothing else."""
+"""Names flow runs so that they can be found. Prefect's search looks only at a run's name."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -32,6 +32,6 @@ def rename_this_run(name: str) -> None:
 
 
 def failure(message: str) -> State[Any]:
-    """Prefect itself logs a flow's Failed state as information only."""
+    """Return a Failed state, and log its message as an error, which Prefect itself does not."""
     get_run_logger().error("%s", printable(message))
     return Failed(message=message)

@@ -1,1 +1,1 @@
-"""Finding incidents, and telling the operator of them."""
+"""Finds incidents, and tells the operator about them."""

@@ -1,4 +1,4 @@
-"""Incidents that nothing raises: they have to be looked for."""
+"""Looks for the incidents that raise no error: a disk that fills, and a job that will be late."""
 
 import shutil
 import socket
@@ -17,7 +17,7 @@ from cuzk.settings.values import show_size
 
 
 def low_disks(settings: Settings) -> Iterator[Incident]:
-    """Once for each file system that cuzk writes to."""
+    """Yield one incident for each file system that cuzk writes to and that is nearly full."""
     store = settings.store_url if "://" not in (settings.store_url or "") else None
     folders = (settings.engine.home, store, settings.inbox, settings.inbox and outbox_of(settings))
     seen = set()

@@ -1,4 +1,4 @@
-"""Each incident as an event in Prefect, for its automations."""
+"""Sends each incident to Prefect as an event, which its automations can act on."""
 
 import time
 import uuid
@@ -12,7 +12,10 @@ from cuzk.storage.ledger.models import IncidentRow
 
 EVENT = "cuzk.incident"
 REPEAT_SECONDS, MOST_POSTS = 30.0, 20
-"""For five minutes the server ignores an id that it has seen, even if it failed to store it."""
+"""The repeats must outlast the five minutes for which the server ignores an id that it has seen.
+
+It ignores the id even if it failed to store the event.
+"""
 _AT_ONCE, _PAGE = 200, 50
 
 
@@ -22,8 +25,11 @@ class _Posts(NamedTuple):
 
 
 class Emitter:
-    """The server takes an event into memory, and loses it if it dies before storing it. So an
-    incident counts as emitted once its event can be read back, or a server never stores it."""
+    """Posts each incident's event until it can be read back, or `MOST_POSTS` times.
+
+    A successful post is not enough: the server takes an event into memory, and loses it if it dies
+    before storing it.
+    """
 
     def __init__(self, database: Database, server: PrefectServer) -> None:
         self._database, self._server = database, server
@@ -71,7 +77,7 @@ class Emitter:
 def _event(incident: dict[str, Any]) -> dict[str, Any]:
     kind, host, job_id = incident["kind"], incident["host"], incident["job_id"]
     return {
-        # The same for a repeat, which the server then drops.
+        # A repeated event has the same id, so that the server drops the duplicate.
         "id": str(uuid.uuid5(uuid.NAMESPACE_OID, f"{host} {incident['id']} {incident['at']}")),
         "event": f"{EVENT}.{kind}",
         "occurred": datetime.fromtimestamp(incident["at"], UTC).isoformat("T", "microseconds"),

@@ -1,4 +1,4 @@
-"""From recorded incidents to messages: few of them, and none lost."""
+"""Turns recorded incidents into messages. It groups them into few, and loses none."""
 
 import logging
 import math
@@ -21,7 +21,7 @@ from cuzk.storage.ledger.models import IncidentRow
 
 RETRY_SECONDS = 30.0
 _URGENT = (Trouble.POST_FAILED, Trouble.CRASH, Trouble.LEDGER_FAILED)
-"""The first of these is not held for others that may follow."""
+"""An incident of these kinds is sent at once, without waiting for others that may follow."""
 _EXAMPLES = 3
 _LONGEST_EXAMPLE = 300
 _OUTAGE_GAP_SECONDS = 3600.0
@@ -32,7 +32,7 @@ log = logging.getLogger("cuzk.alerts")
 
 @dataclass
 class _Burst:
-    """When this process saw a kind's unsent incidents begin, and last grow."""
+    """The unsent incidents of one kind: how many, when the first was seen and when the latest."""
 
     size: int
     began: float
@@ -40,7 +40,7 @@ class _Burst:
 
 
 class Alerts:
-    """An incident counts as sent once one address has it. The others are then owed its message."""
+    """An incident counts as sent once one address has it. The others get the message later."""
 
     def __init__(self, database: Database, notifier: Notifier, settings: Settings) -> None:
         self._database, self._notifier = database, notifier
@@ -52,7 +52,9 @@ class Alerts:
         self._retry_at = self._pay_at = self._outage_at = -math.inf
 
     def send_due(self, everything: bool = False) -> None:
-        """With `everything`, nothing is held back: the process is about to end."""
+        """Send the messages that are due. With `everything`, send all, since the process
+        is ending.
+        """
         self._mark_sent()
         now = time.monotonic()
         due = [
@@ -71,7 +73,9 @@ class Alerts:
             self._pay()
 
     def send_outage(self, reason: str) -> None:
-        """Of the ledger itself, which cannot record it."""
+        """Report that the ledger cannot be used. That is the one incident which it cannot
+        record.
+        """
         if time.monotonic() >= self._outage_at:
             title = f"cuzk on {socket.gethostname()}: the ledger cannot be used"
             sent = self._send(Message(title, printable(reason), "failure"))
@@ -86,7 +90,11 @@ class Alerts:
         return anyway or ((over or kind in _URGENT) and now - self._sent_at[kind] >= self._gap)
 
     def _mark_sent(self) -> None:
-        """They stay listed until the ledger has it, or a full disk would repeat the message."""
+        """Record which incidents were sent.
+
+        Until the ledger takes that, no more is sent. Otherwise a full disk would repeat the
+        message.
+        """
         if self._unmarked:
             incidents.mark(self._database, IncidentRow.notified, self._unmarked)
             self._unmarked = []
@@ -126,7 +134,7 @@ class Alerts:
 def _example(incident: dict[str, Any]) -> str:
     where = "" if incident["host"] == socket.gethostname() else f" on {incident['host']}"
     text = printable(f"- {incident['subject']}{where}: {incident['message']}")
-    # Cut between words, since half of a secret would not be known for one.
+    # The text is cut between words, since half of a secret would not be recognised and hidden.
     return (
         text
         if len(text) <= _LONGEST_EXAMPLE

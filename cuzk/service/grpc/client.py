@@ -1,4 +1,4 @@
-"""Calling the service, ours or upstream's."""
+"""A client for the gRPC service, whether cuzk or upstream serves it."""
 
 from functools import partial
 from typing import Any, Self
@@ -37,7 +37,7 @@ class Client:
         return partial(self._call, method)
 
     def stub(self, method: str) -> Any:
-        """For a deadline, or a call that does not block."""
+        """Return gRPC's own callable for a method, which takes a deadline or gives a future."""
         request_type, response_type = message_types(SERVICE.methods_by_name[method])
         return self.channel.unary_unary(
             f"/{SERVICE.full_name}/{method}",

@@ -1,4 +1,4 @@
-"""Each of the three classes of work has its own room and threads, so none can starve another."""
+"""Sealing, WindowPoSt and WinningPoSt each have a queue and threads, so none starves another."""
 
 import asyncio
 from collections.abc import Callable
@@ -26,7 +26,7 @@ class QueueFullError(CuzkError):
 
 
 class Lane:
-    """Used from the event loop only."""
+    """The queue and threads of one class of work. Only the event loop may use it."""
 
     def __init__(self, name: str, settings: Settings) -> None:
         self.name = name

@@ -1,4 +1,4 @@
-"""Entering direct runs in the ledger afterwards, so that no caller waits for the database."""
+"""Enters direct runs in the ledger afterwards, so that no caller waits for the database."""
 
 import logging
 import threading
@@ -25,7 +25,7 @@ log = logging.getLogger("cuzk.rpc")
 class Recorder:
     def __init__(self, jobs: Jobs) -> None:
         self.dropped = 0
-        """Runs that never reached the ledger."""
+        """The number of runs that never reached the ledger."""
         self._jobs = jobs
         self._closed = threading.Event()
         self._writes = QueueThread("recorder", MAX_WAITING, MAX_WAITING_BYTES)
@@ -38,7 +38,8 @@ class Recorder:
         def write() -> None:
             try:
                 self._jobs.record_direct(request, facts, run)
-            except StorageError as error:  # A full store must not keep a failure from its alert.
+            # The failure must be recorded even if the store is full, or it would raise no alert.
+            except StorageError as error:
                 self._jobs.record_direct(request, facts, run, save=False)
                 log.warning("The request of job %s is not saved: %s", facts.job_id, error)
 

@@ -13,7 +13,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 Message = Any
 
 MAX_MESSAGE_BYTES = 256 << 20
-"""Curio's own limit."""
+"""This is Curio's own limit."""
 
 MESSAGE_LIMITS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -21,7 +21,7 @@ MESSAGE_LIMITS = [
 ]
 
 AFRESH = ("cuzk-afresh", "1")
-"""Call metadata: prove this even if the same job is running or done. For benchmarks."""
+"""With this metadata, a call is proved even if its job is running or done. Benchmarks send it."""
 
 _descriptors = resources.files(__package__).joinpath("proving.binpb").read_bytes()
 POOL = descriptor_pool.DescriptorPool()

@@ -37,7 +37,7 @@ _CODES = (
     (Exception, grpc.StatusCode.INTERNAL),
 )
 _DETAILS_CHARACTERS = 1000
-"""They travel in a header, which clients limit to a few kilobytes."""
+"""An error's details travel in a header, which clients limit to a few kilobytes."""
 
 _afresh: ContextVar[bool] = ContextVar("afresh")
 

@@ -1,4 +1,4 @@
-"""Between the service's messages and cuzk's own types."""
+"""Converts between gRPC's messages and cuzk's own types."""
 
 from cuzk.engine import Priority
 from cuzk.engine.status import EngineStatus
@@ -79,7 +79,7 @@ def timeout_of(job_id: str, milliseconds: int) -> Message:
 
 
 def status_of(engine: EngineStatus, on_gpus: bool) -> Message:
-    """The engine's part of a GetStatusResponse."""
+    """Return a GetStatusResponse with the engine's part filled in."""
     response = pb.GetStatusResponse(
         pinned_memory_bytes=engine.pinned_bytes, pinned_memory_limit_bytes=engine.pinned_limit_bytes
     )

@@ -38,7 +38,7 @@ class Cid(msgspec.Struct, rename={"text": "/"}):
 
 
 class WorkerApi:
-    """Each capitalised method is Lotus's of that name."""
+    """Each capitalised method implements the method of that name in Lotus's API."""
 
     def __init__(self, worker: Worker, calls: Calls) -> None:
         self.draining = False
@@ -72,7 +72,7 @@ class WorkerApi:
         engine, memory = self._worker.engine, total_memory()
         on_cards = engine.provenance()["backend"] == "cuda"
         held_by_others = memory - available_memory() - psutil.Process().memory_info().rss
-        # One more than run at once, so that the next sector is at hand when one ends.
+        # The miner may send one more than can run, so the next sector is at hand when one ends.
         at_once = self._worker.settings.concurrent_jobs + 1
         needs = {str(seal.number): _needs(seal, at_once) for seal in proof_types(Kind.POREP)}
         return {
@@ -123,8 +123,10 @@ class WorkerApi:
 
 
 def _needs(seal: ProofType, at_once: int) -> dict[str, Any]:
-    """What one more task costs: room to read its input. The engine has its keys already, and
-    shares out the cards and the cores by itself, so the miner need count neither."""
+    """Tell the miner what one more task costs, which is only the memory to read its input.
+
+    The engine already holds its keys, and shares out the cards and the cores by itself.
+    """
     memory = GIB if seal.spec.sector_size >= 32 * GIB else 64 * MIB
     memory *= 4 if seal.challenges is Challenges.NON_INTERACTIVE else 1
     return {

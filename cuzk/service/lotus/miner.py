@@ -24,7 +24,7 @@ class TokenError(MinerError):
 
 
 class Miner:
-    """Thread-safe. `api_info` is TOKEN:ADDRESS, as MINER_API_INFO has it."""
+    """A thread-safe client. `api_info` is TOKEN:ADDRESS, as in MINER_API_INFO."""
 
     def __init__(self, api_info: str) -> None:
         self.token, self.url = _parse(api_info)
@@ -61,7 +61,7 @@ class Miner:
             raise TokenError("the token lacks the admin permission")
 
     def our_host(self) -> str:
-        """This host's address on the way to the miner. No packet is sent."""
+        """Return the address from which this host reaches the miner. No packet is sent."""
         try:
             found = socket.getaddrinfo(self.url.host, self.url.port or 80, type=socket.SOCK_DGRAM)
             with socket.socket(found[0][0], socket.SOCK_DGRAM) as probe:
@@ -82,7 +82,7 @@ class _Reply(msgspec.Struct):
 
 
 def _parse(api_info: str) -> tuple[str, httpx.URL]:
-    """Its messages never quote the text, which holds a token."""
+    """Return the token and the URL. No error quotes the text, because it holds the token."""
     if api_info.isascii() and (found := _API_INFO.fullmatch(api_info.strip())):
         token, address = found.groups()
         if parts := _MULTIADDRESS.fullmatch(address):

@@ -1,1 +1,1 @@
-"""Serving beside another prover: as its shadow, or first with it to fall back on."""
+"""Serves beside another prover: as its shadow, or first with the other to fall back on."""

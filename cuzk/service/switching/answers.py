@@ -31,7 +31,7 @@ class Answer:
 
     @classmethod
     def of(cls, result: Message, milliseconds: float) -> "Answer":
-        """Of an AwaitProofResponse."""
+        """Make an answer from an AwaitProofResponse."""
         if result.status == pb.AwaitProofResponse.COMPLETED:
             return cls(Verdict.UNVERIFIED, None, milliseconds, result.proof)
         if result.status == pb.AwaitProofResponse.CANCELLED:
@@ -54,7 +54,7 @@ class Answer:
         return replace(self, verdict=Verdict.VALID, error=None)
 
     def columns(self) -> dict[str, Any]:
-        """Of a relay."""
+        """Return the columns of a `Relay` that describe this answer."""
         return {
             "theirs": self.verdict,
             "theirs_ms": self.milliseconds,
@@ -64,7 +64,10 @@ class Answer:
 
 
 def stated_chain_data(request: Request) -> ChainData | None:
-    """Of a request that we refuse. If their proof of it holds, the fault is in our checks."""
+    """Return the public data that a request states, although cuzk refuses the request.
+
+    If the other prover's proof verifies against it, then the fault is in cuzk's checks.
+    """
     is_post = request.kind in (Kind.WPOST, Kind.WINNING)
     heads = (Sector(int.from_bytes(each[:8], "little"), each[8:40]) for each in request.payloads)
     with suppress(InputError):
@@ -81,7 +84,10 @@ def stated_chain_data(request: Request) -> ChainData | None:
 
 
 def note_replay(jobs: Jobs, job_id: str, request: Request, state: JobState) -> None:
-    """A replay is our go at a request that the shadow saved. A missing key may have come too."""
+    """Record a replay as cuzk's result for a request that the shadow saved.
+
+    The other prover's proof is checked again too, in case its verifying key was missing before.
+    """
     engine = jobs.settings.engine
     keys = KeyStore(engine.home, engine.params, engine.test_params)
     for relay in relays.shadowed(jobs.database, job_id):

@@ -1,4 +1,4 @@
-"""The first role: we prove, and the other prover gets what we cannot prove, or not in time."""
+"""The role `first`: cuzk proves, and passes on what it cannot prove, or not in time."""
 
 import asyncio
 import logging
@@ -50,10 +50,10 @@ class _Order:
     detached: bool
     received_at: float = field(default_factory=time.time)
     job: Subscription | None = None
-    """Ours, once the broker has taken it."""
+    """This is cuzk's own job, once the broker has taken the request."""
     named: asyncio.Event = field(default_factory=asyncio.Event)
     spare: JobFacts = field(init=False)
-    """Names the job in the history if the broker never takes it."""
+    """These facts name the job in the history if the broker never takes the request."""
 
     def __post_init__(self) -> None:
         self.spare = JobFacts(
@@ -140,7 +140,7 @@ class First(Servicer):
             late = f"it was not done after {patience or 0:g} s"
             return await self._hand_over(order, ours, self._trouble(ours) or late)
         finally:
-            ours.cancel()  # Only the wait: the job may have other callers.
+            ours.cancel()  # This cancels only the wait, since the job may have other callers.
 
     async def _prove_ourselves(self, order: _Order) -> JobState:
         if self._worker.fatal:
@@ -151,7 +151,9 @@ class First(Servicer):
         return await self._broker.wait(order.job)
 
     async def _wait(self, tasks: set[asyncio.Task[T]], timeout: float | None = None) -> None:
-        """A lost card leaves the flow's jobs unfinished, for the next process."""
+        """Wait for one of the tasks, but stop if the card is lost, since they might then
+        never end.
+        """
         deadline = time.monotonic() + (timeout or float("inf"))
         while not self._worker.fatal and (left := deadline - time.monotonic()) > 0:
             done, _ = await asyncio.wait(tasks, timeout=min(left, _WATCH_SECONDS))
@@ -159,7 +161,7 @@ class First(Servicer):
                 return
 
     def _trouble(self, ours: asyncio.Task[JobState]) -> str | None:
-        """Why no proof of ours will come, if that is so."""
+        """Return why cuzk will make no proof, or None if it still may."""
         if not ours.done():
             return str(self._worker.fatal) if self._worker.fatal else None
         return explain(error) if (error := ours.exception()) else ours.result().error
@@ -204,7 +206,8 @@ class First(Servicer):
         self, order: _Order, checking: asyncio.Task[Statement | InputError]
     ) -> tuple[Answer, Message]:
         message, started = pb.ProveRequest(submit=order.submit), time.monotonic()
-        # Upstream gives one proof to all callers that share an id, as a deadline's partitions do.
+        # Upstream gives one proof to all callers that share an id, and the partitions of a deadline
+        # do share one.
         if message.submit.request_id in self._ids_in_use:
             message.submit.request_id += f"-{order.spare.job_id[:8]}"
         self._ids_in_use.add(request_id := message.submit.request_id)
@@ -229,7 +232,8 @@ class First(Servicer):
         try:
             return load_statement(wire.request_of(submit), self._engine.settings.threads)
         except InputError as error:
-            return InputError(str(error))  # Without the frames, which hold the parsed input.
+            # A new error drops the frames, which hold the parsed input.
+            return InputError(str(error))
 
     def _refusal(self, order: _Order, error: InputError) -> Message:
         order.job = self._broker.refuse(order.kind, order.submit.request_id, error)
@@ -262,7 +266,10 @@ class First(Servicer):
 
 
 def _final(ours: asyncio.Task[JobState]) -> JobState | None:
-    """Our job's end, if no other prover could better it: a proof, bad input, or a cancellation."""
+    """Return how cuzk's job ended, if the other prover could do no better.
+
+    That is so after a proof, a refusal of bad input, or a cancellation.
+    """
     if not ours.done() or ours.exception():
         return None
     state = ours.result()

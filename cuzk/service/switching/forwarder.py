@@ -22,10 +22,10 @@ from cuzk.storage.ledger.models import Verdict
 
 MAX_UNAWAITED_BYTES = 1 << 30
 UNAWAITED_SECONDS = 1800.0
-"""How long a submitted request is held for the AwaitProof that will bring their answer."""
+"""How long a SubmitProof's request is kept for the AwaitProof that brings the other's answer."""
 
 _REPLY_SECONDS = 0.01
-"""Time for a reply to leave, before our own work on its request begins."""
+"""The shadow waits this long for a reply to leave, before it starts work on the request."""
 _UNHEARD = Answer(Verdict.NONE, "the caller did not wait for its answer")
 
 log = logging.getLogger("cuzk.shadow")
@@ -33,7 +33,7 @@ log = logging.getLogger("cuzk.shadow")
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """A Prove or a SubmitProof, as it came."""
+    """A call of Prove or SubmitProof, with its message still unparsed."""
 
     method: str
     message: bytes = field(repr=False)
@@ -46,10 +46,15 @@ class Forwarder(grpc.GenericRpcHandler):  # type: ignore[misc]
         self._other, self._observe = other, observe
         self._mark = ("cuzk-via", uuid.uuid4().hex)
         self._unawaited: dict[Call, tuple[str, asyncio.TimerHandle]] = {}
-        """Each with their job's id, which upstream gives to all that share a request_id."""
+        """Each call has its job's id at the other prover. Calls that share a request_id
+        share that.
+        """
 
     def service(self, details: Any) -> Any:
-        """Any method, known to us or not. As a stream, so that the guard comes before the read."""
+        """Handle any method of the service, even one that cuzk does not know.
+
+        The request is taken as a stream, so that the guard can refuse it before it is read.
+        """
         service, _, method = details.method.lstrip("/").partition("/")
         if service != SERVICE.full_name:
             return None

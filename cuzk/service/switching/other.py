@@ -19,7 +19,7 @@ _OPTIONS = [
 
 
 class OtherProver:
-    """Used from the event loop only."""
+    """A channel to the other prover. Only the event loop may use it."""
 
     def __init__(self, address: str) -> None:
         self.address = address
@@ -33,7 +33,7 @@ class OtherProver:
         timeout: float | None = None,
         metadata: Iterable[tuple[str, str | bytes]] = (),
     ) -> Any:
-        """Bytes go and bytes come back. `drain` waits for the whole of the calling task."""
+        """Send a message's bytes, and get the reply's. `drain` will wait for the calling task."""
         task = asyncio.current_task()
         assert task is not None
         self._calls.add(task)
@@ -42,7 +42,7 @@ class OtherProver:
         return stub(message, timeout=timeout, metadata=tuple(metadata))
 
     async def drain(self, timeout: float) -> None:
-        """Calls that are under way are all waited for, and later ones for `timeout` seconds."""
+        """Wait for every call that is under way, and up to `timeout` seconds for later ones."""
         earlier, deadline = set(self._calls), time.monotonic() + timeout
         while self._calls & earlier or (self._calls and time.monotonic() < deadline):
             await asyncio.sleep(0.05)

@@ -23,7 +23,10 @@ def check_role(settings: Settings) -> None:
 
 
 def open_engine(settings: Settings) -> tuple[Engine, CuzkError | None]:
-    """Started, or else an idle stand-in and the reason: the other prover must still be reached."""
+    """Return a started engine, or else an idle one and the reason why none could start.
+
+    The service goes on in both cases, since callers must still reach the other prover.
+    """
     reason = CuzkError(_NO_CARD)
     if not _spares_the_cards(settings):
         engine = Engine(settings.engine)
@@ -39,7 +42,9 @@ def open_engine(settings: Settings) -> tuple[Engine, CuzkError | None]:
 
 
 def _spares_the_cards(settings: Settings) -> bool:
-    """Even a CUDA context takes memory that the other prover may count on."""
+    """Whether to leave the cards alone. Even a CUDA context takes memory that the other
+    may need.
+    """
     engine = settings.engine
     if settings.role != "shadow" or engine.vram or engine.devices or engine.backend == "cpu":
         return False

@@ -1,4 +1,4 @@
-"""The shadow role's own work: verify their proof, make ours, and record both."""
+"""The shadow's own work: verify the other prover's proof, make cuzk's, and record both."""
 
 import logging
 import time
@@ -42,7 +42,7 @@ log = logging.getLogger("cuzk.shadow")
 
 @dataclass(frozen=True)
 class _Case:
-    """A request whose other answer has been checked."""
+    """A request, with the other prover's answer to it already checked."""
 
     request: Request
     request_id: str
@@ -52,7 +52,7 @@ class _Case:
 
 
 class Shadow:
-    """It takes calls from the moment that it is made, and works on them from `start`."""
+    """Queues calls from the moment that it is made, and works on them once it is started."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._stopping = settings, False
@@ -72,7 +72,7 @@ class Shadow:
         self._unproved.start()
 
     def close(self, timeout: float) -> None:
-        """What is not yet proved is saved."""
+        """Stop proving. The requests that are not yet proved are saved for a replay."""
         self._stopping = True
         self._unread.close(timeout)
         if current := self._current:
@@ -95,7 +95,8 @@ class Shadow:
             statement = load_statement(request, self._settings.engine.threads)
             facts, theirs = self._facts(request, statement), answer.verified(keys, statement)
         except InputError as error:
-            refusal = InputError(str(error))  # Without the frames, which hold the parsed input.
+            # A new error drops the frames, which hold the parsed input.
+            refusal = InputError(str(error))
             facts, theirs = (
                 refused_facts(request),
                 answer.verified(keys, stated_chain_data(request)),
@@ -151,7 +152,9 @@ class Shadow:
         self._recorder.defer(relay.job_id, write, request_bytes(request))
 
     def _write(self, request: Request, facts: JobFacts, run: DirectRun, relay: Relay) -> None:
-        """The request is saved only within `store_budget`, and the rest in any case."""
+        """Record the run and the relay. The request itself is saved only if `store_budget` has
+        room.
+        """
         jobs, settings = self._worker.jobs, self._settings
         room = settings.store_budget - max(request_bytes(request), LEAST_STORED_BYTES)
         save = bool(request.payloads) and room >= 0

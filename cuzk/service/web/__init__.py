@@ -1,1 +1,1 @@
-"""The service's HTTP server, and the metrics that it shows."""
+"""The service's HTTP server, its pages and its metrics."""

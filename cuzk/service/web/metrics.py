@@ -49,7 +49,7 @@ class Load:
 
 
 class Metrics:
-    """Thread-safe. Counts start at zero with the process, and never fall."""
+    """Thread-safe metrics. The counts start at zero with the process, and never fall."""
 
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
@@ -116,7 +116,7 @@ class Metrics:
         self._count_tasks(state.kind, spans, retries=state.redone)
 
     def count_run(self, state: JobState) -> None:
-        """Of the flow. Both the worker and the callers' side report it, whoever learns first."""
+        """Count a flow's finished run once, although the worker and the broker both report it."""
         with self._lock:
             if state.run_id in self._counted_runs:
                 return
@@ -124,7 +124,7 @@ class Metrics:
             self._count_job(state)
 
     def count_attempts(self, jobs: Jobs, claimed: JobState) -> None:
-        """Read a run that this process's worker has just ended back from the ledger."""
+        """Count the tasks of a run that this process has just ended, as the ledger has them."""
         try:
             state = jobs.ledger.state(claimed.job_id)
             attempts = job_tasks(jobs.database, claimed.job_id)
@@ -141,7 +141,9 @@ class Metrics:
         return (generate_latest(self._registry) + generate_latest(_snapshot(load))).decode()
 
     def collect(self) -> Iterator[Metric]:
-        """Upstream has one name for the total and another, without `_total`, by kind."""
+        """Yield upstream's two names for each count: the total, and without `_total` that
+        by kind.
+        """
         for status in (Status.COMPLETED, Status.FAILED):
             [family] = self._ended[status].collect()
             yield CounterMetricFamily(family.name, family.documentation, self.total(status))
@@ -171,7 +173,7 @@ def _label(kind: str) -> str:
 
 
 def _by_kind(name: str, meaning: str, registry: CollectorRegistry | None) -> Counter:
-    """Every kind is there from the start, so that a rate sees its first event."""
+    """Make a counter with every kind at zero, so that Prometheus's rate sees the first event."""
     counter = Counter(f"cuzk_{name}", meaning, ["proof_kind"], registry=registry)
     for kind in KINDS:
         counter.labels(_label(kind))
@@ -179,7 +181,7 @@ def _by_kind(name: str, meaning: str, registry: CollectorRegistry | None) -> Cou
 
 
 def _snapshot(load: Load) -> CollectorRegistry:
-    """What others keep count of."""
+    """Return the metrics whose values are kept elsewhere, and only read here."""
     registry, status = CollectorRegistry(), load.status
 
     def gauge(name: str, meaning: str, *labels: str) -> Gauge:
