@@ -108,7 +108,9 @@ class Reconciler:
             ran = dispatch.started_at is not None
             if (ran or state is None) and abs(time.time() - finished_at) < GRACE_SECONDS:
                 return  # Its worker is about to report.
-            if state is not None and not (ran and _is_retry(state, finished_at)):
+            # Until a run has started, only the menu's Retry can be told from our own scheduling.
+            may_be_retried = ran or (state is not None and state.name == "AwaitingRetry")
+            if state is not None and not (may_be_retried and _is_retry(state, finished_at)):
                 self._dispatcher.end(UUID(job.flow_run_id), truth)
         move_dispatch(self._database, dispatch, None)
 

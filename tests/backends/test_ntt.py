@@ -65,7 +65,7 @@ def test_transforms_agree_with_evaluation_at_random_points(space, ntt, bits):
     assert read(space, natural) == coefficients
 
 
-@pytest.mark.parametrize("bits", [0, 1, 4, 9, 10, 19])
+@pytest.mark.parametrize("bits", [0, 1, 4, 9, 10, pytest.param(19, marks=pytest.mark.slow)])
 def test_differentiation_weighs_each_coefficient_by_its_degree(space, ntt, bits):
     n, factor = 2**bits, R - 12345
     vector, natural = space.put(to_scalars(scalars(n, bits))), space.take(32 << bits)

@@ -97,8 +97,8 @@ def test_the_porep_key_is_the_reference_s_and_proves(open_engine, tmp_path):
     [
         ("wpost-2k", {}),
         slow("wpost-2k-v1", {"threads": 1, "batch_partitions": 1, "arena_reuse": False}),
-        ("wpost-2k", {"window_bits": 9, "affine_rounds": 5, "adder_waves": 2, "b_g2": "cpu"}),
-        ("wpost-2k", {"vram": 13 * MiB}),
+        slow("wpost-2k", {"window_bits": 9, "affine_rounds": 5, "adder_waves": 2, "b_g2": "cpu"}),
+        slow("wpost-2k", {"vram": 13 * MiB}),
         ("wpost-2k", {"vram": 16 * MiB, "pinned_budget": 4 * MiB, "page_cache": False}),
         slow("wpost-2k", {"vram": 20 * MiB, "pinning": "none", "devices": (0, 0)}),
     ],

@@ -16,7 +16,7 @@ def ledger(tmp_path, monkeypatch):
         yield database
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def either_ledger(request, ledger, tmp_path, monkeypatch):
     if request.param == "sqlite":
         yield ledger

@@ -92,6 +92,7 @@ def test_options_that_do_not_apply_are_refused(ledger, cuzk, words):
     assert "unexpected" not in cuzk("bench", *words.split(), "--backend", "cpu", code=2)
 
 
+@pytest.mark.slow
 def test_ab_runs_each_trial_under_its_settings(ledger, cuzk, keys, monkeypatch):
     seen, make_job = [], Engine.job
 

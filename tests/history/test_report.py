@@ -27,6 +27,7 @@ def eventful(ledger):
     return jobs[-1]
 
 
+@pytest.mark.slow
 def test_the_page_in_a_browser(eventful, cuzk, tmp_path):
     sync_playwright = pytest.importorskip("playwright.sync_api").sync_playwright
     path, requests, complaints = tmp_path / "page.html", [], []

@@ -121,7 +121,9 @@ def test_a_full_ledger_is_named_and_loses_no_direct_proof(tiny_prover, caplog):
 
 
 @pytest.mark.parametrize("stage", SUMS)
-@pytest.mark.parametrize("byte", [b"", b"\xff", b"\0"])
+@pytest.mark.parametrize(
+    "byte", [b"\xff", *(pytest.param(each, marks=pytest.mark.slow) for each in (b"", b"\0"))]
+)
 def test_sums_that_were_damaged_in_the_ledger_send_their_partition_back(tiny_prover, stage, byte):
     prover = tiny_prover()
     job = run_stages(prover, prover.submit(request(partitions=2)))

@@ -34,6 +34,7 @@ def verifies(rig, request, proof):
     return verify_proof(vk, proof, statement.public_inputs(0))
 
 
+@pytest.mark.slow
 def test_defect_1_a_deadlines_three_partitions_each_get_a_valid_proof(real):
     rig, deadline = real(), golden_request("wpost-2k")
     requests = [replace(deadline, payloads=deadline.payloads[at : at + 2]) for at in (0, 2, 4)]

@@ -98,6 +98,7 @@ def test_retry_proves_a_partition_of_a_finished_job_again(served):
     assert twice == {("synthesis", 0), ("ntt_msm", 0), ("b_g2", 0), ("assemble", None)}
 
 
+@pytest.mark.slow
 def test_a_partition_that_does_not_verify_is_redone_and_counted(served):
     served.plant("sum_b_g2-1", "swap")
     job = served.submit(path := served.sample(2))
