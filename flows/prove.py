@@ -45,7 +45,8 @@ def prove(job_id: str) -> State[Any]:
         return Crashed(message=str(error))
     except LeaseLostError as error:
         raise Abort(str(error)) from None  # The flow run is its new owner's to end.
-    job = worker.jobs.ledger.state(job_id)
+    # A cancelled run shows as cancelled, even where the job has gone back to an earlier proof.
+    job = (worker.jobs.ledger.last_queued if claimed else worker.jobs.ledger.state)(job_id)
     if job.status == Status.CANCELLED and _was_deleted():
         raise Abort("it was deleted, which cancelled its job")
     if claimed:
@@ -60,7 +61,7 @@ def prove(job_id: str) -> State[Any]:
 def show_run(job_id: str) -> State[Any]:
     """Stands in for `prove` where a command has proved the job while Prefect was starting."""
     jobs = current_worker.get().jobs
-    job = jobs.ledger.state(job_id)
+    job = jobs.ledger.last_queued(job_id)
     show_attempts(
         [each for each in job_tasks(jobs.database, job_id) if each["run_id"] == job.run_id]
     )

@@ -172,6 +172,11 @@ def name_in(reference: str | None) -> str | None:
     return None
 
 
+def is_checkpoint(name: str) -> bool:
+    """Whether a name within a job's folder is that of an assignment."""
+    return re.fullmatch("p[0-9]+-[0-9a-f]{8}", name) is not None
+
+
 def input_age(name: str) -> float | None:
     """Seconds since an input was written. None for anything else, and for release 0.1's inputs."""
     found = re.fullmatch("input-([0-9]+)-[0-9a-f]{8}", name)

@@ -23,6 +23,9 @@ T = TypeVar("T")
 class Aggregation:
     """Needs the SRS and the verifying key, and no proving key."""
 
+    derived_key, partition_proofs = False, None
+    """A proving job has these too. An aggregation uses no derived key and proves no partitions."""
+
     def __init__(
         self,
         claim: AggregateClaim,

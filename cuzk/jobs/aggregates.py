@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from cuzk.engine import Engine
-from cuzk.errors import CuzkError, InputError
+from cuzk.errors import InputError
 from cuzk.filecoin.chain.aggregate_claim import AGGREGATE, AggregateClaim
 from cuzk.filecoin.chain.data import ChainData
+from cuzk.jobs.direct import direct_run, proof_or_error
 from cuzk.provenance import provenance
 from cuzk.settings import Settings
 from cuzk.storage.ledger.records import DirectRun, JobFacts
@@ -27,16 +28,12 @@ def make_aggregate(
     """
     claim, trace = AggregateClaim.of(sectors), Trace()
     trace.add(Phase.between("load", received_at, time.time()))
-    job = engine.aggregation(claim)
-    proof, error = None, None
-    try:
-        proof = perform(partial(job.prove, [each.proof for each in sectors], trace))
-    except InputError:
-        raise
-    except CuzkError as failure:
-        error = failure
+    job, proofs = engine.aggregation(claim), [each.proof for each in sectors]
+    outcome = proof_or_error(lambda: perform(partial(job.prove, proofs, trace)))
+    if isinstance(outcome, InputError):
+        raise outcome
     facts = JobFacts(
-        content_digest=claim.digest(each.proof for each in sectors),
+        content_digest=claim.digest(proofs),
         kind=AGGREGATE,
         circuit=claim.name,
         miner_id=sectors[0].miner_id,
@@ -44,12 +41,5 @@ def make_aggregate(
         key_digest=f"{job.key.digest}+{job.srs.digest}",
         test_key=job.test_key,
     )
-    return facts, DirectRun(
-        received_at=received_at,
-        finished_at=time.time(),
-        phases=trace.phases,
-        proof=proof,
-        error=error,
-        redone=job.redone,
-        provenance=provenance(engine, settings),
-    )
+    made_by = provenance(engine, settings)
+    return facts, direct_run(outcome, received_at, work=job, trace=trace, provenance=made_by)

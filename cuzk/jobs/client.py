@@ -61,9 +61,11 @@ class JobHandle:
 
     def cancel(self) -> bool:
         """Whether there was anything to stop. A running job takes a moment to."""
-        if self._jobs.ledger.state(self._job_id).finished:
+        if (before := self._jobs.ledger.state(self._job_id)).finished:
             return False
-        return self._jobs.ledger.cancel(self._job_id).proof is None
+        after = self._jobs.ledger.cancel(self._job_id)
+        was_proved_meanwhile = after.proof is not None and after.run_id == before.run_id
+        return not was_proved_meanwhile
 
 
 class Client:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from cuzk.jobs.jobs import Jobs
 from cuzk.storage.history.pace import Pace
+from cuzk.storage.ledger.pauses import is_paused
 from cuzk.storage.ledger.records import JobState
 
 _LEAST_LEFT = 0.1
@@ -17,7 +18,7 @@ _LEAST_LEFT = 0.1
 class Outlook(NamedTuple):
     job: JobState
     eta_seconds: float | None
-    """None if its circuit, or that of a job before it, has never been proved here."""
+    """None if the job is paused, or if its circuit or an earlier job's was never proved here."""
     late: bool
 
     def to_json(self) -> dict[str, Any]:
@@ -58,7 +59,7 @@ def forecast(jobs: Jobs) -> Forecast:
         return len(known) / sum(1 / each for each in known) if all(known) else None
 
     outlooks, work, eta, complete = [], 0.0, 0.0, True
-    for job in queue:
+    for job in (each for each in queue if not is_paused(each)):
         if (seconds := seconds_a_partition(job.circuit)) is None:
             complete = False
         else:
@@ -68,6 +69,8 @@ def forecast(jobs: Jobs) -> Forecast:
             eta = max(eta, work / len(hosts), left)
         late = job.deadline is not None and now + eta > job.deadline
         outlooks.append(Outlook(job, _shown(eta) if complete else None, late))
+    for job in filter(is_paused, queue):  # Nothing says when these go on, so they come last.
+        outlooks.append(Outlook(job, None, job.deadline is not None and now > job.deadline))
     return Forecast(outlooks)
 
 

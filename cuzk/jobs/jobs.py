@@ -13,6 +13,7 @@ from cuzk.errors import CuzkError
 from cuzk.settings import Settings
 from cuzk.storage.ledger import aliases, batches, leases
 from cuzk.storage.ledger.database import Database
+from cuzk.storage.ledger.interests import Interest
 from cuzk.storage.ledger.ledger import Ledger, missing_input
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.records import DirectRun, JobFacts, JobState
@@ -63,13 +64,16 @@ class Jobs:
         received_at: float | None = None,
         deadline: float | None = None,
         fresh: bool = False,
+        interest: Interest | None = None,
     ) -> JobState:
-        """Joins a job that is under way, and returns a stored proof unless `fresh`."""
+        """Queue a job, or join one that is under way. A stored proof is returned unless `fresh`.
+
+        Every way in ends here. With no `interest`, the submitter is a client, which is told
+        nothing and never gives the job up.
+        """
         deadline = deadline or parse_deadline(request.deadline, received_at)
-        job = self.ledger.find(facts.job_id)
-        if job and (not job.finished or (job.status == Status.COMPLETED and not fresh)):
+        if job := self.ledger.join(facts, fresh, interest):
             aliases.add(self.database, facts.job_id, label, request.file_names)
-            self.ledger.note_seal(facts)
         else:
             with self._storing(request, facts.job_id) as stored:
                 aliases.add(self.database, facts.job_id, label, request.file_names)
@@ -81,6 +85,7 @@ class Jobs:
                     received_at=received_at,
                     deadline=deadline,
                     fresh=fresh,
+                    interest=interest,
                 )
         if label is not None and label != job.label:
             batches.join(self.database, label, job.job_id)

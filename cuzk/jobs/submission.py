@@ -11,9 +11,11 @@ from cuzk.errors import CuzkError, DeviceLostError, InputError
 from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.request import Request
 from cuzk.filecoin.statement import Statement
+from cuzk.jobs.direct import direct_run
 from cuzk.jobs.intake import job_facts, load_provable, refused_facts
 from cuzk.jobs.worker import Worker
-from cuzk.storage.ledger.records import DirectRun, JobFacts, JobState, noting_key
+from cuzk.storage.ledger.interests import Interest
+from cuzk.storage.ledger.records import DirectRun, JobFacts, JobState
 from cuzk.trace import Phase, Trace
 
 log = logging.getLogger("cuzk.rpc")
@@ -24,7 +26,6 @@ class Submission:
 
     facts: JobFacts
     _statement: Statement
-    _job: Job
 
     def __init__(
         self, worker: Worker, request: Request, priority: Priority | None, afresh: bool
@@ -36,9 +37,8 @@ class Submission:
         self.error: Exception | None = None
         self._worker, self._priority = worker, priority
         self._trace = Trace()
-        self._proof: bytes | None = None
-        self._partition_proofs: bytes | None = None
-        self._redone = 0
+        self._job: Job | None = None
+        self._proof = b""
 
     def load(self) -> None:
         """Check the input and find its key, which together name the job."""
@@ -56,8 +56,8 @@ class Submission:
             job = engine.job(statement, self._priority, f"{facts.circuit} {facts.job_id}")
             self._statement, self._job, self.facts = statement, job, facts
 
-    def enqueue(self) -> JobState | None:
-        """Hand the job to the flow."""
+    def enqueue(self, interest: Interest) -> JobState | None:
+        """Queue the job in the ledger, together with its caller's interest in it."""
         with self._recording_error():
             return self._worker.submit(
                 self.request,
@@ -65,28 +65,25 @@ class Submission:
                 self._trace.phases,
                 priority=self._priority,
                 received_at=self.received_at,
+                interest=interest,
             )
         return None
 
     def prove(self) -> None:
         """The direct path, which needs neither Prefect nor the ledger nor the disk."""
+        assert self._job is not None
         with self._recording_error():
             self._proof = self._job.prove(self._trace)
-        self._redone, self._partition_proofs = self._job.redone, self._job.partition_proofs
 
     def cancel(self) -> None:
-        self._job.cancel()
+        if self._job is not None:
+            self._job.cancel()
 
     def run(self, provenance: dict[str, Any]) -> DirectRun:
-        return DirectRun(
-            received_at=self.received_at,
-            finished_at=time.time(),
-            phases=self._trace.phases,
-            proof=self._proof,
-            partition_proofs=self._partition_proofs,
-            error=self.error,
-            redone=self._redone,
-            provenance=noting_key(provenance, bool(self._proof) and self._job.derived_key),
+        """Describe a request that was refused, or was proved on the direct path."""
+        outcome, trace = self.error or self._proof, self._trace
+        return direct_run(
+            outcome, self.received_at, work=self._job, trace=trace, provenance=provenance
         )
 
     @contextmanager

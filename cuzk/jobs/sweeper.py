@@ -20,6 +20,7 @@ from cuzk.errors import CuzkError, InputError, KeyFileError, ResourceError
 from cuzk.filecoin.registry import CircuitSpec
 from cuzk.filecoin.request import read_request
 from cuzk.incidents import DAY, Incident, Trouble
+from cuzk.jobs.delivery import Delivery
 from cuzk.jobs.inbox import Inbox
 from cuzk.jobs.intake import load_provable
 from cuzk.jobs.worker import Worker
@@ -72,7 +73,7 @@ class Outcome(StrEnum):
 
 class Sweeper:
     def __init__(self, worker: Worker, inbox: Inbox) -> None:
-        self._worker, self._inbox = worker, inbox
+        self._worker, self._inbox, self._delivery = worker, inbox, Delivery(worker.jobs, inbox)
         self._known: dict[Path, _Arrival] = {}
         self._strangers: set[Path] = set()
         self._keys: dict[CircuitSpec, bool] = {}
@@ -139,7 +140,7 @@ class Sweeper:
                 and arrival.unchanged
             ):
                 record = partial(self._record, Trouble.FILE_REJECTED, path, arrival.fault)
-                self._inbox.reject(path, arrival.fault, record)
+                self._delivery.refuse(path, arrival.fault, record)
                 log.warning("Set %s aside: %s", path.name, arrival.fault)
                 self.outcomes[path.name] = Outcome.REJECTED
         except Exception as error:
@@ -165,7 +166,7 @@ class Sweeper:
             arrival.fault = str(error)
         else:
             if arrival.unchanged:
-                self._inbox.start(path, job.job_id)
+                self._delivery.take(path, job.job_id)
                 log.info("%s is job %s", path.name, job.job_id)
                 self.outcomes[path.name] = Outcome.TAKEN
 

@@ -76,6 +76,17 @@ class Worker:
         self._watcher.join()
         self.lease.release()
 
+    def retire(self) -> None:
+        """End the lease of a process that lives on without its engine, so that its runs go on.
+
+        They are queued again just as a dead worker's are.
+        """
+        try:
+            self.close()
+            self.jobs.recover()
+        except CuzkError as error:  # The lease still runs out, and any process then recovers them.
+            log.warning("this worker's jobs are not queued again yet: %s", error)
+
     @property
     def resident(self) -> bool:
         return self.lease.offer is not None

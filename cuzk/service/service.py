@@ -146,7 +146,7 @@ class Service:
                 Trouble.CRASH, "the engine", f"only the other prover proves: {self.worker.fatal}"
             )
             self._only_relaying = True
-            self.worker.lease.offer = None
+            self.worker.retire()
 
     @property
     def _needs_preloads(self) -> bool:

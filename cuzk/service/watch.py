@@ -40,7 +40,6 @@ class Watch:
         self._alerts = (
             Alerts(jobs.database, Notifier(jobs.settings), jobs.settings) if notifies else None
         )
-        self._delivery = Delivery(jobs.inbox, jobs.ledger) if head and jobs.inbox else None
         self._reported: deque[Incident] = deque(maxlen=_MOST_UNRECORDED)
         self._found: dict[tuple[str, str], float] = {}
         self._closed = threading.Event()
@@ -53,8 +52,10 @@ class Watch:
         self._every(TICK_SECONDS, "alerts", self._alert, partial(self._alert, everything=True))
         self._every(CHECK_SECONDS, "checks", self._check)
         self._every(TRIM_SECONDS, "memory", give_back_memory, at_once=False)
-        if self._delivery:
-            self._every(TICK_SECONDS, "delivery", self._delivery.deliver, self._delivery.deliver)
+        if self._head and self._jobs.inbox:
+            courier = Delivery(self._jobs, self._jobs.inbox).courier()
+            courier.start()
+            self._closing.callback(courier.close)
 
     def emit_to(self, server: PrefectServer) -> None:
         if self._head:

@@ -14,13 +14,14 @@ from cuzk.filecoin.request import Request
 from cuzk.filecoin.statement import Statement
 from cuzk.flows.runtime.server import PrefectServer
 from cuzk.host import freeze_garbage_collection
+from cuzk.jobs.direct import direct_run, proof_or_error
 from cuzk.jobs.intake import job_facts, load_provable
 from cuzk.jobs.jobs import Jobs
 from cuzk.jobs.queueing import queue_request
 from cuzk.pipeline import Task
 from cuzk.settings import Settings
 from cuzk.storage.ledger.models import Status
-from cuzk.storage.ledger.records import DirectRun, JobState, explain, noting_key
+from cuzk.storage.ledger.records import JobState, explain
 from cuzk.storage.ledger.stages import stage_of
 from cuzk.trace import Phase, Trace
 
@@ -208,26 +209,13 @@ class Launcher:
         from cuzk.provenance import provenance
 
         job = self._first_job(statement)
-        proof, error = None, None
         try:
-            proof = job.prove(trace)
-        except CuzkError as failure:
-            error = failure
+            outcome = proof_or_error(lambda: job.prove(trace))
         except KeyboardInterrupt:
             job.cancel()
             raise
-        facts = job_facts(statement, job.key)
-        run = DirectRun(
-            received_at=at,
-            finished_at=time.time(),
-            phases=trace.phases,
-            proof=proof,
-            partition_proofs=job.partition_proofs,
-            error=error,
-            redone=job.redone,
-            label=label,
-            provenance=noting_key(provenance(self.engine, self.settings), job.derived_key),
-        )
+        facts, made_by = job_facts(statement, job.key), provenance(self.engine, self.settings)
+        run = direct_run(outcome, at, work=job, trace=trace, provenance=made_by, label=label)
         try:
             self.jobs.record_direct(request, facts, run)
         except (CuzkError, OSError) as failure:

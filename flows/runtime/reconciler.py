@@ -6,9 +6,11 @@ so a flow run that says otherwise is put right.
 
 import logging
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
+from urllib.parse import unquote
 from uuid import UUID
 
 from prefect import State
@@ -24,12 +26,13 @@ from cuzk.jobs.worker import Worker
 from cuzk.storage.ledger import aliases
 from cuzk.storage.ledger.dispatches import Dispatch, move_dispatch, open_dispatches
 from cuzk.storage.ledger.models import Status
-from cuzk.storage.ledger.pauses import expire_pause, is_paused, note_pause
+from cuzk.storage.ledger.pauses import is_paused, note_pause
 from cuzk.storage.ledger.records import JobState, explain
 
 GRACE_SECONDS = 15.0
 """How long Prefect and the ledger may disagree before someone is taken to have died."""
 _LOOK_BACK = timedelta(minutes=2)
+"""Prefect records events late, so each look at them overlaps the last by this much."""
 _EVENTS = [
     f"prefect.flow-run.{name}"
     for name in ("Completed", "Failed", "Crashed", "Cancelled", "Cancelling", "AwaitingRetry")
@@ -45,7 +48,8 @@ class Reconciler:
         self._worker, self._dispatcher, self._client = worker, dispatcher, dispatcher.client
         self._database, self._ledger = worker.jobs.database, worker.jobs.ledger
         self._heard: set[str] = set()
-        """The events that have been dealt with."""
+        """The ids of the events that have been dealt with."""
+        self._looked_at = datetime.now(UTC)
 
     def reconcile(self, thoroughly: bool) -> None:
         self._follow_open_jobs()
@@ -88,8 +92,9 @@ class Reconciler:
         elif job.status == Status.RUNNING:
             if state.is_paused():
                 self._worker.pause(job.job_id)
-        elif is_paused(job) and state.is_failed():
-            expire_pause(self._database, job)
+        elif is_paused(job) and _pause_has_run_out(state):
+            note_pause(self._database, job, False)
+            self._dispatcher.schedule(dispatch)
         elif is_paused(job) != state.is_paused():
             note_pause(self._database, job, state.is_paused())
         elif not (state.is_scheduled() or state.is_paused()):
@@ -116,15 +121,25 @@ class Reconciler:
 
     def _follow_events(self) -> None:
         """Retry and Change state act on runs that nothing watches, so only an event tells."""
-        since = (datetime.now(UTC) - _LOOK_BACK).isoformat()
-        chosen = {"event": {"name": _EVENTS}, "occurred": {"since": since}, "order": "DESC"}
-        page = self._client.request("POST", "/events/filter", json={"filter": chosen}).json()
-        events = {event["id"]: event["resource"]["prefect.resource.id"] for event in page["events"]}
+        now = datetime.now(UTC)
+        found = self._events(since=min(self._looked_at, now) - _LOOK_BACK)
+        events = {event["id"]: event["resource"]["prefect.resource.id"] for event in found}
         ids = {events[event].rpartition(".")[2] for event in events.keys() - self._heard}
         for flow_run in self._dispatcher.flow_runs(ids):
             if flow_run.work_pool_name == self._worker.settings.work_pool and flow_run.state:
                 self._follow_event(flow_run, flow_run.state)
-        self._heard = set(events)
+        self._heard, self._looked_at = set(events), now
+
+    def _events(self, since: datetime) -> Iterator[dict[str, Any]]:
+        """Read every page. Prefect gives only 50 events at a time."""
+        chosen = {"event": {"name": _EVENTS}, "occurred": {"since": since.isoformat()}}
+        page = self._client.request("POST", "/events/filter", json={"filter": chosen}).json()
+        yield from page["events"]
+        while link := page["next_page"]:
+            # The link has the address that the server knows itself by, which a proxy may hide.
+            token = {"page-token": unquote(link.partition("page-token=")[2])}
+            page = self._client.request("GET", "/events/filter/next", params=token).json()
+            yield from page["events"]
 
     def _follow_event(self, flow_run: FlowRun, state: State[Any]) -> None:
         job = self._ledger.find(str(flow_run.parameters.get("job_id")))
@@ -155,6 +170,12 @@ class Reconciler:
                 with suppress(ObjectNotFound):
                     self._client.set_flow_run_name(flow_run.id, name)
         aliases.mark_shown(self._database, found)
+
+
+def _pause_has_run_out(state: State[Any]) -> bool:
+    """Prefect's dialog says that the run resumes at the time-out, but its server fails the run."""
+    timeout = state.state_details.pause_timeout if state.is_paused() else None
+    return state.is_failed() or (timeout is not None and timeout < datetime.now(UTC))
 
 
 def _moment(state: State[Any]) -> float:

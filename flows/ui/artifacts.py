@@ -7,7 +7,7 @@ from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from prefect.client.schemas.filters import ArtifactFilter
 from prefect.runtime import flow_run
 
-from cuzk.storage.history.jobs import job_runs, job_tasks
+from cuzk.storage.history.jobs import job_runs, tasks_behind
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.records import JobState
 
@@ -18,12 +18,12 @@ Tasks = list[dict[str, Any]]
 
 
 def publish(database: Database, job: JobState) -> None:
-    """They are of the job's current run, and replace those of a run that this one retries."""
+    """Show all the runs that went into the job so far, in place of an earlier try's artifacts."""
     runs = [run for run in job_runs(database, job.job_id) if run["flow_run_id"] == flow_run.id]
     heading = f"Try {len(runs)}, {job.status}. " * (len(runs) > 1)
     if heading:
         _withdraw()
-    tasks = [task for task in job_tasks(database, job.job_id) if task["run_id"] == job.run_id]
+    tasks = tasks_behind(database, job)
     if tasks:
         times = ", ".join(f"{name} {ms / 1000:.2f} s" for name, ms in job.timings_ms.items())
         summary = f"{heading}{times}. The total and the tasks' seconds include the queue."

@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from cuzk.storage.history.selection import Selection
-from cuzk.storage.ledger import rows
+from cuzk.storage.ledger import resumed, rows
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.models import Attempt, JobRow, ProofRow, Run
 from cuzk.storage.ledger.records import JobState
@@ -63,6 +63,13 @@ def job_tasks(database: Database, job_id: str) -> list[dict[str, Any]]:
         return [_pick(attempt, _TASK_KEYS) | {"phases": phases[attempt.id]} for attempt in found]
 
     return database.read(query)
+
+
+def tasks_behind(database: Database, job: JobState) -> list[dict[str, Any]]:
+    """Return the attempts of the job's current run, and of the earlier runs that it resumed."""
+    runs = database.read(lambda s: resumed.runs_behind(s, s.get_one(Run, job.run_id)))
+    run_ids = {run.id for run in runs}
+    return [task for task in job_tasks(database, job.job_id) if task["run_id"] in run_ids]
 
 
 def _pick(row: Run | Attempt, keys: tuple[str, ...]) -> dict[str, Any]:

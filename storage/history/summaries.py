@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from sqlalchemy import BigInteger, Select, cast, func, select
 
-from cuzk.errors import CancelledError
 from cuzk.storage.history.selection import Selection
 from cuzk.storage.history.series import Seconds, read_series
 from cuzk.storage.ledger.database import Database
@@ -21,8 +20,6 @@ FAILURES = ("cause", "runs", "tasks", "last", "last_job_id", "last_error")
 THROUGHPUT = ("hour", "circuit", "proofs")
 
 _FAILED = (Status.FAILED, Status.CRASHED)
-_CANCELLED = CancelledError.__name__
-"""The first release recorded a cancelled task as failed, with this cause."""
 
 
 def percentiles_by_part(database: Database, selection: Selection, level: Level) -> Rows:
@@ -93,11 +90,7 @@ def failures_by_cause(database: Database, selection: Selection) -> Rows:
         source = (source.join(Run) if table is Attempt else source).join(JobRow)
         counts = (
             source.add_columns(table.cause, func.count(), func.max(table.id))
-            .where(
-                table.status.in_(_FAILED),
-                table.cause.is_distinct_from(_CANCELLED),
-                *selection.conditions(),
-            )
+            .where(table.status.in_(_FAILED), *selection.conditions())
             .group_by(table.cause)
         )
         for cause, count, latest in _all(database, counts):

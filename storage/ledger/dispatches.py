@@ -8,7 +8,7 @@ from sqlalchemy import Select, func, select, update
 
 from cuzk.storage.ledger import rows
 from cuzk.storage.ledger.database import Database
-from cuzk.storage.ledger.models import JobRow, Run, Status
+from cuzk.storage.ledger.models import JobRow, ProofRow, Run, Status
 from cuzk.storage.ledger.records import JobState
 
 _QUEUED = Run.status == Status.QUEUED
@@ -26,7 +26,10 @@ class Dispatch(NamedTuple):
 def open_dispatches(database: Database) -> list[Dispatch]:
     """Jobs that Prefect has heard of, and whose end it may not know. Oldest first."""
     # A range, because SQLite's planner does not use an index for IS NOT NULL.
-    found = _read(database, rows.select_states().where(Run.dispatched_at > 0))
+    dispatched = Run.dispatched_at > 0
+    # These need not be their jobs' current runs: a cancelled one gives way to an earlier proof.
+    query = select(JobRow, Run, ProofRow).join_from(Run, JobRow).outerjoin(ProofRow)
+    found = _read(database, query.where(dispatched))
     return sorted(found, key=lambda dispatch: dispatch.job.run_id or 0)
 
 

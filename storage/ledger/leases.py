@@ -17,7 +17,7 @@ from sqlalchemy.orm import Session
 
 from cuzk.errors import CancelledError, CuzkError
 from cuzk.incidents import DAY, Incident, Trouble
-from cuzk.storage.ledger import incidents, rows
+from cuzk.storage.ledger import incidents, interests, rows
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.models import Attempt, PartialResult, Run, Status, WorkerRow
 
@@ -49,6 +49,9 @@ class Lease:
         fcntl.flock(self._file, fcntl.LOCK_EX)
 
     def renew(self) -> None:
+        if self._file.closed:
+            return  # A lease that was released is never taken up again.
+
         def change(session: Session) -> None:
             session.merge(
                 WorkerRow(
@@ -128,8 +131,10 @@ def _note_death(session: Session, worker_id: str, jobs: int) -> None:
     """A command that was killed with nothing in hand is no incident."""
     worker = session.get(WorkerRow, worker_id)
     if jobs or (worker and worker.offer is not None):
-        who = f"process {worker.pid} on {worker.host}" if worker else "its process"
-        message = f"{who} died or stopped answering. Jobs that resume: {jobs}"
+        what = "it stopped proving"
+        if worker:
+            what = f"process {worker.pid} on {worker.host} died or stopped answering"
+        message = f"{what}. Jobs that resume: {jobs}"
         subject = f"worker {worker_id[:8]}"
         incidents.add(session, Incident(Trouble.CRASH, subject, message, lasts=DAY))
 
@@ -140,6 +145,7 @@ def _crash(session: Session, job_id: str, run_id: int) -> bool:
         return False
     if run.cancelling:
         rows.end_run(session, run, CancelledError("the job was cancelled"))
+        interests.conclude(session, job, run)
         return False
     # A task that left no result, such as a synthesis with no checkpoint, has to be done again.
     results = select(func.count()).join_from(Attempt, PartialResult).where(Attempt.run_id == run.id)
@@ -147,6 +153,7 @@ def _crash(session: Session, job_id: str, run_id: int) -> bool:
     if crashes >= MAX_CRASHES:
         reason = f"its worker died {crashes} times in a row without finishing a task"
         rows.end_run(session, run, CrashError(reason))
+        interests.conclude(session, job, run)
         return False
     rows.end_run(session, run, CrashError(f"the worker on {run.host} died"), crashed=True)
     rows.queue_run(session, job, run, crashes=crashes)

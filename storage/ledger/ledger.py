@@ -9,16 +9,18 @@ from typing import NamedTuple
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
-from cuzk.errors import CancelledError, InputError
+from cuzk.errors import InputError
 from cuzk.pipeline import Stage, Task
-from cuzk.storage.ledger import rows
+from cuzk.storage.ledger import interests, rows
 from cuzk.storage.ledger.database import Database
+from cuzk.storage.ledger.interests import Interest
 from cuzk.storage.ledger.models import (
     UNFINISHED,
     Alias,
     Attempt,
     JobRow,
     PartialResult,
+    ProofRow,
     Run,
     SectorRow,
     Status,
@@ -69,6 +71,22 @@ class Ledger:
             raise InputError(f"several jobs start with {job!r}; give more of the id")
         return rows.job_state(*found[0])
 
+    def last_proved(self, job_id: str) -> JobState | None:
+        """Return the job as it was when it was last proved, whatever has become of it since."""
+        return self.database.read(lambda session: rows.last_proved(session, job_id))
+
+    def last_queued(self, job_id: str) -> JobState:
+        """Return the job as its last queued run left it, even if an earlier proof is the job's."""
+        query = select(JobRow, Run, ProofRow).join_from(Run, JobRow).outerjoin(ProofRow)
+        query = query.where(Run.job_id == job_id, ~Run.direct).order_by(Run.id.desc()).limit(1)
+        return rows.job_state(*self.database.read(lambda session: session.execute(query).one()))
+
+    def job_with_proof(self, proof: bytes) -> str | None:
+        """Return the id of the job that made these bytes. The search is quick for recent jobs."""
+        query = select(ProofRow.run_id).filter_by(data=proof).order_by(ProofRow.run_id.desc())
+        job = select(Run.job_id).where(Run.id == query.limit(1).scalar_subquery())
+        return self.database.read(lambda session: session.scalar(job))
+
     def unfinished(self) -> list[JobState]:
         """Oldest first."""
         query = rows.select_states().where(Run.status.in_(UNFINISHED)).order_by(Run.id)
@@ -101,11 +119,6 @@ class Ledger:
                 for job_id, status in session.execute(query.where(JobRow.id.in_(page)))
             }
         )
-
-    def last_change(self) -> object:
-        """Differs once a run has been queued or has ended, whatever the clock does."""
-        queries = select(func.max(Run.id)), select(func.count()).where(Run.status.in_(UNFINISHED))
-        return self.database.read(lambda session: [session.scalar(each) for each in queries])
 
     def has_deadlines(self) -> bool:
         query = select(Run.id).where(Run.status.in_(UNFINISHED), Run.deadline > 0).limit(1)
@@ -159,6 +172,7 @@ class Ledger:
         received_at: float | None = None,
         deadline: float | None = None,
         fresh: bool = False,
+        interest: Interest | None = None,
     ) -> JobState:
         """Queue the job, unless it is under way or proved. `request` is a reference and a size."""
 
@@ -177,14 +191,25 @@ class Ledger:
                         received_at=received_at,
                         deadline=deadline,
                     )
-            return rows.read_state(session, job.id)
+            return _want(session, job.id, interest)
 
         return self.database.write(change)
 
-    def note_seal(self, facts: JobFacts) -> None:
-        """For a job that is in the ledger, perhaps from a request that did not name its miner."""
-        if facts.seal:
-            self.database.write(lambda session: _upsert(session, facts, None))
+    def join(
+        self, facts: JobFacts, fresh: bool = False, interest: Interest | None = None
+    ) -> JobState | None:
+        """Join a job that is under way or proved. Return None if it has to be queued instead."""
+
+        def can_join(state: JobState | None) -> bool:
+            return state is not None and (not state.finished or bool(state.proof and not fresh))
+
+        def change(session: Session) -> JobState | None:
+            job, _ = _upsert(session, facts, None)  # This request may be the first to name a miner.
+            if not can_join(rows.read_state(session, job.id)):
+                return None
+            return _want(session, job.id, interest)
+
+        return self.database.write(change) if can_join(self.find(facts.job_id)) else None
 
     def retry(self, job_id: str, partition: int | None = None) -> JobState:
         """Queue what is unfinished, and with it the whole of `partition`."""
@@ -196,7 +221,7 @@ class Ledger:
                 run.dispatched_at = None  # So it is handed to Prefect afresh.
             state = rows.read_state(session, job_id)
             if partition is None and state.status in (*UNFINISHED, Status.COMPLETED):
-                return state
+                return _want(session, job_id)
             if job.circuit is None:
                 raise InputError(f"job {job_id} was refused, and would be again: {run.error}")
             if job.request is None:
@@ -210,7 +235,7 @@ class Ledger:
                 rows.discard_results(session, job_id, Attempt.partition == partition)
             if run.status != Status.QUEUED:
                 rows.queue_run(session, job, run, label=run.label, priority=run.priority)
-            return rows.read_state(session, job_id)
+            return _want(session, job_id)
 
         return self.database.write(change)
 
@@ -221,12 +246,8 @@ class Ledger:
             job, run = rows.lock_job(session, job_id)
             if run.status == Status.FAILED and job.circuit is not None:
                 run = rows.queue_run(session, job, run)
-            if run.status == Status.RUNNING:
-                run.cancelling = True
-            elif run.status == Status.QUEUED:
-                rows.end_run(session, run, CancelledError("the job was cancelled"))
-                if run.flow_run_id and run.dispatched_at is None:
-                    run.dispatched_at = time.time()  # Its earlier flow run is to hear of this.
+            if run.status in UNFINISHED:
+                interests.cancel(session, job, run)
             return rows.read_state(session, job_id)
 
         return self.database.write(change)
@@ -263,6 +284,16 @@ class Ledger:
                 job.run_id = current.id
 
         self.database.write(change)
+
+
+def _want(session: Session, job_id: str, interest: Interest | None = None) -> JobState:
+    """Record an interest in a locked job, by default a client's, and return the job's state."""
+    state = rows.read_state(session, job_id)
+    if interest is not None:
+        interests.add(session, interest, job_id)
+    elif not state.finished:
+        interests.add(session, interests.of_client(job_id), job_id)
+    return state
 
 
 def _unfinished_among(session: Session, job_ids: Collection[str]) -> set[str]:

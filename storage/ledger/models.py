@@ -98,6 +98,8 @@ class JobRow(Base):
     request: Mapped[str | None]
     """A reference into the store; None once pruned."""
     stored_bytes: Mapped[int] = mapped_column(default=0, index=True)
+    checkpoint_bytes: Mapped[int] = mapped_column(server_default="0")
+    """The part of `stored_bytes` that is assignments, and not the input."""
 
 
 class Run(Base):
@@ -137,6 +139,8 @@ class Run(Base):
     srs_ms: Mapped[float | None]
     synth_ms: Mapped[float | None]
     gpu_ms: Mapped[float | None]
+    job_timings: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    """For a resumed run, the same five times over all the runs whose work it took over."""
 
     cause: Mapped[str | None]
     """The class of the error."""
@@ -290,20 +294,24 @@ class Relay(Base):
     """Kept unless it verified."""
 
 
-class LotusCall(Base):
-    """A task that a Lotus miner gave, from its arrival until the miner has the result."""
+class InterestRow(Base):
+    """An `interests.Interest`, from when it is recorded until it has acknowledged the result."""
 
-    __tablename__ = "lotus_calls"
+    __tablename__ = "interests"
+    __table_args__ = (Index(None, "party", "owner", "name"),)
 
     id: Mapped[str] = mapped_column(primary_key=True)
-    kind: Mapped[str]
-    miner_id: Mapped[int]
-    sector_number: Mapped[int]
-    received_at: Mapped[float]
-    job_id: Mapped[str | None]
-    """None until its job is queued."""
-    error: Mapped[str | None]
-    """Why no job could be queued."""
+    party: Mapped[str]
+    owner: Mapped[str]
+    name: Mapped[str]
+    details: Mapped[dict[str, Any]]
+    job_id: Mapped[str | None] = mapped_column(index=True)
+    """None for a Lotus call whose input is still being checked, or was refused."""
+    wants: Mapped[bool]
+    """Whether it keeps the job going. Cancelling a job clears this for all its interests."""
+    told_run_id: Mapped[int | None]
+    """The run whose end it has acknowledged, if it stays in case the job is retried."""
+    added_at: Mapped[float]
 
 
 class IncidentRow(Base):

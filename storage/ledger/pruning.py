@@ -1,23 +1,36 @@
-"""Frees the store of what finished jobs left. Proofs and timings are in the ledger, and stay."""
+"""Frees the store of what nobody can need any more. Proofs and timings stay in the ledger.
+
+A checkpoint can be computed again and an input cannot, so all checkpoints go before any input.
+"""
 
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Row, func, or_, select
+from sqlalchemy import ColumnElement, Row, func, select
 from sqlalchemy.orm import Session
 
-from cuzk.storage.arrays import ArrayStore, input_age, name_in
-from cuzk.storage.ledger import rows
+from cuzk.pipeline import Stage
+from cuzk.storage.arrays import ArrayStore, input_age, is_checkpoint, name_in
+from cuzk.storage.ledger import interests, rows
 from cuzk.storage.ledger.database import Database
-from cuzk.storage.ledger.models import JobRow, Run, Status
+from cuzk.storage.ledger.models import Attempt, InterestRow, JobRow, Run, Status
 
 _FEW = 16
 _ARRIVAL_SECONDS = 3600
 """An input is stored before the ledger names it. One this young may still be on its way."""
-# A failed job is waiting for a retry, unless its request could not even be read.
-_DONE_WITH = or_(Run.status.in_((Status.COMPLETED, Status.CANCELLED)), JobRow.circuit.is_(None))
+
+_REFUSED = JobRow.circuit.is_(None)
+_DONE_WITH = Run.status.in_((Status.COMPLETED, Status.CANCELLED)) | _REFUSED
+"""A failed job is not done with: it waits for a retry, unless its request could not be read."""
+_MAY_BE_RETRIED = (Run.status == Status.CANCELLED) & ~Run.direct & ~_REFUSED
+"""Direct runs are left out, because any caller could fill the store with their saved requests."""
+_HAS_UNTOLD_INTEREST = (
+    select(InterestRow.id)
+    .where(InterestRow.job_id == JobRow.id, InterestRow.told_run_id.is_(None))
+    .exists()
+)
 
 
 @dataclass(frozen=True)
@@ -28,31 +41,39 @@ class Pruned:
 
 
 def prune(database: Database, store: ArrayStore, max_age: float, budget: int) -> Pruned:
-    """Oldest first, until nothing is older than `max_age` seconds and the store fits `budget`."""
+    """Prune the ledger's jobs, and then the inputs that the ledger does not name."""
+    interests.drop_lost_callers(database)
     pruned = prune_jobs(database, store, max_age, budget)
     _prune_strays(database, store, max(max_age, _ARRIVAL_SECONDS))
     return pruned
 
 
 def prune_jobs(database: Database, store: ArrayStore, max_age: float, budget: int) -> Pruned:
-    """Goes by the ledger alone, and so is cheap enough to follow every request."""
+    """Prune the oldest jobs until none is older than `max_age` and the store fits `budget`.
+
+    This never lists the whole store, so it is cheap enough to follow every request.
+    """
     total = select(func.sum(JobRow.stored_bytes)).where(JobRow.stored_bytes > 0)
     used = int(database.read(lambda session: session.scalar(total)) or 0)
-    sizes: list[int] = []
-    for job_id, run_id, finished_at in _oldest(database):
-        if used - sum(sizes) <= budget and time.time() - (finished_at or 0) <= max_age:
-            break
-        if size := _prune_job(database, store, job_id, run_id):
-            sizes.append(size)
-    return Pruned(len(sizes), sum(sizes), used - sum(sizes))
+    oldest_kept = time.time() - max_age
+    input_is_needed = (_HAS_UNTOLD_INTEREST | _MAY_BE_RETRIED) & (Run.finished_at >= oldest_kept)
+    pruned, freed = set(), 0
+    for with_input, chosen in (False, JobRow.checkpoint_bytes > 0), (True, ~input_is_needed):
+        for job_id, run_id, finished_at in _oldest(database, chosen):
+            if used - freed <= budget and (finished_at or 0) >= oldest_kept:
+                break
+            if size := _prune_job(database, store, job_id, run_id, with_input):
+                pruned.add(job_id)
+                freed += size
+    return Pruned(len(pruned), freed, used - freed)
 
 
-def _oldest(database: Database) -> Iterator[Row[Any, Any, Any]]:
-    """Most prunings need only the first few."""
+def _oldest(database: Database, chosen: ColumnElement[bool]) -> Iterator[Row[Any, Any, Any]]:
+    """Most prunings need only the first few jobs, so the rest are read only on demand."""
     candidates = (
         select(JobRow.id, Run.id, Run.finished_at)
         .join(Run, Run.id == JobRow.run_id)
-        .where(JobRow.stored_bytes > 0, _DONE_WITH)
+        .where(JobRow.stored_bytes > 0, _DONE_WITH, chosen)
         .order_by(Run.finished_at)
     )
     yield from (first := database.read(lambda s: s.execute(candidates.limit(_FEW)).all()))
@@ -60,30 +81,43 @@ def _oldest(database: Database) -> Iterator[Row[Any, Any, Any]]:
         yield from database.read(lambda session: session.execute(candidates).all())
 
 
-def _prune_job(database: Database, store: ArrayStore, job_id: str, run_id: int) -> int:
-    # Listed first, so that nothing of a later run is among them.
+def _prune_job(
+    database: Database, store: ArrayStore, job_id: str, run_id: int, with_input: bool
+) -> int:
+    """Delete the job's checkpoints, and perhaps its input. Return the bytes that this freed."""
+    # The names are listed first, so that nothing of a later run is among them.
     stored = store.names(job_id)
-    unwanted = {name for name in stored if not _may_be_arriving(name)}
+    if with_input:
+        unwanted = {name for name in stored if not _may_be_arriving(name)}
+    else:
+        unwanted = set(filter(is_checkpoint, stored))
 
     def forget(session: Session) -> bool:
         job, run = rows.lock_job(session, job_id)
-        if run.id == run_id:
+        if run.id != run_id:
+            return False
+        if with_input:
             unwanted.update(name for name in stored if name == name_in(job.request))
             job.request = None
             rows.discard_results(session, job_id)
-        return run.id == run_id
+        else:  # The partitions' sums are in the ledger, and still spare a retry its work.
+            rows.discard_results(session, job_id, Attempt.stage == Stage.SYNTHESIS)
+        return True
 
-    def settle(session: Session) -> int:
+    def subtract(session: Session) -> int:
         job, run = rows.lock_job(session, job_id)
-        size = job.stored_bytes if run.id == run_id else 0
+        if run.id != run_id:
+            return 0
+        size = job.stored_bytes if with_input else job.checkpoint_bytes
         job.stored_bytes -= size
+        job.checkpoint_bytes = 0
         return size
 
-    # The size goes last, so that the next pruning finishes one that was cut short.
+    # The size is subtracted last, so that the next pruning finishes one that was cut short.
     if not database.write(forget):
         return 0
     store.delete(job_id, unwanted)
-    return database.write(settle)
+    return database.write(subtract)
 
 
 def _may_be_arriving(name: str) -> bool:
@@ -92,7 +126,7 @@ def _may_be_arriving(name: str) -> bool:
 
 
 def _prune_strays(database: Database, store: ArrayStore, max_age: float) -> None:
-    """Inputs that the ledger does not name, such as those of a submitter that was killed."""
+    """Delete inputs that the ledger does not name, such as those of a submitter that was killed."""
     holding = select(JobRow.id).where(JobRow.stored_bytes > 0)
     for job_id in set(store.names()) - database.read(lambda session: set(session.scalars(holding))):
         if old := {name for name in store.names(job_id) if (input_age(name) or 0) > max_age}:

@@ -75,7 +75,7 @@ def job_state(job: JobRow, run: Run, proof: ProofRow | None) -> JobState:
         flow_run_id=run.flow_run_id,
         received_at=run.received_at,
         finished_at=run.finished_at,
-        timings_ms=timings_of(run),
+        timings_ms=run.job_timings or timings_of(run),
         redone=run.redone,
         cause=run.cause,
         error=run.error,
@@ -110,6 +110,13 @@ def add_proof(
 
 def read_state(session: Session, job_id: str) -> JobState:
     return job_state(*session.execute(select_states().where(JobRow.id == job_id)).one())
+
+
+def last_proved(session: Session, job_id: str) -> JobState | None:
+    """Return the job as its latest run with a sound proof left it, if it has such a run."""
+    query = select(JobRow, Run, ProofRow).join_from(Run, JobRow).join(ProofRow)
+    found = session.execute(query.where(Run.job_id == job_id).order_by(Run.id.desc())).all()
+    return next((state for row in found if (state := job_state(*row)).proof), None)
 
 
 def queue_run(session: Session, job: JobRow, after: Run | None, **values: Any) -> Run:

@@ -11,13 +11,12 @@ from cuzk.deadlines import show_span
 from cuzk.errors import CancelledError
 from cuzk.incidents import Trouble
 from cuzk.pipeline import Stage, Task
-from cuzk.storage.ledger import rows
+from cuzk.storage.ledger import interests, resumed, rows
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.models import Attempt, JobRow, PartialResult, Run, Status
 from cuzk.storage.ledger.pauses import set_paused
 from cuzk.storage.ledger.records import JobState, noting_key, status_after
 from cuzk.storage.ledger.totals import record_totals
-from cuzk.timings import timings_ms
 from cuzk.trace import Phase
 
 T = TypeVar("T")
@@ -56,8 +55,9 @@ def claim_run(
             if run.started_at is None and (run.dispatched_at is not None or not flow_run_id):
                 return None  # Cancelled in the queue, and the caller has yet to hear of it.
             run = rows.queue_run(session, job, run)
-        run.status = Status.RUNNING
+            interests.add(session, interests.of_client(job_id), job_id)
         set_paused(run, False)
+        run.status = Status.RUNNING
         run.started_at = run.dispatched_at = claimed_at = time.time()
         run.worker_id, run.flow_run_id = worker_id, flow_run_id or run.flow_run_id
         run.provenance, run.host = provenance, provenance.get("host")
@@ -116,6 +116,7 @@ class HeldRun:
             ):
                 session.add(PartialResult(attempt_id=attempt_id, job_id=job.id, data=result))
                 job.stored_bytes += stored_bytes
+                job.checkpoint_bytes += stored_bytes
 
         self._write(change)
 
@@ -187,6 +188,7 @@ class HeldRun:
             job, run = self._lock(session)
             change(session, job, run)
             _set_timings(session, run)
+            interests.conclude(session, job, run)
             ended_at = run.finished_at
 
         self._database.write(end)
@@ -213,9 +215,10 @@ def _close(
 
 
 def _set_timings(session: Session, run: Run) -> None:
-    assert run.started_at is not None and run.finished_at is not None
-    phases = [phase for _, phase in rows.read_phases(session, Run.id == run.id)]
-    wait = Phase.between("queue", run.queued_at, run.started_at)
-    rows.set_timings(run, timings_ms([*phases, wait], run.finished_at - run.received_at))
+    phases = resumed.phases_of(session, [run])
+    rows.set_timings(run, resumed.timings_of([run], phases))
     if run.status == Status.COMPLETED:
-        record_totals(session, run, [*phases, wait])
+        record_totals(session, run, phases)
+    if run.resumed:
+        runs = resumed.runs_behind(session, run)
+        run.job_timings = resumed.timings_of(runs, resumed.phases_of(session, runs))

@@ -1,5 +1,6 @@
 """Each action in Prefect's menus, and what the ledger then says."""
 
+import signal
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -63,18 +64,37 @@ def test_a_blocking_pause_is_noticed_and_retry_ends_it(served):
     served.await_proof(job, path)
 
 
-def test_a_pause_that_runs_out_fails_the_job_and_cancel_gives_it_up(served):
-    job, _, hold, flow_run = held(served)
-    end = (datetime.now(UTC) + timedelta(seconds=10)).isoformat()
+def test_a_pause_that_runs_out_resumes_the_job(served):
+    job, path, hold, flow_run = held(served)
+    end = (datetime.now(UTC) + timedelta(seconds=15)).isoformat()
     details = {"pause_reschedule": True, "pause_timeout": end}
     force(served, flow_run, type="PAUSED", name="Suspended", state_details=details)
-    time.sleep(3)
-    hold.unlink()
-    served.await_status(job, "failed")
-    assert "never resumed" in served.run("status", job)["error"]
-    served.await_flow_run(job, "Failed")
-    served.run("cancel", job)
-    served.await_flow_run(job, "Cancelled")
+    paused(served, job, hold)
+    timings = served.await_proof(job, path)["timings_ms"]
+    assert timings["synth"] and timings["gpu"] and timings["total"] - timings["queue"] > 10_000
+    assert served.await_flow_run(job, "Completed")["id"] == flow_run["id"]
+
+
+def test_more_actions_than_a_page_of_events_all_act(served):
+    deployment = served.api(f"deployments/name/prune/{served.pool}")["id"]
+    create = f"deployments/{deployment}/create_flow_run"
+    chores = [served.api(create, state={"type": "RUNNING"}) for _ in range(60)]
+    ids = [each["id"] for each in chores]
+
+    def events():
+        runs = {"id": [f"prefect.flow-run.{each}" for each in ids]}
+        chosen = {"event": {"name": ["prefect.flow-run.Cancelling"]}, "resource": runs}
+        return served.api("events/filter", filter=chosen)["total"]
+
+    served.service.send_signal(signal.SIGSTOP)  # So that they all fall between two of its looks.
+    try:
+        for chore in chores:
+            force(served, chore, type="CANCELLING")
+        until(lambda: events() == len(ids), "the events", 30)
+    finally:
+        served.service.send_signal(signal.SIGCONT)
+    cancelled = {"id": {"any_": ids}, "state": {"name": {"any_": ["Cancelled"]}}}
+    until(lambda: served.api("flow_runs/count", flow_runs=cancelled) == len(ids), "them all", 60)
 
 
 def test_a_paused_run_can_be_cancelled(served, ui):

@@ -72,7 +72,8 @@ class Site:
         self.worker.lease.renew()
         self._receiver = None
         self._sweeper = Sweeper(self.worker, self.jobs.inbox)
-        self._delivery, self._seeds = Delivery(self.jobs.inbox, self.ledger), count()
+        self._seeds = count()
+        self.restart_delivery()
 
     def close(self):
         if self._receiver:
@@ -102,6 +103,9 @@ class Site:
 
     def sweep(self):
         self._sweeper.sweep(logging.getLogger("sweep"))
+
+    def restart_delivery(self):
+        self._delivery = Delivery(self.jobs, self.jobs.inbox).courier()
 
     def deliver(self):
         self._delivery.deliver()

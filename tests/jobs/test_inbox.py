@@ -8,7 +8,6 @@ import pytest
 from cuzk.errors import KeyFileError
 from cuzk.filecoin.registry import Kind
 from cuzk.jobs import sweeper
-from cuzk.jobs.delivery import Delivery
 from cuzk.jobs.inbox import Inbox
 from tests.rpc.rig import stamps
 
@@ -116,13 +115,15 @@ def test_a_cancelled_job_that_is_retried_is_delivered(site, name):
     assert "cancelled" in next(site.inbox.glob("rejected/*.1.reason.txt")).read_text()
     site.run("retry", job.job_id)
     site.prove()
-    Delivery(site.jobs.inbox, site.ledger).deliver()  # It needs no memory of the first.
+    site.restart_delivery()  # It needs no memory of the first.
+    site.deliver()
     assert (site.outbox / f"{name[:200]}.proof").read_bytes() == stamps(request)
     assert site.places() == ["done", "rejected", "rejected"]
 
 
 def test_a_name_that_cannot_be_written_holds_up_only_its_own_proof(site, monkeypatch):
     monkeypatch.setattr("cuzk.jobs.delivery.RETRY_SECONDS", 0)
+    site.restart_delivery()
     requests = {name: site.file(site.inbox / name) for name in "abc"}
     (site.outbox / "a.proof").mkdir(parents=True)
     os.mkfifo(site.outbox / "b.proof")

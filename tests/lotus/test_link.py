@@ -11,10 +11,10 @@ import pytest
 
 from cuzk.errors import InputError
 from cuzk.filecoin.registry import Kind
-from cuzk.service.lotus import link
+from cuzk.service.lotus import calls, link
 from cuzk.service.lotus.miner import Miner
-from cuzk.storage.ledger import lotus_calls
-from cuzk.storage.ledger.models import LotusCall
+from cuzk.storage.ledger import interests
+from cuzk.storage.ledger.interests import Party
 from tests.filecoin.test_chain import b64
 from tests.lotus.rig import C1, linked
 from tests.rpc.rig import stamps
@@ -52,6 +52,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def miner(monkeypatch):
     monkeypatch.setattr(link, "PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr(calls, "RETRY_SECONDS", 0.05)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.session, server.workers, server.returns, server.refusal = "first", [], [], None
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -71,17 +72,18 @@ def test_a_result_is_repeated_until_it_is_acknowledged_across_restarts_of_both(s
         call = post(miner, "SealCommit2", SECTOR, b64(C1.payloads[0])).json()["result"]
         assert call["Sector"] == SECTOR["ID"]
         until(rig.jobs.ledger.unfinished)
-        cut_short = str(uuid.uuid4())
-        row = LotusCall(id=cut_short, kind="snap", miner_id=1, sector_number=2, received_at=0)
+        cut_short = calls.new_call(Kind.SNAP, 1, 2)
         miner.refusal = "the datastore is busy"
-        lotus_calls.save(rig.jobs.database, row)
+        interests.record(rig.jobs.database, cut_short, None)
 
     with linked(start, miner.server_port) as rig:
         proved = [call, b64(stamps(C1)), None]
         until(lambda: miner.returns.count(proved) >= 2)
-        assert {error["Code"] for c, _, error in miner.returns if c["ID"] == cut_short} == {101}
+        assert {error["Code"] for c, _, error in miner.returns if c["ID"] == cut_short.id} == {101}
         miner.session, miner.refusal = "second", "result for call 1 already reported"
-        until(lambda: len(miner.workers) == 3 and not lotus_calls.unreturned(rig.jobs.database))
+        until(
+            lambda: len(miner.workers) == 3 and not interests.read(rig.jobs.database, Party.LOTUS)
+        )
         assert len(rig.engine.started) == 1
 
 

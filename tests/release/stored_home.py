@@ -13,14 +13,15 @@ import cuzk
 from cuzk.engine import Engine, EngineSettings, Job
 from cuzk.errors import CancelledError, DeviceError
 from cuzk.filecoin.by_kind import load_statement
-from cuzk.filecoin.registry import spec_named
+from cuzk.filecoin.registry import Kind, spec_named
 from cuzk.flows.runtime.launcher import Launcher
 from cuzk.jobs.intake import job_facts
 from cuzk.jobs.ledger_path import LedgerPath
+from cuzk.service.lotus.calls import new_call
 from cuzk.settings import load_settings
 from cuzk.settings.show import public_values
-from cuzk.storage.ledger import batches, lotus_calls, pauses, relays
-from cuzk.storage.ledger.models import LotusCall, Relay, Verdict
+from cuzk.storage.ledger import batches, interests, pauses, relays
+from cuzk.storage.ledger.models import Relay, Verdict
 from cuzk.storage.ledger.pruning import prune
 from cuzk.storage.ledger.records import DirectRun
 from tests.engine.conftest import golden_setup
@@ -94,8 +95,9 @@ def fill(home):
 
 
 def unreturned_calls(jobs):
-    found = lotus_calls.unreturned(jobs.database)
-    return [[call.id, call.kind, call.miner_id, call.sector_number, call.job_id] for call in found]
+    found = interests.read(jobs.database, interests.Party.LOTUS)
+    names = "kind", "miner_id", "sector_number"
+    return [[call.id, *map(call.details.get, names), job_id] for call, job_id in found]
 
 
 DERIVED_HEADER_BYTES = 4096
@@ -165,9 +167,8 @@ def _sectors(prover):
     jobs, now = prover.jobs, time.time()
     for sector in golden_sectors("porep-2k-x2"):
         job_id = record_sector(jobs, sector, "sealed")
-    owner = {"miner_id": sector.miner_id, "sector_number": sector.sector_number}
-    call = LotusCall(id=f"{1:032x}", kind="porep", received_at=now, job_id=job_id, **owner)
-    lotus_calls.save(jobs.database, call)
+    call = new_call(Kind.POREP, sector.miner_id, sector.sector_number)
+    interests.record(jobs.database, call, job_id)
     [sector] = golden_sectors("porep-2k-ni-x1")
     proofs = {"proof": golden_aggregate("porep-2k-ni-x1"), "partition_proofs": sector.proof}
     run = DirectRun(received_at=now, finished_at=now, label="non-interactive", **proofs)

@@ -68,3 +68,18 @@ def test_first_outlives_its_card(served, make_home, prefect_url):
     until(lambda: not home.run("status")["services"])
     service.send_signal(signal.SIGTERM)
     assert service.wait() == 0
+
+
+def test_first_gives_up_its_jobs_with_its_card(served, make_home, prefect_url):
+    home = make_home(prefect_url)
+    service = home.serve("--other-prover", served.service.ready["grpc"], "--role", "first")
+    home.plant("sum_g1-0", "DeviceLostError")
+    job = home.submit(path := home.sample())
+    until(lambda: "Only the other prover proves" in home.log())
+    until(lambda: home.run("status", job)["status"] == "queued", "the job's release", 30)
+    assert home.run("cancel", job)["status"] == "cancelled"
+    assert home.run("prove", path)["job_id"] == job  # Another worker takes it.
+    assert home.attempts(job)["ntt_msm", 0] == ["failed", "completed"]
+    prove(service, home)
+    service.send_signal(signal.SIGTERM)
+    assert service.wait() == 0

@@ -194,7 +194,7 @@ def test_a_job_keeps_its_names_and_is_renamed_when_its_sector_is_told(ledger, da
     aliases.mark_shown(database, aliases.unshown(database))
     assert aliases.unshown(database) == []
     seal = {"registered_proof": 8} | dict.fromkeys(("comm_r", "comm_d", "ticket", "seed"), "00")
-    ledger.note_seal(replace(FACTS, seal=seal))
+    ledger.join(replace(FACTS, seal=seal))
     assert {job.title for job, _ in aliases.unshown(database)} == {"f01000 sector 7 porep-32g"}
 
 

@@ -11,11 +11,14 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from cuzk.errors import DeviceError
+from cuzk.storage.arrays import ArrayStore
 from cuzk.storage.errors import StorageError
-from cuzk.storage.ledger import incidents
+from cuzk.storage.ledger import incidents, interests
 from cuzk.storage.ledger.database import Database
+from cuzk.storage.ledger.interests import Party
 from cuzk.storage.ledger.ledger import Ledger
 from cuzk.storage.ledger.models import Base
+from cuzk.storage.ledger.pruning import prune
 from cuzk.storage.ledger.runs import claim_run
 
 RELEASES = sorted((Path(__file__).parents[1] / "release/stored").iterdir())
@@ -57,9 +60,16 @@ def released(request, tmp_path, database_url, monkeypatch):
 
 
 def test_every_row_is_kept_and_its_jobs_go_on(released, tmp_path, database_url):
-    before = contents(*released)
+    engine, tables = released
+    before = contents(engine, tables)
+    calls = before.pop("lotus_calls", [])
     with closing(Database(tmp_path, database_url)) as database:
-        assert before["proofs"] and contents(*released) == before
+        kept = [table for table in tables if table.name in before]
+        assert before["proofs"] and contents(engine, kept) == before
+        assert [
+            (call.id, call.details["sector_number"], job_id)
+            for call, job_id in interests.read(database, Party.LOTUS)
+        ] == [(call.id, call.sector_number, call.job_id) for call in calls]
         with database.engine.connect() as connection:
             assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
         earlier = len(before.get("incidents", ()))
@@ -67,6 +77,8 @@ def test_every_row_is_kept_and_its_jobs_go_on(released, tmp_path, database_url):
         assert unsent == earlier  # Failures from before there were incidents raise no alert.
 
         ledger = Ledger(database)
+        wanted = {job_id for _, job_id in interests.read(database, Party.CLIENT)}
+        assert wanted == {job.job_id for job in ledger.unfinished()}
         queued, failed = ledger.queue()[0], ledger.failed()[0]
         ledger.retry(failed.job_id)
         for first, deadline in ((queued, 9e9), (failed, 8e9)):
@@ -76,6 +88,34 @@ def test_every_row_is_kept_and_its_jobs_go_on(released, tmp_path, database_url):
         assert incidents.count(database) == {"post_failed": earlier + 1}
         newest = sa.text("SELECT job_id FROM cuzk_incidents ORDER BY incident_id DESC")
         assert database.read(lambda s: s.scalar(newest)) == failed.job_id
+
+
+def test_rows_that_a_release_left_in_a_wrong_state_are_put_right(released, tmp_path, database_url):
+    engine, tables = released
+    jobs, runs, attempts = ({t.name: t for t in tables}[n] for n in ("jobs", "runs", "attempts"))
+    with engine.begin() as connection:
+        proved = connection.execute(runs.select().filter_by(status="completed")).first()._asdict()
+        fresh = runs.insert().values(proved | {"id": 1000, "status": "cancelled"})
+        connection.execute(fresh)
+        connection.execute(jobs.update().filter_by(id=proved["job_id"]).values(run_id=1000))
+        connection.execute(attempts.update().values(status="failed", cause="CancelledError"))
+    with closing(Database(tmp_path, database_url)) as database:
+        assert Ledger(database).state(proved["job_id"]).proof
+        statuses = sa.select(attempts.c.status).filter_by(cause="CancelledError")
+        assert database.read(lambda session: set(session.scalars(statuses))) == {"cancelled"}
+
+
+def test_a_released_jobs_checkpoint_is_pruned_apart_from_its_input(
+    released, tmp_path, database_url
+):
+    with closing(Database(tmp_path, database_url)) as database:
+        ledger, store = Ledger(database), ArrayStore(tmp_path)
+        job_id = ledger.cancel(ledger.failed()[0].job_id).job_id
+        assert len(store.names(job_id)) == 2
+        prune(database, store, max_age=3600, budget=0)
+        assert len(store.names(job_id)) == 1
+        size = sa.text("SELECT stored_bytes FROM jobs WHERE id = :id").params(id=job_id)
+        assert database.read(lambda s: s.scalar(size)) == len(store.request(ledger.request(job_id)))
 
 
 @pytest.mark.parametrize("released", RELEASES[:1], ids=["first"], indirect=True)

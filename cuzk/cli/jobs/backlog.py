@@ -39,10 +39,13 @@ def job_table(outlooks: Sequence["Outlook"], most: int = 100) -> "Table":
 
 def backlog_lines(backlog: "Forecast") -> list[str]:
     from cuzk.deadlines import show_moment, show_span
+    from cuzk.storage.ledger.pauses import is_paused
 
     if not backlog.jobs:
         return []
-    if (eta := backlog.eta_seconds) is None:
+    if paused := sum(is_paused(each.job) for each in backlog.jobs):
+        outlook = f"Paused: {paused}. There is no finish time until they are resumed."
+    elif (eta := backlog.eta_seconds) is None:
         unknown = next(each.job.circuit for each in backlog.jobs if each.eta_seconds is None)
         outlook = f"There is no forecast until a {unknown} has been proved here."
     else:

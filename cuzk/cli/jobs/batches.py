@@ -154,12 +154,15 @@ class _Collector:
         self.faults: dict[str, str] = {}
 
     def take(self, member: "Member") -> None:
-        from cuzk.jobs.inbox import write_proof
+        from cuzk.jobs.inbox import proof_path, write_proof
 
         key, job = _key(member), member.job
         if self._folder and job and job.proof and key not in self.written:
             try:
-                path = write_proof(self._folder, member.name, job.job_id, job.proof)
+                path = proof_path(self._folder, member.name)
+                if path.is_file() and path.read_bytes() != job.proof:  # It keeps its name.
+                    path = proof_path(self._folder, member.name, job.job_id)
+                write_proof(path, job.proof)
                 self.written[key] = str(path)
                 self.faults.pop(key, None)
             except OSError as error:

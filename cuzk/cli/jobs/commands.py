@@ -178,7 +178,14 @@ def _status_of_job(
         write_partition_proofs(state, parts)
         return
     _show(cli, jobs, state)
-    if file or parts:
+    if not (file or parts):
+        return
+    if state.finished and (earlier := jobs.ledger.last_proved(state.job_id)) and earlier.proof:
+        if file:
+            file.write(earlier.proof)
+        write_partition_proofs(earlier, parts)
+        cli.note(f"The verified proof of an earlier run was written to {file or parts}.")
+    else:
         cli.note(f"It has no proof, so nothing was written to {file or parts}.")
 
 

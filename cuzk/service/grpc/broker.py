@@ -18,18 +18,21 @@ from cuzk.errors import CuzkError, InputError
 from cuzk.filecoin.chain.aggregate_claim import AGGREGATE
 from cuzk.filecoin.registry import Kind
 from cuzk.incidents import Trouble, report
+from cuzk.jobs.courier import Courier, Reply
+from cuzk.jobs.direct import direct_run
 from cuzk.jobs.submission import Submission
 from cuzk.jobs.worker import Worker
 from cuzk.provenance import provenance
-from cuzk.service.grpc.follower import Follower
 from cuzk.service.grpc.lanes import LANE_OF, Lane
 from cuzk.service.grpc.recorder import Recorder, request_bytes
 from cuzk.service.grpc.subscription import Subscription
 from cuzk.service.web.metrics import Metrics
+from cuzk.storage.ledger import interests
 from cuzk.storage.ledger.incidents import count_here
+from cuzk.storage.ledger.interests import Interest, Party
 from cuzk.storage.ledger.ledger import Backlog, UnknownJobError
 from cuzk.storage.ledger.models import Status
-from cuzk.storage.ledger.records import DirectRun, JobFacts, JobState
+from cuzk.storage.ledger.records import JobFacts, JobState
 
 T = TypeVar("T")
 
@@ -38,6 +41,8 @@ KEPT_RESULTS = 1000
 POST_LOOKUP_SECONDS = 0.1
 """How long a PoSt waits to hear whether the ledger has its proof."""
 LEDGER_SECONDS = 2.0
+FOLLOW_SECONDS = 0.25
+"""The time between looks for jobs that another host has finished."""
 
 _SMALL_BYTES = 1 << 20
 
@@ -55,7 +60,6 @@ class Broker:
         self.draining = False
         self._worker, self._metrics = worker, metrics
         self._provenance = provenance(worker.engine, worker.settings)
-        self._follower = Follower(worker.jobs)
         self._readers = ThreadPoolExecutor(4, "ledger")
         self._jobs: dict[str, Subscription] = {}
         self._admissions: dict[str, asyncio.Future[Subscription]] = {}
@@ -64,6 +68,14 @@ class Broker:
         self._backlog = Backlog({}, set())
         self._incidents: dict[str, int] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._loop = asyncio.get_running_loop()
+        self._results: dict[str, asyncio.Future[JobState]] = {}
+        """Where the courier leaves each queued job's result, by the id of its interest."""
+        self._owner = worker.lease.worker_id
+        self._courier = Courier(
+            worker.jobs, Party.GRPC, self._tell, owner=self._owner, pause=FOLLOW_SECONDS
+        )
+        self._courier.start()
 
     async def submit(self, submission: Submission, request_id: str) -> Subscription:
         """The work goes on even if the caller hangs up meanwhile."""
@@ -86,8 +98,8 @@ class Broker:
 
     def refuse(self, kind: Kind, request_id: str, error: InputError) -> Subscription:
         """A failed job, for fields too malformed to make a request that could be saved."""
-        facts, now = JobFacts(content_digest=uuid.uuid4().hex, kind=kind.value), time.time()
-        state = DirectRun(received_at=now, finished_at=now, error=error).state(facts)
+        facts = JobFacts(content_digest=uuid.uuid4().hex, kind=kind.value)
+        state = direct_run(error, time.time()).state(facts)
         job = self._register(Subscription(facts.job_id, kind))
         job.answer_to(request_id)
         self._metrics.count_direct(state, ())
@@ -114,13 +126,15 @@ class Broker:
         return self._jobs.get(name) or self._adopt(state)
 
     async def wait(self, job: Subscription, timeout: float | None = None) -> JobState:
+        if job.left:
+            job = await self._latest(job)
         job.waiters += 1
-        self._time_abandonment(job)
+        self._time_patience(job)
         try:
             return await asyncio.wait_for(asyncio.shield(job.outcome), timeout)
         finally:
             job.waiters -= 1
-            self._time_abandonment(job)
+            self._time_patience(job)
 
     async def cancel(self, job: Subscription) -> bool:
         """Whether there was anything to stop."""
@@ -180,7 +194,7 @@ class Broker:
         for lane in self.lanes.values():
             lane.close()
         self._readers.shutdown(wait=False, cancel_futures=True)
-        self._follower.close()
+        self._courier.close(timeout=0)
 
     async def _handle(
         self,
@@ -198,7 +212,7 @@ class Broker:
             del submission  # A queued job's input is on disk.
             if is_new and not job.outcome.done():
                 await self._follow(job)
-            await asyncio.shield(job.outcome)
+            await asyncio.wait([job.outcome])
         finally:
             admission.cancel()
             lane.leave(size)
@@ -215,10 +229,11 @@ class Broker:
         job_id = uuid.uuid4().hex if submission.afresh else submission.facts.job_id
         while (known := self._jobs.get(job_id)) is not None:
             if known.serves_repeats:
+                self._time_patience(known)
                 return known, False
             if known.outcome.done():
                 break
-            await asyncio.shield(known.outcome)  # It is being cancelled; start again after that.
+            await asyncio.wait([known.outcome])  # It is being cancelled; start again after that.
         return self._register(Subscription(job_id, kind, position)), True
 
     async def _start(self, job: Subscription, submission: Submission, lane: Lane) -> None:
@@ -229,10 +244,14 @@ class Broker:
             job.submission = submission
             self._accept(job)
             await lane.run(submission.prove)
-        elif submission.error is None and (queued := await lane.run(submission.enqueue)):
-            # A job that was queued some other way is not ours to abandon.
-            job.detached |= queued.received_at != submission.received_at
-            return self._finish(job, queued) if queued.finished else self._accept(job)
+        elif submission.error is None:
+            interest = self._new_interest(job)
+            queued = await lane.run(partial(submission.enqueue, interest))
+            if queued and not queued.finished:
+                return self._accept(job)
+            del self._results[interest.id]
+            if queued:
+                return self._finish(job, queued)
         run = submission.run(self._provenance)
         state = run.state(submission.facts)
         self._metrics.count_direct(state, run.phases)
@@ -245,21 +264,49 @@ class Broker:
             return stored if stored and stored.status == Status.COMPLETED else None
         return None
 
+    def _new_interest(self, job: Subscription) -> Interest:
+        """Make room for the result before the ledger has the interest, so that none is missed."""
+        job.interest = Interest(Party.GRPC, owner=self._owner)
+        self._results[job.interest.id] = asyncio.Future()
+        return job.interest
+
+    def _tell(self, interest: Interest, state: JobState | None) -> Reply:
+        """This alone runs on the courier's thread."""
+
+        def resolve() -> None:
+            if state and (result := self._results.get(interest.id)) and not result.done():
+                result.set_result(state)
+
+        with suppress(RuntimeError):  # The loop is closed, and so its callers are gone.
+            self._loop.call_soon_threadsafe(resolve)
+        return Reply.DONE
+
     async def _follow(self, job: Subscription) -> None:
-        state = await asyncio.wrap_future(self._follower.follow(job.job_id))
-        self._metrics.count_run(state)
-        self._finish(job, state)
+        """Wait until the courier has the job's result, or until its callers have left."""
+        assert job.interest is not None
+        result = self._results[job.interest.id]
+        await asyncio.wait([result, job.outcome], return_when=asyncio.FIRST_COMPLETED)
+        del self._results[job.interest.id]
+        if not job.left:
+            self._metrics.count_run(result.result())
+            self._finish(job, result.result())
 
     async def _latest(self, job: Subscription) -> Subscription:
-        """A job that ended badly may since have been retried or replayed."""
-        if job.outcome.done() and not job.serves_repeats:
-            with suppress(UnavailableError):
-                state = await self._look_up(job.job_id, LEDGER_SECONDS)
-                if self._jobs.get(job.job_id) is not job:
-                    return self._jobs.get(job.job_id, job)
-                if state and state.received_at > job.outcome.result().received_at:
-                    return self._adopt(state)
-        return job
+        """A job may have gone on since its callers left, or been retried since it ended badly."""
+        if not job.outcome.done() or job.serves_repeats:
+            return job
+        try:
+            state = await self._look_up(job.job_id, LEDGER_SECONDS)
+        except UnavailableError:
+            if job.left:
+                raise
+            return job
+        if (latest := self._jobs.get(job.job_id, job)) is not job:
+            return latest
+        if state and (job.left or state.received_at > job.outcome.result().received_at):
+            latest = self._adopt(state)
+            latest.request_ids = job.request_ids
+        return latest
 
     def _adopt(self, state: JobState) -> Subscription:
         """Take up a job from before a restart, or from another source."""
@@ -268,8 +315,19 @@ class Broker:
         if state.finished:
             job.outcome.set_result(state)
         else:
-            self._spawn(self._follow(job))
+            self._spawn(self._join(job))
         return job
+
+    async def _join(self, job: Subscription) -> None:
+        """Record the callers' interest in an adopted job, however long the ledger is away."""
+        database = self._worker.jobs.database
+        record = partial(interests.record, database, self._new_interest(job), job.job_id)
+        while True:
+            try:
+                await self._read(record, None)
+                return await self._follow(job)
+            except UnavailableError:
+                await asyncio.sleep(LEDGER_SECONDS)
 
     def _register(self, job: Subscription) -> Subscription:
         self._jobs.pop(job.job_id, None)
@@ -281,7 +339,7 @@ class Broker:
 
     def _accept(self, job: Subscription) -> None:
         job.accepted.set()
-        self._time_abandonment(job)
+        self._time_patience(job)
 
     def _finish(self, job: Subscription, state: JobState) -> None:
         job.submission = None
@@ -293,20 +351,33 @@ class Broker:
             key = " with a test key" if state.test_key else ""
             log.info("Job %s (%s) %s%s", state.job_id, state.title, state.status, key)
 
-    def _time_abandonment(self, job: Subscription) -> None:
-        """Run the clock of abandonment for as long as nobody waits."""
-        if job.abandonment:
-            job.abandonment.cancel()
-            job.abandonment = None
-        patience = self._worker.settings.abandon_after
-        if patience and not job.waiters and not job.outcome.done():
-            loop = asyncio.get_running_loop()
-            job.abandonment = loop.call_later(patience, self._abandon, job)
+    def _time_patience(self, job: Subscription) -> None:
+        """Give callers that have hung up `abandon_after` seconds to come back."""
+        if job.patience:
+            job.patience.cancel()
+            job.patience = None
+        seconds = self._worker.settings.abandon_after
+        if seconds and job.accepted.is_set() and not job.waiters and not job.outcome.done():
+            job.patience = self._loop.call_later(seconds, self._give_up_on_callers, job)
 
-    def _abandon(self, job: Subscription) -> None:
-        if not job.detached:
-            log.warning("Nobody waits for job %s any more (abandon_after)", job.job_id)
+    def _give_up_on_callers(self, job: Subscription) -> None:
+        if job.detached:
+            return
+        log.warning("No caller waits for job %s any more (abandon_after)", job.job_id)
+        if job.interest is None:  # A job on the direct path can have no other party.
             self._spawn(self.cancel(job))
+            return
+        job.left = True
+        job.outcome.cancel()
+        self._spawn(self._withdraw(job.interest, job.job_id))
+
+    async def _withdraw(self, interest: Interest, job_id: str) -> None:
+        jobs = self._worker.jobs
+        try:
+            if await self._read(partial(interests.withdraw, jobs.database, interest, job_id), None):
+                log.info("Job %s is cancelled, since nobody else wants it", job_id)
+        except UnavailableError as error:
+            log.warning("Job %s goes on, since %s", job_id, error)
 
     async def _look_up(self, job_id: str, timeout: float) -> JobState | None:
         if not job_id.isalnum():  # PostgreSQL would take a NUL in it for an error.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from cuzk.filecoin.registry import Kind
 from cuzk.jobs.submission import Submission
+from cuzk.storage.ledger.interests import Interest
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.records import JobState
 
@@ -26,17 +27,22 @@ class Subscription:
     request_ids: set[str] = field(default_factory=set)
     submission: Submission | None = None
     """While the job is on the direct path."""
+    interest: Interest | None = None
+    """The callers' interest, if the job is in the ledger's queue."""
     cancelled: bool = False
     waiters: int = 0
     detached: bool = False
     """Someone will come back for the result, so the job is wanted although nobody waits."""
-    abandonment: asyncio.TimerHandle | None = None
+    patience: asyncio.TimerHandle | None = None
+    """This runs while nobody waits. When it runs out, the callers are taken to have left."""
+    left: bool = False
+    """The callers have left, so `outcome` is cancelled. The job may go on for other parties."""
 
     @property
     def serves_repeats(self) -> bool:
-        if self.outcome.done():
+        if self.outcome.done() and not self.left:
             return self.outcome.result().status == Status.COMPLETED
-        return not self.cancelled
+        return not (self.cancelled or self.left)
 
     def answer_to(self, request_id: str) -> None:
         log.info("Request %.100r is job %s", request_id, self.job_id)

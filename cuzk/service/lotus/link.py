@@ -1,8 +1,7 @@
-"""The link to one miner: joining it, joining it again when it restarts, and returning results."""
+"""The link to one miner: joining it, and joining it again whenever it restarts."""
 
 import logging
 import threading
-from collections.abc import Callable
 from contextlib import ExitStack
 
 from cuzk.errors import CuzkError, InputError
@@ -17,7 +16,6 @@ from cuzk.settings import Settings
 from cuzk.storage.ledger.records import explain
 
 PAUSE_SECONDS = 1.0
-_LAST_RESULTS_SECONDS = 5.0
 
 log = logging.getLogger("cuzk.lotus")
 
@@ -29,7 +27,6 @@ class LotusLink:
         assert settings.lotus_miner
         self._settings = settings
         self._miner_session: str | None = None
-        self._troubles: dict[str, str] = {}
         self._closed = threading.Event()
         self._api: WorkerApi | None = None
         with ExitStack() as closing:
@@ -45,11 +42,9 @@ class LotusLink:
         self._calls = Calls(worker, self._miner)
         self._api = WorkerApi(worker, self._calls)
         self._server.start(JsonRpc(self._api, self._miner.require_admin).app)
-        thread = threading.Thread(target=self._keep_up, name="lotus-link", daemon=True)
-        thread.start()
-        self._closing.callback(thread.join, _LAST_RESULTS_SECONDS)
-        self._closing.callback(self._closed.set)
+        threading.Thread(target=self._stay_joined, name="lotus-link", daemon=True).start()
         self._closing.callback(self._calls.close)
+        self._closing.callback(self._closed.set)
         keys = {
             key.circuit.partition("-")[0]
             for key in worker.engine.keys.list()
@@ -87,21 +82,17 @@ class LotusLink:
                 "set lotus_listen to an address that it reaches, such as 0.0.0.0:3457"
             )
 
-    def _keep_up(self) -> None:
+    def _stay_joined(self) -> None:
+        logged = None
         while not self._closed.is_set():
-            self._attempt("join the miner", self._join)
+            try:
+                self._join()
+                logged = None
+            except Exception as error:
+                if explain(error) != logged and not self._closed.is_set():
+                    logged, unexpected = explain(error), not isinstance(error, CuzkError)
+                    log.warning("Cannot join the miner yet: %s", logged, exc_info=unexpected)
             self._closed.wait(PAUSE_SECONDS)
-            self._attempt("return a result", self._calls.return_results)
-
-    def _attempt(self, purpose: str, step: Callable[[], None]) -> None:
-        try:
-            step()
-            self._troubles.pop(purpose, None)
-        except Exception as error:
-            if self._troubles.get(purpose) != (trouble := explain(error)):
-                unexpected = not isinstance(error, CuzkError)
-                log.warning("Cannot %s yet: %s", purpose, trouble, exc_info=unexpected)
-            self._troubles[purpose] = trouble
 
     def _join(self) -> None:
         """A miner that has restarted has a new session, and knows no workers."""

@@ -19,6 +19,7 @@ from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.request import Request
 from cuzk.filecoin.statement import Statement
 from cuzk.incidents import Trouble, report
+from cuzk.jobs.direct import direct_run
 from cuzk.jobs.worker import Worker
 from cuzk.service.grpc import wire
 from cuzk.service.grpc.broker import KEPT_RESULTS, Broker
@@ -32,7 +33,7 @@ from cuzk.service.web.metrics import Metrics
 from cuzk.storage.ledger import relays
 from cuzk.storage.ledger.ledger import UnknownJobError
 from cuzk.storage.ledger.models import Relay, Status, Verdict
-from cuzk.storage.ledger.records import DirectRun, JobFacts, JobState, explain
+from cuzk.storage.ledger.records import JobFacts, JobState, explain
 
 T = TypeVar("T")
 
@@ -247,8 +248,7 @@ class First(Servicer):
     ) -> None:
         jobs, recorder = self._worker.jobs, self._broker.recorder
         if job_id is None:
-            job_id, error = order.spare.job_id, CuzkError(reason)
-            run = DirectRun(received_at=order.received_at, finished_at=time.time(), error=error)
+            job_id, run = order.spare.job_id, direct_run(CuzkError(reason), order.received_at)
             empty = Request(order.kind, ())
             recorder.defer(job_id, partial(jobs.record_direct, empty, order.spare, run, save=False))
         relay = Relay(

@@ -15,6 +15,7 @@ from cuzk.filecoin.by_kind import load_statement
 from cuzk.filecoin.request import Request
 from cuzk.filecoin.statement import Statement
 from cuzk.incidents import Trouble, report
+from cuzk.jobs.direct import direct_run
 from cuzk.jobs.intake import job_facts, refused_facts
 from cuzk.jobs.jobs import LEAST_STORED_BYTES
 from cuzk.jobs.submission import Submission
@@ -103,7 +104,7 @@ class Shadow:
             )
         case = _Case(request, submit.request_id, call.received_at, facts, theirs)
         if refusal:
-            self._record(case, _unproved(refusal))
+            self._record(case, direct_run(refusal, time.time()))
         elif not self._unproved.offer(partial(self._prove, case), request_bytes(request)):
             self._save(case, "the shadow has fallen behind")
 
@@ -129,7 +130,8 @@ class Shadow:
         self._record(replace(case, facts=submission.facts), run)
 
     def _save(self, case: _Case, reason: str) -> None:
-        self._record(case, _unproved(CancelledError(f"left for `cuzk replay`: {reason}")))
+        left = CancelledError(f"left for `cuzk replay`: {reason}")
+        self._record(case, direct_run(left, time.time()))
 
     def _record(self, case: _Case, run: DirectRun) -> None:
         relay = Relay(
@@ -166,7 +168,3 @@ class Shadow:
             log.warning("The request of job %s is not saved: %s", facts.job_id, error)
             jobs.record_direct(request, facts, run, save=False)
         relays.add(jobs.database, relay)
-
-
-def _unproved(error: CuzkError) -> DirectRun:
-    return DirectRun(received_at=time.time(), finished_at=time.time(), error=error)

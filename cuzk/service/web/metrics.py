@@ -134,7 +134,7 @@ class Metrics:
         ours = [attempt for attempt in attempts if attempt["run_id"] == claimed.run_id]
         spans = [(a["stage"], a["seconds"]) for a in ours if a["status"] == Status.COMPLETED]
         self._count_tasks(state.kind, spans, retries=sum(a["attempt"] > 1 for a in ours))
-        if state.finished:
+        if state.finished and state.run_id == claimed.run_id:
             self.count_run(state)
 
     def text(self, load: Load) -> str:

@@ -1,11 +1,14 @@
-"""One run's phases, as they happened."""
+"""A run's phases as they happened, with those of any earlier runs that it resumed."""
 
 import time
 from dataclasses import dataclass
 
-from cuzk.storage.ledger import rows
+from sqlalchemy.orm import Session
+
+from cuzk.storage.ledger import resumed
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.models import Level, Run
+from cuzk.storage.ledger.pauses import is_paused
 from cuzk.storage.ledger.records import JobState
 from cuzk.storage.ledger.totals import QUEUE, Total, totals
 from cuzk.trace import Phase
@@ -46,14 +49,12 @@ class Timeline:
 
 
 def read_timeline(database: Database, job: JobState) -> Timeline:
-    run, found = database.read(
-        lambda session: (
-            session.get_one(Run, job.run_id),
-            rows.read_phases(session, Run.id == job.run_id),
-        )
-    )
-    end = run.finished_at or time.time()
-    phases = [phase for _, phase in found]
-    if (wait := (run.started_at or end) - run.queued_at) > 0:
-        phases.append(Phase(QUEUE, run.queued_at, wait))
-    return Timeline(job, sorted(phases, key=lambda phase: phase.started), run.received_at, end)
+    def read(session: Session) -> Timeline:
+        runs = resumed.runs_behind(session, run := session.get_one(Run, job.run_id))
+        phases, end = resumed.phases_of(session, runs), run.finished_at or time.time()
+        if run.started_at is None and not is_paused(run):
+            phases.append(Phase.between(QUEUE, run.queued_at, end))
+        phases = [phase for phase in phases if phase.name != QUEUE or phase.seconds > 0]
+        return Timeline(job, sorted(phases, key=lambda p: p.started), runs[0].received_at, end)
+
+    return database.read(read)
