@@ -42,8 +42,8 @@ def aggregate(miner_id: str | None = None, now: bool = False) -> State[Any]:
     for group in sectors.waiting(worker.jobs.database):
         if miner in (None, group[0].job.miner_id):
             try:
-                for members in _due(worker, group, now):
-                    failures += _aggregate(worker, members)
+                for included in _due(worker, group, now):
+                    failures += _aggregate(worker, included)
             except CuzkError as error:
                 failures.append(f"f0{group[0].job.miner_id}: {error}")
     try:
@@ -56,7 +56,7 @@ def aggregate(miner_id: str | None = None, now: bool = False) -> State[Any]:
 
 
 def _due(worker: Worker, group: Sequence[Finished], now: bool) -> Iterator[list[Finished]]:
-    # A sector that was sealed again is on the chain as its latest self.
+    # If a sector was sealed again, the chain knows only its latest seal.
     latest = {each.job.sector_number: each for each in group}
     current = [each for each in group if latest[each.job.sector_number] is each]
     sectors.settle(worker.jobs.database, [e for e in group if latest[e.job.sector_number] is not e])
@@ -64,33 +64,36 @@ def _due(worker: Worker, group: Sequence[Finished], now: bool) -> Iterator[list[
     settings, (fewest, most) = worker.settings, sector_limits(group[0].sector.proof_type)
     enough = max(fewest, min(settings.aggregate_sectors, most))
     for first in range(0, len(current), most):
-        members = current[first : first + most]
-        overdue = now or time.time() - (members[0].job.finished_at or 0) >= settings.aggregate_wait
-        if len(members) >= enough or (overdue and len(members) >= fewest):
-            yield members
+        included = current[first : first + most]
+        overdue = now or time.time() - (included[0].job.finished_at or 0) >= settings.aggregate_wait
+        if len(included) >= enough or (overdue and len(included) >= fewest):
+            yield included
         elif overdue:
             get_run_logger().warning(
                 "%s has waited long enough, but the chain takes no aggregate of fewer than %d "
                 "sectors, and there are %d",
-                *(members[0].job.title, fewest, len(members)),
+                *(included[0].job.title, fewest, len(included)),
             )
 
 
-def _aggregate(worker: Worker, members: Sequence[Finished]) -> list[str]:
-    """What went wrong. A sector whose proof is bad is left out, until it is proved again."""
-    members, jobs = _in_order(members), worker.jobs
-    key = worker.engine.keys.find_verifying_key(members[0].sector.spec)
-    if key.digest != members[0].job.key_digest:
-        raise KeyFileError(f"{len(members)} sectors were proved under another key than {key.path}")
-    chosen, as_task = [each.sector for each in members], partial(run_alone, Stage.AGGREGATE)
+def _aggregate(worker: Worker, included: Sequence[Finished]) -> list[str]:
+    """Make one aggregate, and return what went wrong.
+
+    A sector whose proof is bad is left out until it is proved again.
+    """
+    included, jobs = _in_order(included), worker.jobs
+    key = worker.engine.keys.find_verifying_key(included[0].sector.spec)
+    if key.digest != included[0].job.key_digest:
+        raise KeyFileError(f"{len(included)} sectors were proved under another key than {key.path}")
+    chosen, as_task = [each.sector for each in included], partial(run_alone, Stage.AGGREGATE)
     try:
         facts, run = make_aggregate(worker.engine, worker.settings, chosen, time.time(), as_task)
     except InputError as error:
         if not (bad := {each["sector_number"] for each in error.bad_sectors}):
             raise
-        sectors.settle(jobs.database, [each for each in members if each.job.sector_number in bad])
-        rest = [each for each in members if each.job.sector_number not in bad]
-        enough = len(rest) >= sector_limits(members[0].sector.proof_type)[0]
+        sectors.settle(jobs.database, [each for each in included if each.job.sector_number in bad])
+        rest = [each for each in included if each.job.sector_number not in bad]
+        enough = len(rest) >= sector_limits(included[0].sector.proof_type)[0]
         named = "; ".join(f"sector {e['sector_number']}: {e['error']}" for e in error.bad_sectors)
         return [f"left out {named}", *(_aggregate(worker, rest) if enough else ())]
     jobs.ledger.record_direct(facts, run)
@@ -98,28 +101,30 @@ def _aggregate(worker: Worker, members: Sequence[Finished]) -> list[str]:
         worker.fatal = run.error
     if run.error:
         return [f"job {facts.job_id}: {run.error}"]
-    sectors.assign(jobs.database, members, facts.job_id)
+    sectors.assign(jobs.database, included, facts.job_id)
     publish(jobs.database, jobs.ledger.state(facts.job_id))
     return []
 
 
 def _deliver(worker: Worker) -> int:
     outbox, database, delivered = outbox_of(worker.settings), worker.jobs.database, 0
-    for job_id, members in sectors.undelivered(database).items():
+    for job_id, included in sectors.undelivered(database).items():
         job = worker.jobs.ledger.state(job_id)
-        if job.proof is None:  # It was damaged in the ledger.
-            sectors.assign(database, members, None)
+        # The aggregate is damaged in the ledger, so its sectors wait for another.
+        if job.proof is None:
+            sectors.assign(database, included, None)
             continue
         outbox.mkdir(parents=True, exist_ok=True)
         path = outbox / f"aggregate-f0{job.miner_id}-{job_id[:8]}.proof"
-        listed = sectors_json([each.sector for each in _in_order(members)])
+        listed = sectors_json([each.sector for each in _in_order(included)])
         write_atomically(path.with_suffix(".sectors.json"), listed)
-        write_atomically(path, job.proof)  # Last, so that whoever sees it finds the list too.
-        sectors.settle(database, members)
-        get_run_logger().info("Wrote %s, of %d sectors", path, len(members))
+        # The proof is written last, so that whoever sees it finds the list too.
+        write_atomically(path, job.proof)
+        sectors.settle(database, included)
+        get_run_logger().info("Wrote %s, of %d sectors", path, len(included))
         delivered += 1
     return delivered
 
 
-def _in_order(members: Sequence[Finished]) -> list[Finished]:
-    return sorted(members, key=lambda each: each.job.sector_number or 0)
+def _in_order(included: Sequence[Finished]) -> list[Finished]:
+    return sorted(included, key=lambda each: each.job.sector_number or 0)

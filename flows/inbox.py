@@ -11,7 +11,7 @@ from cuzk.jobs.sweeper import Outcome, sweeper_of
 from cuzk.jobs.worker import this_worker
 
 SWEEP_SECONDS = 60.0
-"""A sweep of a full inbox leaves the rest to the next one, and its slot to other chores."""
+"""A sweep ends after this long, and leaves the rest of a full inbox to the next one."""
 IDLE = "Idle"
 """The name of the state of a sweep that found nothing to do."""
 

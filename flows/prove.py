@@ -44,7 +44,7 @@ def prove(job_id: str) -> State[Any]:
     except DeviceLostError as error:
         return Crashed(message=str(error))
     except LeaseLostError as error:
-        raise Abort(str(error)) from None  # The flow run is its new owner's to end.
+        raise Abort(str(error)) from None  # The job's new owner will end the flow run.
     # A cancelled run shows as cancelled, even where the job has gone back to an earlier proof.
     job = (worker.jobs.ledger.last_queued if claimed else worker.jobs.ledger.state)(job_id)
     if job.status == Status.CANCELLED and _was_deleted():
@@ -59,7 +59,7 @@ def prove(job_id: str) -> State[Any]:
 
 @flow(name=prove.name, persist_result=False)
 def show_run(job_id: str) -> State[Any]:
-    """Stands in for `prove` where a command has proved the job while Prefect was starting."""
+    """Show in Prefect a job that a command proved while Prefect's server was still starting."""
     jobs = current_worker.get().jobs
     job = jobs.ledger.last_queued(job_id)
     show_attempts(
@@ -78,7 +78,7 @@ def final_state(job: JobState) -> State[Any]:
 
 
 def _prove_on_the_service(job_id: str) -> State[Any]:
-    """For a subflow of somebody else's flow, whose process has no engine."""
+    """Have the service prove the job, for a subflow of a user's flow, which has no engine."""
     with closing(Jobs(load_settings())) as jobs:
         job = jobs.follow(jobs.ledger.retry(jobs.ledger.state(job_id).job_id).job_id)
         state = final_state(job)

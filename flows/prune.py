@@ -24,7 +24,7 @@ def prune() -> None:
 
 
 def forget_idle_sweeps(pool: str) -> None:
-    """Thousands a day would bury the proofs in the UI."""
+    """Delete the runs of old sweeps that found nothing. Thousands a day would bury the proofs."""
     before = datetime.now(UTC) - timedelta(seconds=IDLE_SWEEPS_LAST)
     with get_client(sync_client=True) as client:
         while runs := client.read_flow_runs(

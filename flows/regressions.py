@@ -15,7 +15,8 @@ EVENT = "cuzk.timing.regression"
 @flow(name="check-regressions", persist_result=False)
 def check_regressions() -> None:
     """Compare recent proofs with their history. A slowdown raises an event and a warning."""
-    from cuzk.storage.history.regressions import recent_regressions  # Proving needs no SciPy.
+    # This is imported late so that proving does not have to load SciPy.
+    from cuzk.storage.history.regressions import recent_regressions
 
     worker, logger = this_worker(), get_run_logger()
     window, percent = worker.settings.regression_window, worker.settings.regression_threshold

@@ -75,14 +75,16 @@ def submit_files(
     flags = {name: value or None for name, value in given.items()}
     try:
         if worker:
-            chosen = str(flow_run.name).partition(" · ")[0]  # A retry has the rest already.
+            # On a retry, the run's name already has the parts that we add.
+            chosen = str(flow_run.name).partition(" · ")[0]
             name = " · ".join(filter(None, (chosen, listed([p.name for p in paths]), label)))
             rename_this_run(name)
             job = _announced(worker.submit_files(paths, label, **flags))
             rename_this_run(f"{name} · {job.job_id}")
             link_to_proving(job)
             return _wait_in_service(worker, job) if wait else _submitted(job)
-        with closing(Jobs(load_settings())) as jobs:  # It is part of somebody else's flow.
+        # With no worker, this is a subflow of a user's own flow.
+        with closing(Jobs(load_settings())) as jobs:
             request = read_request(paths, **flags)
             job = _announced(queue_request(jobs, request, label=label, received_at=time.time()))
             return _ended(jobs, jobs.follow(job.job_id)) if wait else _submitted(job)
@@ -95,7 +97,7 @@ def _wait_in_service(worker: Worker, job: JobState) -> State[Any]:
         while not (job := worker.jobs.wait(job.job_id, _LOOK_SECONDS)).finished:
             if worker.draining and job.status == Status.QUEUED:
                 return Crashed(message=f"The service is stopping. {_words(job)} Retry waits again.")
-            with suppress(httpx.HTTPError):  # The job needs no Prefect to be waited for.
+            with suppress(httpx.HTTPError):  # The wait goes on while Prefect is away.
                 state = client.read_flow_run(UUID(flow_run.id)).state
                 if state and (state.is_cancelling() or state.is_cancelled()):
                     return Cancelled(message=f"No longer waiting. {_words(job)}")

@@ -27,10 +27,10 @@ def summary(since: str | None = None) -> State[Any]:
     period = read_period(worker.jobs, now - max(seconds, 1), now)
     lines = period.lines()
     get_run_logger().info("%s", "\n".join(lines))
-    # The message first, since it is wanted most when Prefect is in trouble.
+    # The message is sent before the artifact, since it is wanted most when Prefect is in trouble.
     title = f"cuzk on {socket.gethostname()}: {period.headline}"
     failed = Notifier(worker.settings).send(Message(title, "\n".join(lines)))
-    # A table's cells stay text, where Markdown would act on what an error quotes.
+    # The artifact is a table because Markdown would act on whatever an error quotes.
     create_table_artifact([{"summary": line} for line in lines], "summary", period.headline)
     if failed:
         return Failed(

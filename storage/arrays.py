@@ -65,7 +65,7 @@ class ArrayStore:
         return self._get(reference, "request")["request"].tobytes()
 
     def names(self, folder: str = "") -> list[str]:
-        """The ids of the jobs that have something stored, or what one of them has."""
+        """List the ids of the jobs that have something stored, or the names in one job's folder."""
 
         async def listed() -> list[str]:
             return [name async for name in self._store.list_dir(folder) if _OURS.fullmatch(name)]
@@ -74,8 +74,9 @@ class ArrayStore:
             return sync(listed())
 
     def delete(self, job_id: str, names: set[str]) -> None:
-        """Never the job's whole folder, where someone may just be writing its input again."""
-        with self._naming_errors(), suppress(FileNotFoundError):  # Another process is at it too.
+        """Delete only the named arrays, since someone may be writing the job's input again."""
+        # Another process may be deleting them too.
+        with self._naming_errors(), suppress(FileNotFoundError):
             for name in names:
                 sync(self._store.delete_dir(f"{job_id}/{name}"))
             if names.issuperset(self.names(job_id)):  # SeaweedFS lists emptied folders for a while.
@@ -85,11 +86,13 @@ class ArrayStore:
                         (self._folder / job_id).rmdir()
 
     def _check_version(self) -> None:
-        """Without Zarr's parser, which a newer store may be beyond."""
+        """Refuse a newer store. Its root is read as plain JSON, since our Zarr may not
+        understand it."""
         with self._naming_errors():
             root = sync(self._store.get(_ROOT, default_buffer_prototype()))
             if root is None:
-                # Several may make it at the same moment, each with the same content.
+                # Several processes may make the root at the same moment, each with the same
+                # content.
                 with suppress(ContainsGroupError):
                     zarr.create_group(self._store, attributes={"cuzk_store": VERSION})
                 if self._folder:
@@ -166,19 +169,19 @@ class ArrayStore:
 
 
 def name_in(reference: str | None) -> str | None:
-    """What a reference calls its arrays, within their job's folder. None if it is damaged."""
+    """Return a reference's name within its job's folder, or None if the reference is damaged."""
     with suppress(ValueError, TypeError, LookupError):
         return str(json.loads(reference or "")["path"]).partition("/")[2]
     return None
 
 
 def is_checkpoint(name: str) -> bool:
-    """Whether a name within a job's folder is that of an assignment."""
+    """Return whether a name within a job's folder is that of an assignment."""
     return re.fullmatch("p[0-9]+-[0-9a-f]{8}", name) is not None
 
 
 def input_age(name: str) -> float | None:
-    """Seconds since an input was written. None for anything else, and for release 0.1's inputs."""
+    """Return the seconds since an input was written, or None if its name does not say."""
     found = re.fullmatch("input-([0-9]+)-[0-9a-f]{8}", name)
     return time.time() - int(found[1]) if found else None
 
@@ -190,7 +193,7 @@ def _s3_store(url: str) -> Store:
         from obstore.store import S3Store
     except ImportError:
         raise InputError("S3 needs cuzk's fleet extra: pip install '.[fleet]'") from None
-    # Tasks have their own back-off, and the client's would go on for minutes.
+    # Tasks have their own retries, and the S3 client's default ones would go on for minutes.
     retries: Any = {"max_retries": 3}
     try:
         return ObjectStore(S3Store.from_url(url, retry_config=retries))

@@ -7,7 +7,7 @@ from cuzk.errors import InputError
 
 
 def make_home(home: Path) -> None:
-    """A new one is closed to other users."""
+    """Make the home if it is missing, closed to other users, and check that it can be written."""
     try:
         home.mkdir(parents=True, exist_ok=True, mode=0o700)
         problem = None if os.access(home, os.W_OK | os.X_OK) else "it is read-only"

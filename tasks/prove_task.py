@@ -12,7 +12,7 @@ from cuzk.deadlines import Deadline
 from cuzk.jobs.client import Client
 
 
-# No cache, since the ledger already knows a request by its content.
+# The task needs no cache, since the ledger already knows a request by its content.
 @task(name="cuzk-prove", cache_policy=NO_CACHE)
 def prove_task(
     request: Request | Location,
@@ -29,6 +29,7 @@ def prove_task(
     """
     with Client(home, config=config) as client:
         job = client.submit(request, label=label, deadline=deadline)
-        with suppress(MissingContextError):  # As in a call of `prove_task.fn`.
+        # There is no run to log to if `prove_task.fn` is called directly.
+        with suppress(MissingContextError):
             get_run_logger().info("Waiting for cuzk's job %s", job.job_id)
         return job.result(timeout)

@@ -24,7 +24,7 @@ from cuzk.storage.ledger.runs import HeldRun
 T = TypeVar("T")
 
 _TITLES: dict[str, str] = {Stage.LOAD: "load input", Stage.NTT_MSM: "NTT+MSM", Stage.B_G2: "B_G2"}
-"""In Prefect's UI, where a title is not the stage's name."""
+"""The titles in Prefect's UI of the stages that are not shown under their own names."""
 _PARENTS = {
     Stage.LOAD: (),
     Stage.SYNTHESIS: (Stage.LOAD,),
@@ -33,14 +33,14 @@ _PARENTS = {
     Stage.ASSEMBLE: SUMS,
     Stage.AGGREGATE: (Stage.ASSEMBLE,),
 }
-"""For the arrows of its graph."""
+"""The stages that each stage waits for. These become the arrows of Prefect's graph."""
 
 last_ended: deque[UUID | None] = deque(maxlen=1)
-"""The task run that Prefect, which records them in the background and in order, gets to last."""
+"""The task run that ended last. Prefect records task runs in order, and so this one last."""
 
 
 class FlowPath(LedgerPath):
-    """Within a flow run. Prefect runs each task, and retries it."""
+    """Carries out a run inside a flow run, where Prefect runs each task and retries it."""
 
     def __init__(self, run: HeldRun, store: ArrayStore) -> None:
         super().__init__(run, store)
@@ -58,7 +58,8 @@ class FlowPath(LedgerPath):
         super().reject(partitions)
 
     def pause(self) -> None:
-        """The tasks under way may finish. Prefect does this itself only for "Suspended"."""
+        """Start no more tasks. Prefect sees to that itself only for the state "Suspended", not
+        "Paused"."""
         self._paused = True
 
     def stop(self, error: BaseException) -> None:
@@ -80,7 +81,7 @@ class FlowPath(LedgerPath):
 
 
 def show_attempts(attempts: Sequence[dict[str, Any]]) -> None:
-    """Enter in the flow run those that ended before it began, as `job_tasks` describes them."""
+    """Add task runs for attempts that ended before this flow run began. `job_tasks` lists them."""
 
     def report(attempt: dict[str, Any]) -> None:
         get_run_logger().info("Took %.3f s, before Prefect had started", attempt["seconds"] or 0)
@@ -96,7 +97,7 @@ def show_attempts(attempts: Sequence[dict[str, Any]]) -> None:
 
 
 def run_alone(stage: Stage, work: Callable[[], T]) -> T:
-    """As the one task of a flow run that holds no job, with the usual retries."""
+    """Run the work, with the usual retries, as the only task of a flow run that holds no job."""
     result: T = _run_task(stage.value, Task(stage), partial(_timed, work), {}, FlowPath.back_off)
     return result
 
@@ -115,7 +116,10 @@ def _run_task(
     completed: dict[Task, State[Any]],
     back_off: tuple[float, ...] = (),
 ) -> Any:
-    """Returns the attempt's result, or raises its error. `completed` is the graph so far."""
+    """Run one task in Prefect, and return its result or raise its error.
+
+    `completed` has the states of the tasks so far, from which this task's parents are chosen.
+    """
     partition = "" if task.partition is None else f"p{task.partition:02} "
     parents = [
         state
@@ -129,7 +133,8 @@ def _run_task(
     result = state.result(raise_on_failure=False)
     if not state.is_completed():
         raise result
-    completed[task] = state.model_copy(update={"data": title})  # It would keep an assignment.
+    # The state's own data could be a whole assignment, which must not stay in memory.
+    completed[task] = state.model_copy(update={"data": title})
     return result
 
 

@@ -22,9 +22,10 @@ def make_aggregate(
     received_at: float,
     perform: Callable[[Callable[[], bytes]], bytes] = lambda work: work(),
 ) -> tuple[JobFacts, DirectRun]:
-    """Bad input raises, and any other failure is the run's. `perform` is put around the work.
+    """Aggregate the sectors, and describe the run for the ledger.
 
-    It takes seconds, so it keeps nothing to resume from.
+    Bad input raises an InputError, and any other failure is recorded in the run. `perform` calls
+    the work, for instance as a Prefect task. Aggregating takes seconds, so it keeps no checkpoint.
     """
     claim, trace = AggregateClaim.of(sectors), Trace()
     trace.add(Phase.between("load", received_at, time.time()))

@@ -19,11 +19,11 @@ from cuzk.storage.ledger.sectors import named_sectors
 
 
 class StillUnfinishedError(CuzkError, TimeoutError):
-    """The wait is over, and the job goes on."""
+    """The wait has timed out. The job itself goes on."""
 
 
 class JobHandle:
-    """A job in the ledger. The job outlives this, and the process that submitted it."""
+    """A job in the ledger. The job outlives this handle, and the process that submitted it."""
 
     def __init__(self, jobs: Jobs, job_id: str) -> None:
         self._jobs, self._job_id = jobs, job_id
@@ -36,12 +36,12 @@ class JobHandle:
         return self._job_id
 
     def status(self) -> str:
-        """One of queued, running, completed, failed and cancelled."""
+        """Return one of queued, running, completed, failed and cancelled."""
         self._jobs.recover()
         return self._jobs.ledger.state(self._job_id).status.value
 
     def eta_seconds(self) -> float | None:
-        """None if it has ended, or there is no history to go by."""
+        """Return the forecast, or None if the job has ended, is paused or lacks a history."""
         return forecast(self._jobs).of(self._jobs.ledger.state(self._job_id)).eta_seconds
 
     def result(self, timeout: float | None = None) -> Proof:
@@ -60,7 +60,7 @@ class JobHandle:
         return proof_of(self._jobs, job)
 
     def cancel(self) -> bool:
-        """Whether there was anything to stop. A running job takes a moment to."""
+        """Stop the job, and return whether it was unfinished. Stopping may take a moment."""
         if (before := self._jobs.ledger.state(self._job_id)).finished:
             return False
         after = self._jobs.ledger.cancel(self._job_id)
@@ -101,7 +101,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """Its jobs go on."""
+        """Close the ledger. The jobs that were submitted go on."""
         self._jobs.close()
 
     def submit(
@@ -127,12 +127,12 @@ class Client:
         return JobHandle(self._jobs, job.job_id)
 
     def job(self, job_id: str) -> JobHandle:
-        """One that was submitted earlier, by whatever means."""
+        """Return a handle on a job that was submitted earlier, by whatever means."""
         return JobHandle(self._jobs, self._jobs.ledger.state(str(job_id)).job_id)
 
 
 def proof_of(jobs: Jobs, job: JobState) -> Proof:
-    """Of a job that has ended. Raises its error if it has none."""
+    """Return the proof of a job that has ended, or raise the error that it ended with."""
     if job.proof is None:
         cause = getattr(errors, job.cause or "", None)
         known = cause if isinstance(cause, type) and issubclass(cause, CuzkError) else CuzkError

@@ -12,7 +12,7 @@ from cuzk.storage.ledger.pauses import is_paused
 from cuzk.storage.ledger.records import JobState
 
 _LEAST_LEFT = 0.1
-"""Of a job that has already had its usual time."""
+"""A job that has already run for its usual time is taken to have this share of it left."""
 
 
 class Outlook(NamedTuple):
@@ -28,7 +28,7 @@ class Outlook(NamedTuple):
 @dataclass(frozen=True)
 class Forecast:
     jobs: list[Outlook]
-    """In the order in which they will be proved."""
+    """The jobs are in the order in which they will be proved."""
 
     @property
     def eta_seconds(self) -> float | None:
@@ -40,7 +40,7 @@ class Forecast:
 
 
 def forecast(jobs: Jobs) -> Forecast:
-    """By the history of the hosts that are serving, or of this one if none is."""
+    """Forecast the queue at the pace of the serving hosts, or of this host if none is serving."""
     queue, now = jobs.ledger.queue(), time.time()
     if not queue:
         return Forecast([])
@@ -52,7 +52,7 @@ def forecast(jobs: Jobs) -> Forecast:
     def seconds_a_partition(circuit: str) -> float | None:
         crowded = len(queue) > 1
         own = [pace.seconds_a_partition(circuit, crowded) for pace in paces]
-        # A container has a new name at each start.
+        # A container has a new name at each start, so any host's pace stands in for an unknown one.
         known = [each for each in own if each] or [
             Pace(jobs.database, None, now).seconds_a_partition(circuit, crowded) or 0
         ]
@@ -75,5 +75,5 @@ def forecast(jobs: Jobs) -> Forecast:
 
 
 def _shown(seconds: float) -> float:
-    """To a tenth. Zero would say that an unfinished job is done."""
+    """Round to a tenth of a second, but never to zero, which would say that the job is done."""
     return max(round(seconds, 1), 0.1)

@@ -17,15 +17,19 @@ _loading_a_sector = threading.Lock()
 
 
 def load_provable(request: Request, threads: int | None, trace: Trace) -> Statement:
-    """Sectors take turns: sharing the GIL, all would be late. A PoSt waits for none."""
+    """Parse and check a request.
+
+    Sectors take turns, because checks that shared the GIL would all finish late. A PoSt never
+    waits.
+    """
     sealing = request.kind in (Kind.POREP, Kind.SNAP)
     with _loading_a_sector if sealing else nullcontext(), trace.phase("load"):
         return load_statement(request, threads)
 
 
 def circuit_name(statement: Statement) -> str:
-    """A non-interactive sector's times are not to be compared with an interactive one's."""
-    return statement.spec.name + NON_INTERACTIVE * statement.proof_type.is_aggregated
+    """Name the circuit for the history, which keeps non-interactive sectors apart."""
+    return statement.spec.name + (NON_INTERACTIVE if statement.proof_type.is_aggregated else "")
 
 
 def job_facts(statement: Statement, key: FoundKey) -> JobFacts:
@@ -52,7 +56,7 @@ def _seal(statement: Statement) -> dict[str, Any] | None:
 
 
 def refused_facts(request: Request) -> JobFacts:
-    """For a request that never got as far as a statement and a key."""
+    """Name the job of a request that was refused before it had a statement and a key."""
     return JobFacts(
         content_digest=request.digest,
         kind=request.kind.value,

@@ -25,13 +25,13 @@ if TYPE_CHECKING:
 
 POLL_SECONDS = 0.1
 RESTART_SECONDS = 120.0
-"""How long a job waits for a service that has stopped to come back."""
+"""This is how long a waiting command gives a service that has stopped to come back."""
 LEAST_STORED_BYTES = 32 << 10
-"""What the files and folders of a tiny input take on a disk."""
+"""The files and folders of even a tiny input take this much room on a disk."""
 
 
 class Jobs:
-    """Thread-safe. Any worker on the same ledger picks up what is queued here."""
+    """A process's ledger and store. Threads may share one. Any worker picks up what it queues."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -96,7 +96,7 @@ class Jobs:
     def record_direct(
         self, request: "Request", facts: JobFacts, run: DirectRun, save: bool | None = None
     ) -> None:
-        """By default only a failed request is saved, for `retry` and `replay`."""
+        """Enter a direct run in the ledger. By default its request is saved only if it failed."""
         save = run.error is not None if save is None else save
         if not save or self.ledger.request(facts.job_id) is not None:
             return self.ledger.record_direct(facts, run)
@@ -105,7 +105,8 @@ class Jobs:
         self._keep_to_budget()
 
     def _keep_to_budget(self) -> None:
-        """Anyone who can call may send junk, far faster than a schedule would prune it."""
+        """Prune at once, because any caller can send junk far faster than a schedule would prune
+        it."""
         from cuzk.storage.ledger.pruning import prune_jobs
 
         with suppress(CuzkError):  # The run is recorded, and the next pruning makes up for this.
@@ -113,7 +114,7 @@ class Jobs:
 
     @contextmanager
     def _storing(self, request: "Request", job_id: str) -> Iterator[tuple[str, int]]:
-        """Stores the input, and deletes it again unless the ledger takes it."""
+        """Store the input, and delete it again unless the ledger takes it."""
         from cuzk.storage.arrays import name_in
 
         reference, size = self.store.put_request(job_id, request.to_bytes())
@@ -137,7 +138,7 @@ class Jobs:
         timeout: float | None = None,
         watch: Callable[[JobState], None] = lambda state: None,
     ) -> JobState:
-        """The job's state when it finishes, or when the time is up."""
+        """Return the job's state once it has finished, or when the time is up."""
         deadline = float("inf") if timeout is None else time.monotonic() + timeout
         while True:
             state = self.ledger.state(job_id)
@@ -168,7 +169,7 @@ class Jobs:
             self._changed.wait(seconds)
 
     def notify(self) -> None:
-        """Spare this process's waiters the rest of their pause."""
+        """Wake this process's threads that are in `pause`, because the ledger has changed."""
         with self._changed:
             self._changed.notify_all()
 
@@ -176,7 +177,7 @@ class Jobs:
         return leases.recover_orphans(self.database, self.settings.engine.home)
 
     def services(self) -> list[dict[str, Any]]:
-        """The resident workers, this home's first."""
+        """Describe the running services, starting with the one in this home."""
         home = self.settings.engine.home
         found = [
             {"host": w.host, "pid": w.pid, "local": leases.is_neighbour(home, w), **w.offer}

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 class LedgerPath:
-    """One run of one job. It needs no Prefect; `FlowPath` adds that."""
+    """Carries out one run of one job. It needs no Prefect; `FlowPath` adds that."""
 
     keeps_results = True
     back_off: tuple[float, ...] = (1.0, 4.0, 15.0)
@@ -38,14 +38,14 @@ class LedgerPath:
         self.progressed_at = time.monotonic()
         self._results = run.results()
         self._unsaved: dict[int | None, tuple[int, float, Trace]] = {}
-        """The syntheses whose attempts end with their checkpoints."""
+        """These syntheses are done, but their attempts end only with their checkpoints."""
         self._writing = threading.Semaphore(_CHECKPOINTS_AT_ONCE)
         self._job: Job | None = None
         self._partition_proofs: bytes | None = None
         self._cancelled = False
 
     def prove(self, load: Callable[[Trace], Job]) -> None:
-        """Ends the run as completed, or raises."""
+        """Prove the job and end its run as completed, or raise."""
         self._job = self.perform(Task(Stage.LOAD), load)
         pipeline.prove(self._job, self, range(self.run.job.partitions))
 
@@ -55,7 +55,7 @@ class LedgerPath:
             self._job.cancel()
 
     def pause(self) -> None:
-        """Only a flow run can be paused."""
+        """Do nothing here, because only a flow run can be paused."""
 
     def stop(self, error: BaseException) -> None:
         self.run.stop(error)
@@ -68,7 +68,7 @@ class LedgerPath:
         return self._with_retries(task, attempt)
 
     def checkpoint(self, k: int, assignment: Assignment | None) -> None:
-        if k not in self._unsaved:  # It was restored.
+        if k not in self._unsaved:  # The assignment was restored from its checkpoint.
             return
         attempt_id, seconds, trace = self._unsaved.pop(k)
         reference, size = None, 0
@@ -102,7 +102,8 @@ class LedgerPath:
         if self._cancelled:
             raise CancelledError("the job was cancelled")
         if task in self._results and task.stage is Stage.LOAD:
-            return work(Trace())  # Every run loads, but the ledger has it as done.
+            # Every run has to load the input, but the ledger records only the first load.
+            return work(Trace())
         if task.stage is Stage.SYNTHESIS and (assignment := self._restore(task)) is not None:
             return assignment
         trace, clock = Trace(), time.perf_counter()

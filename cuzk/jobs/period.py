@@ -1,4 +1,4 @@
-"""What a stretch of time came to: for the morning after."""
+"""A summary of a stretch of time, such as the last night."""
 
 import socket
 from collections import Counter, defaultdict
@@ -27,7 +27,7 @@ Rows = list[dict[str, Any]]
 
 @dataclass(frozen=True, kw_only=True)
 class Period:
-    """Runs count where they ended. A stored proof that was asked for again is no run."""
+    """Each run counts in the period in which it ended. Returning a stored proof is not a run."""
 
     since: float
     until: float
@@ -36,14 +36,15 @@ class Period:
     cancelled: int
     by_kind: dict[str, int]
     circuits: Rows
-    """Each with its proofs, and their median and p95 seconds from request to proof."""
+    """Each circuit has its number of proofs, and their median and p95 seconds from request to
+    proof."""
     failures: Rows
     incidents: dict[str, int]
     busy_share: float
-    """Of the devices' time, on the hosts that proved."""
+    """The share of the time for which the devices were busy, on the hosts that proved anything."""
     spare_sectors_a_day: int | None
     sector_circuit: str | None
-    """What the spare capacity is counted in: the sealing circuit that was proved most."""
+    """The spare capacity is counted in sectors of this circuit, the one that was sealed most."""
     unfinished: int
     eta_seconds: float | None
     late: list[str]
@@ -67,7 +68,7 @@ class Period:
         eta = "" if not self.eta_seconds else f", done in about {show_span(self.eta_seconds)}"
         lines = [
             f"From {show_moment(self.since)} to {show_moment(self.until)}",
-            f"Proofs: {self.proofs}" + f" ({counts(self.by_kind)})" * bool(self.proofs),
+            f"Proofs: {self.proofs}" + (f" ({counts(self.by_kind)})" if self.proofs else ""),
             *(
                 f"- {row['circuit']}: {row['proofs']}, median {duration(row['median_seconds'])}, "
                 f"p95 {duration(row['p95_seconds'])}"
@@ -81,7 +82,7 @@ class Period:
             f"Incidents: {counts({Trouble(kind).words: n for kind, n in self.incidents.items()})}",
             f"The devices were busy {self.busy_share:.1%} of the time. Spare capacity: {spare}.",
             f"Unfinished now: {self.unfinished}{eta}"
-            + f"; late: {len(self.late)}" * bool(self.late),
+            + (f"; late: {len(self.late)}" if self.late else ""),
         ]
         return list(map(printable, lines))
 
@@ -133,7 +134,7 @@ def _circuits(proved: Sequence[Any]) -> Rows:
         seconds[run.circuit, run.kind].append(run.total_ms / 1000)
     return [
         {"circuit": circuit, "kind": kind, "proofs": len(times)}
-        # Nearest rank, as in `history`.
+        # The percentiles go by nearest rank, as in `cuzk history`.
         | {"median_seconds": float(np.quantile(times, 0.5, method="inverted_cdf"))}
         | {"p95_seconds": float(np.quantile(times, 0.95, method="inverted_cdf"))}
         for (circuit, kind), times in sorted(seconds.items())
@@ -166,7 +167,7 @@ def _spare(
     circuit: str,
     partitions: int,
 ) -> int | None:
-    """What each host would have proved, at its pace in a backlog, while it had no run at all."""
+    """Estimate how many more sectors a day the hosts could have proved while they were idle."""
     found = []
     for host, runs in by_host.items():
         pace = Pace(jobs.database, host, until).seconds_a_partition(circuit, crowded=True)

@@ -17,7 +17,7 @@ from cuzk.trace import Trace
 def queue_request(
     jobs: Jobs, request: Request, use_service: bool = True, **options: Any
 ) -> JobState:
-    """`options` are those of `Jobs.submit`."""
+    """Check the request and queue it. `options` are those of `Jobs.submit`."""
     if (deadline := options.pop("deadline", None) or parse_deadline(request.deadline)) is not None:
         options["deadline"] = deadline
     engine = jobs.settings.engine
@@ -27,7 +27,7 @@ def queue_request(
         if job_id := send_to_service(engine, request, options):
             aliases.add(jobs.database, job_id, None, request.file_names)
             return jobs.ledger.state(job_id)
-        # Its key flags need not be repeated.
+        # The service's key settings apply, so that a command need not repeat them.
         params = params or (service["params"] and Path(service["params"]))
         test_params = test_params or service["test_params"]
     statement = load_provable(request, engine.threads, Trace())

@@ -22,7 +22,7 @@ log = logging.getLogger("cuzk.rpc")
 
 
 class Submission:
-    """No step raises: a failure is kept in `error`."""
+    """Takes one request to its job. No step raises: a failure is kept in `error`."""
 
     facts: JobFacts
     _statement: Statement
@@ -33,7 +33,7 @@ class Submission:
         self.request, self.received_at = request, time.time()
         self._clock = time.monotonic()
         self.afresh = afresh
-        """A benchmark's request: proved on the direct path, whatever else is known or running."""
+        """A benchmark sets this to have its request proved directly, even if it has a proof."""
         self.error: Exception | None = None
         self._worker, self._priority = worker, priority
         self._trace = Trace()
@@ -70,7 +70,7 @@ class Submission:
         return None
 
     def prove(self) -> None:
-        """The direct path, which needs neither Prefect nor the ledger nor the disk."""
+        """Prove on the direct path, which needs neither Prefect nor the ledger nor the disk."""
         assert self._job is not None
         with self._recording_error():
             self._proof = self._job.prove(self._trace)
@@ -95,4 +95,5 @@ class Submission:
                 self._worker.fatal = error
             elif not isinstance(error, CuzkError):
                 log.exception("Unexpected failure in job %s", self.facts.job_id)
-            self.error = error.with_traceback(None)  # Its frames hold the input.
+            # The traceback's frames would keep the input in memory.
+            self.error = error.with_traceback(None)

@@ -1,4 +1,4 @@
-"""Takes in the files of the inbox: the most urgent first, and none parsed again in vain."""
+"""Takes in the inbox's files, the most urgent first. No file is parsed again without a reason."""
 
 import logging
 import math
@@ -30,7 +30,7 @@ from cuzk.trace import Trace
 
 SETTLE_SECONDS = 2.0
 ROUND_SECONDS = 1.0
-"""Of ranking files, and then of submitting them, before the next look for new ones."""
+"""A sweep ranks files for this long, submits them for this long, and then looks for new ones."""
 
 Log = logging.Logger | logging.LoggerAdapter[logging.Logger]
 
@@ -42,9 +42,9 @@ class _Arrival:
     path: Path
     identity: tuple[int, ...]
     changed_at: float
-    """Unlike the modification time, this cannot be preserved by a copy."""
+    """This is the file's ctime. A copy can preserve the modification time, but not this."""
     seen_at: float
-    """On the monotonic clock."""
+    """When the sweeper first saw the file, on the monotonic clock."""
     ranked: bool = False
     priority: int = Priority.NORMAL
     deadline: float = math.inf
@@ -53,7 +53,8 @@ class _Arrival:
 
     @property
     def age(self) -> float:
-        """A file server's clock may be ahead of ours."""
+        """Return the seconds since the file changed, even if a file server's clock is ahead of
+        ours."""
         return max(time.time() - self.changed_at, time.monotonic() - self.seen_at)
 
     @property
@@ -64,7 +65,7 @@ class _Arrival:
 
 
 class Outcome(StrEnum):
-    """What a sweep did with a file. The gravest come first."""
+    """What a sweep did with a file. The most serious outcomes come first."""
 
     REJECTED = "rejected"
     LEFT = "could not take"
@@ -77,9 +78,9 @@ class Sweeper:
         self._known: dict[Path, _Arrival] = {}
         self._strangers: set[Path] = set()
         self._keys: dict[CircuitSpec, bool] = {}
-        """Whether a circuit has one, as far as this sweep knows. One that is found may be unfit."""
+        """Whether each circuit has a usable key, as far as this sweep has found out."""
         self.outcomes: dict[str, Outcome] = {}
-        """Of the latest sweep, by the files' names."""
+        """What the latest sweep did with each file, by the file's name."""
 
     def sweep(self, log: Log, stop: Callable[[], bool] = lambda: False) -> None:
         """Submit each file that has finished arriving."""
@@ -184,13 +185,15 @@ class Sweeper:
 
 @lru_cache(1)
 def sweeper_of(worker: Worker) -> Sweeper | None:
-    """The same for every sweep, since it remembers what it has parsed."""
+    """Return the worker's one sweeper, which remembers between sweeps what it has parsed."""
     return Sweeper(worker, worker.jobs.inbox) if worker.jobs.inbox else None
 
 
 def _rank(arrivals: list[_Arrival]) -> None:
-    """Reading a file costs a small part of checking it. The newest go first, since they are the
-    ones that a backlog would hold up."""
+    """Read each file's priority and deadline, which costs far less than checking the file.
+
+    The newest files go first, since they are the ones that a backlog would hold up.
+    """
     end = time.monotonic() + ROUND_SECONDS
     for arrival in sorted(arrivals, key=lambda each: -each.changed_at):
         if not arrival.ranked and time.monotonic() < end:
@@ -206,7 +209,7 @@ def _identity(status: os.stat_result) -> tuple[int, ...]:
 
 
 def _open_for_writing() -> set[str]:
-    """By the processes on this host that we may look at."""
+    """Return the files that are open for writing, in those local processes that we may inspect."""
     return {
         file.path
         for process in psutil.process_iter(["open_files"])

@@ -1,4 +1,4 @@
-"""A worker: a process that holds runs. It has an engine, a lease, and a watch on both."""
+"""A worker is a process that holds runs. It has an engine and a lease, and watches both."""
 
 import logging
 import threading
@@ -30,13 +30,13 @@ WATCH_SECONDS = 0.2
 _KEPT_STATEMENTS = 8
 
 current_worker: ContextVar["Worker"] = ContextVar("worker")
-"""How a flow, whose parameters are JSON, finds the process that runs it."""
+"""A flow's parameters are JSON, so it finds the worker that runs it through this variable."""
 
 log = logging.getLogger("cuzk.worker")
 
 
 def this_worker() -> "Worker":
-    """For a flow that is of no use without one."""
+    """Return the worker that runs this flow, or refuse a flow that runs outside a service."""
     if (worker := current_worker.get(None)) is None:
         raise InputError(
             "this flow runs only inside `cuzk serve`: start its deployment, with run_deployment"
@@ -58,7 +58,7 @@ class Worker:
         self.fatal: CuzkError | None = None
         """Why this process cannot go on. Its runs are left for the next one to resume."""
         self.draining = False
-        """Its service takes no more work, so whatever waits for queued work gives up."""
+        """The service takes no more work, so whatever waits for a queued job should give up."""
         self.on_run_end: Callable[[JobState], None] = lambda as_claimed: None
         self._loaded: dict[str, _Loaded] = {}
         self._early: dict[str, Job] = {}
@@ -94,7 +94,7 @@ class Worker:
     def submit(
         self, request: Request, statement: Statement, phases: Sequence[Phase] = (), **options: Any
     ) -> JobState:
-        """As `Jobs.submit`, sparing the run from parsing the request again if it lands here."""
+        """Submit as `Jobs.submit` does, and keep the statement in case this worker runs the job."""
         facts = job_facts(statement, self.engine.find_key(statement.spec))
         job = self._job(statement, options.get("priority"), facts.job_id)
         self._start_early(job, facts.job_id, options.get("fresh", False))
@@ -126,10 +126,10 @@ class Worker:
     def prove(
         self, job_id: str, flow_run_id: str | None = None, kind: type[LedgerPath] = LedgerPath
     ) -> bool:
-        """Claims the job, and runs it to its end. False if it is finished, or in other hands.
+        """Claim the job and run it to its end. Return False if it is finished or another has it.
 
-        How it ended is in the ledger. What this raises has left the run to another process, or
-        is a signal.
+        The ledger says how the run ended. This raises only for one of Prefect's signals, or when
+        the run is left for another process to resume.
         """
         store, facts = self.jobs.store, provenance(self.engine, self.settings)
         run = claim_run(self.jobs.database, job_id, self.lease.worker_id, flow_run_id, facts)
@@ -142,7 +142,7 @@ class Worker:
             path = self._paths[run] = kind(run, store)
             stop = path.stop
             path.prove(partial(self._load, run.job, self._take_loaded(job_id)))
-        except BaseException as error:  # Prefect's Pause and Abort are no Exceptions.
+        except BaseException as error:  # Prefect's Pause and Abort are not Exceptions.
             if isinstance(error, DeviceLostError) and self.resident:
                 self.fatal = error
                 raise
@@ -187,7 +187,8 @@ class Worker:
         return self.engine.job(statement, Priority(priority) if priority else None, label)
 
     def _start_early(self, job: Job, job_id: str, fresh: bool) -> None:
-        """One job at a time, so that the cards rest while the work pool is paused."""
+        """Give the job a head start, unless another has one. A paused work pool must idle the
+        cards."""
         ledger = self.jobs.ledger
         if self.draining or ledger.unfinished_among(list(self._early)):
             return
@@ -206,7 +207,7 @@ class Worker:
         except LeaseLostError:
             raise
         except Exception:
-            # Under a live lease nobody else would end the run, however long the ledger is away.
+            # While our lease lasts nobody else will end this run, so the watcher keeps trying to.
             self._unended.append(stop)
             raise
 
@@ -230,12 +231,14 @@ class Worker:
                     with suppress(LeaseLostError):
                         self._unended[0]()
                     del self._unended[0]
-            except Exception as error:  # Without this thread, every run here would be lost.
+            # If this thread ended, the lease would run out and every run here would be lost.
+            except Exception as error:
                 log.warning("%s", explain(error), exc_info=not isinstance(error, CuzkError))
                 self._closed.wait(min(5, self.lease.seconds / 4))
 
     def _check_health(self, paths: list[LedgerPath]) -> None:
-        # Across all runs, since one of them may wait behind the others for any length of time.
+        # Progress in any run counts, since one run may wait behind the others for any length of
+        # time.
         idle = min((time.monotonic() - path.progressed_at for path in paths), default=0)
         if idle > self.settings.hang_timeout:
             self.fatal = DeviceLostError(

@@ -35,23 +35,24 @@ from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.records import JobState
 
 SPARE_RUNS = 4
-"""Of each queue, how many more jobs Prefect hears of than a worker has slots."""
+"""In each queue, Prefect hears of this many more jobs than a worker has slots."""
 REVIEW_SECONDS = 3.0
 _PAGE = 200
 
 
 class Dispatcher:
-    """Every worker runs one, and they may race."""
+    """Schedules flow runs for queued jobs. Every worker runs one, so they may race."""
 
     def __init__(self, client: SyncPrefectClient, worker: Worker, deployment: UUID) -> None:
         self.client, self._worker, self._deployment = client, worker, deployment
         self._database = worker.jobs.database
         self.known: set[str | None] = set()
-        """Unfinished jobs' flow runs that this process has seen. One that goes was deleted."""
+        """The unfinished jobs' flow runs that this process has seen. If one is missing, it was
+        deleted."""
         self._mark: tuple[int, ...] | None = None
         self._reviewed_at = time.monotonic()
         self._held: set[int] = set()
-        """Queued runs that someone has paused or put off in Prefect."""
+        """The ids of the queued runs that someone has paused or postponed in Prefect."""
 
     def dispatch_new(self) -> bool:
         """Schedule flow runs for the head of each queue. Returns whether there were any.
@@ -65,7 +66,7 @@ class Dispatcher:
         slots, new = self._worker.settings.concurrent_jobs, []
         for urgent in (True, False):
             head = queue_head(self._database, urgent, slots + SPARE_RUNS, self._held)
-            # No more at a time than can start, since none does until this returns.
+            # Only as many are scheduled as can start, because none starts until this returns.
             new += [dispatch for dispatch in head if dispatch.dispatched_at is None][:slots]
         for dispatch in new:
             self.schedule(dispatch)
@@ -73,7 +74,7 @@ class Dispatcher:
         return bool(new)
 
     def places(self) -> dict[str, int]:
-        """By job, its place among those that wait in Prefect."""
+        """Return each job's place among the jobs that wait in Prefect."""
         return {job_id: place for place, job_id in enumerate(offered_jobs(self._database))}
 
     def _review(self) -> None:
@@ -93,7 +94,8 @@ class Dispatcher:
         self._held, self._mark, self._reviewed_at = held, None, time.monotonic()
 
     def adopt(self, job: JobState) -> FlowRun:
-        """A flow run for this process to run by itself, which no worker will pick up."""
+        """Give the job a flow run that this process will run by itself, and that no worker picks
+        up."""
         return self._offer(job, Pending())
 
     def schedule(self, dispatch: Dispatch) -> None:
@@ -107,7 +109,8 @@ class Dispatcher:
             if earlier.is_running() or earlier.is_cancelling():
                 self.end(flow_run_id, Crashed(message="Its worker died."))
             flow_run = self.client.read_flow_run(flow_run_id)
-            if state.is_scheduled():  # It keeps its place in the queue.
+            # The run keeps its first start time, and so its place in the queue.
+            if state.is_scheduled():
                 now = datetime.now(UTC)
                 state = Scheduled(scheduled_time=min(flow_run.expected_start_time or now, now))
             flow_run.state = self.client.set_flow_run_state(flow_run_id, state, force=True).state
@@ -126,7 +129,7 @@ class Dispatcher:
             self._deployment,
             parameters={"job_id": job.job_id},
             name=run_name(self._database, job),
-            tags=[job.kind, job.circuit or job.kind, *(["test-key"] * job.test_key)],
+            tags=[job.kind, job.circuit or job.kind, *(["test-key"] if job.test_key else [])],
             state=state,
             work_queue_name=_queue_for(job).value,
         )
@@ -144,7 +147,7 @@ class Dispatcher:
             self.client.set_flow_run_state(flow_run_id, state, force=True)
 
     def flow_runs(self, ids: Iterable[str | None]) -> Iterator[FlowRun]:
-        """Those that exist."""
+        """Read those of the flow runs that still exist."""
         wanted = list(filter(None, ids))
         for at in range(0, len(wanted), _PAGE):
             page = FlowRunFilter.model_validate({"id": {"any_": wanted[at : at + _PAGE]}})
@@ -154,7 +157,7 @@ class Dispatcher:
         return {str(flow_run.id): flow_run.state for flow_run in self.flow_runs(ids)}
 
     def is_deployed(self) -> bool:
-        """If it was not, because the deployment or all of Prefect's data was deleted, it is now."""
+        """Return whether the deployment still existed. If it was deleted, register it again."""
         try:
             self.client.read_deployment(self._deployment)
         except ObjectNotFound:

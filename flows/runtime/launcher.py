@@ -92,7 +92,7 @@ class Launcher:
         return self._once("engine", start)
 
     def service(self) -> dict[str, Any] | None:
-        """The resident worker that would prove a flow's job, if there is one."""
+        """Return the service that would prove a queued job, if one is running."""
         return next(iter(self.jobs.services()), None) if self._use_service else None
 
     def start_server(self) -> PrefectServer:
@@ -100,7 +100,7 @@ class Launcher:
         return self._once("server", lambda: PrefectServer(self.settings, resident=False))
 
     def get_ready(self, direct: bool) -> None:
-        """Start now what the first proof would otherwise wait for, its key aside."""
+        """Start everything but the key that the first proof would otherwise wait for."""
         _ = self.jobs.store
         if not direct:
             self._foreground().result()
@@ -115,11 +115,12 @@ class Launcher:
         received_at: float | None = None,
         progress: Progress = lambda done, total: None,
     ) -> JobState:
-        """What cannot be proved raises; a proof that fails is returned as a failed state."""
+        """Prove the request and wait. Bad input raises, and a proof that fails returns a failed
+        state."""
         trace = _ProgressTrace()
         if received_at is None:
             received_at = time.time()
-        else:  # It has been read since.
+        else:  # The caller has spent the time since then reading the request.
             trace.add(Phase.between("load", received_at, time.time()))
 
         def watch(state: JobState) -> None:
@@ -155,7 +156,7 @@ class Launcher:
         return self._once("worker", lambda: Worker(self.engine, self.jobs))
 
     def _foreground(self) -> "Future[Foreground]":
-        """Prefect is imported, and its server awaited, on a thread that nothing has to wait for."""
+        """Import Prefect and await its server on another thread, so that proving need not wait."""
 
         def start() -> None:
             try:
@@ -178,7 +179,7 @@ class Launcher:
             return self._coming
 
     def _first_job(self, statement: Statement) -> "Job":
-        """As `Engine.job`, with the circuit read while the devices start."""
+        """Make a job as `Engine.job` does, reading the circuit while the devices start."""
         from cuzk.filecoin.circuits import build_circuit
         from cuzk.groth16.qap import qap_of
 
@@ -191,7 +192,7 @@ class Launcher:
         return engine.job(statement)
 
     def _preload(self, statement: Statement, trace: Trace) -> Future[None]:
-        """Begins to load the key. Closing the engine ends that."""
+        """Begin to load the key in the background. Closing the engine stops the loading."""
 
         def load() -> None:
             with trace.phase("key_load"):
@@ -238,14 +239,15 @@ class Launcher:
         elsewhere = known and known.status == Status.RUNNING
         loading = None
         if not elsewhere and (options["fresh"] or not (known and known.proof)):
-            self.start_server()  # It takes longer than the engine and the key together.
+            # The server starts first, because it takes longer than the engine and the key together.
+            self.start_server()
             self._first_job(statement)
             loading = self._preload(statement, trace)
         state = self._worker().submit(request, statement, trace.phases, **options)
         while not state.finished:
             if state.status == Status.QUEUED:
                 self._run_here(state, loading or self._preload(statement, trace), watch)
-            # It may be in another process's hands, and that process may die.
+            # Another process may hold the job, and that process may die.
             state = self.jobs.wait(state.job_id, 2, watch)
             self.jobs.recover()
         return state
@@ -253,7 +255,11 @@ class Launcher:
     def _run_here(
         self, job: JobState, loading: Future[None], watch: Callable[[JobState], None]
     ) -> None:
-        """A server of this process's own is not waited for. It hears of the tasks afterwards."""
+        """Run the job in this process.
+
+        If our own Prefect server is not up yet, the job runs without it and is shown there
+        afterwards.
+        """
         try:
             with self._cancelling_on_ctrl_c(job):
                 foreground = self._foreground()
@@ -273,7 +279,7 @@ class Launcher:
         if running.result() and ahead:
             try:
                 foreground.result().show(job.job_id)
-            except Exception as error:  # The proof is worth more than its record.
+            except Exception as error:  # The proof is returned even if it cannot be shown.
                 log.warning("this run is not in Prefect: %s", explain(error))
 
     @contextmanager

@@ -42,7 +42,7 @@ log = logging.getLogger("cuzk.worker")
 
 
 class Reconciler:
-    """Every worker runs one, and they may race."""
+    """Keeps the ledger and Prefect in step. Every worker runs one, so they may race."""
 
     def __init__(self, worker: Worker, dispatcher: Dispatcher) -> None:
         self._worker, self._dispatcher, self._client = worker, dispatcher, dispatcher.client
@@ -57,7 +57,8 @@ class Reconciler:
             self._rename()
             if thoroughly:
                 self._follow_events()
-        except PrefectHTTPStatusError as error:  # These must not keep work from being taken.
+        # A failure here must not keep the worker from taking jobs.
+        except PrefectHTTPStatusError as error:
             log.warning("cannot update finished runs in Prefect: %s", explain(error))
 
     def _follow_open_jobs(self) -> None:
@@ -74,7 +75,7 @@ class Reconciler:
                 self._settle(dispatch, states.get(job.flow_run_id))
             elif (state := states.get(job.flow_run_id)) is not None:
                 self._follow(dispatch, state)
-            # If the deployment has gone too, it is not this job that somebody wanted rid of.
+            # A deleted flow run cancels its job, unless the whole deployment was deleted with it.
             elif job.flow_run_id in known and self._dispatcher.is_deployed():
                 self._ledger.cancel(job.job_id)
             else:
@@ -84,10 +85,11 @@ class Reconciler:
 
     def _follow(self, dispatch: Dispatch, state: State[Any]) -> None:
         job = dispatch.job
-        # A job that is being retried may still show how its last run ended.
-        # A dispatch in the future was before the clock stepped back.
-        recent = not _moment(state) <= (dispatch.dispatched_at or 0) <= time.time()
-        if state.is_cancelling() or (state.is_cancelled() and recent):
+        dispatched_at = dispatch.dispatched_at or 0
+        clock_stepped_back = dispatched_at > time.time()
+        # The flow run of a job that is being retried may still show how its last run ended.
+        is_left_over = _moment(state) <= dispatched_at and not clock_stepped_back
+        if state.is_cancelling() or (state.is_cancelled() and not is_left_over):
             self._ledger.cancel(job.job_id)
         elif job.status == Status.RUNNING:
             if state.is_paused():
@@ -101,7 +103,7 @@ class Reconciler:
             self._revive(dispatch, state)
 
     def _revive(self, dispatch: Dispatch, state: State[Any] | None) -> None:
-        """A queued job that has no flow run which will get to it."""
+        """Schedule a queued job again if, for some time, it has had no flow run that will start."""
         changed = max(dispatch.dispatched_at or 0, _moment(state) if state else 0)
         if dispatch.job.status == Status.QUEUED and abs(time.time() - changed) > GRACE_SECONDS:
             self._dispatcher.schedule(dispatch)
@@ -112,7 +114,7 @@ class Reconciler:
         if state is None or state.type != truth.type:
             ran = dispatch.started_at is not None
             if (ran or state is None) and abs(time.time() - finished_at) < GRACE_SECONDS:
-                return  # Its worker is about to report.
+                return  # The job's worker is about to report its end to Prefect.
             # Until a run has started, only the menu's Retry can be told from our own scheduling.
             may_be_retried = ran or (state is not None and state.name == "AwaitingRetry")
             if state is not None and not (may_be_retried and _is_retry(state, finished_at)):
@@ -120,7 +122,8 @@ class Reconciler:
         move_dispatch(self._database, dispatch, None)
 
     def _follow_events(self) -> None:
-        """Retry and Change state act on runs that nothing watches, so only an event tells."""
+        """Act on Retry and Change state. They apply to finished runs, so only an event tells of
+        them."""
         now = datetime.now(UTC)
         found = self._events(since=min(self._looked_at, now) - _LOOK_BACK)
         events = {event["id"]: event["resource"]["prefect.resource.id"] for event in found}
@@ -144,14 +147,16 @@ class Reconciler:
     def _follow_event(self, flow_run: FlowRun, state: State[Any]) -> None:
         job = self._ledger.find(str(flow_run.parameters.get("job_id")))
         if job is None or job.flow_run_id != str(flow_run.id):
-            if state.is_cancelling():  # Prefect would wait for a process to be killed.
+            # Prefect would wait for a process to be killed, and there is none.
+            if state.is_cancelling():
                 self._dispatcher.end(flow_run.id, Cancelled())
         elif job.finished and _moment(state) > (job.finished_at or 0):
             self._follow_finished(job, flow_run.id, state)
 
     def _follow_finished(self, job: JobState, flow_run_id: UUID, state: State[Any]) -> None:
-        if state.is_scheduled():  # A retry that waits for a slot.
-            with suppress(InputError):  # The run itself will fail with this.
+        if state.is_scheduled():  # Someone has chosen Retry, and the run waits for a slot.
+            # If the job cannot be retried, the flow run will fail with the same error.
+            with suppress(InputError):
                 if (job := self._ledger.retry(job.job_id)).status == Status.QUEUED:
                     move_dispatch(self._database, Dispatch(job, None, None, None), time.time())
         elif state.is_final() or state.is_cancelling():

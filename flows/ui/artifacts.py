@@ -20,7 +20,7 @@ Tasks = list[dict[str, Any]]
 def publish(database: Database, job: JobState) -> None:
     """Show all the runs that went into the job so far, in place of an earlier try's artifacts."""
     runs = [run for run in job_runs(database, job.job_id) if run["flow_run_id"] == flow_run.id]
-    heading = f"Try {len(runs)}, {job.status}. " * (len(runs) > 1)
+    heading = f"Try {len(runs)}, {job.status}. " if len(runs) > 1 else ""
     if heading:
         _withdraw()
     tasks = tasks_behind(database, job)
@@ -42,7 +42,7 @@ def publish(database: Database, job: JobState) -> None:
 
 
 def link_to_proving(job: JobState) -> None:
-    """By a search, since a job far back in the queue has no flow run yet.
+    """Link to a search for the job's runs, since a job far back in the queue has none yet.
 
     The address is relative, so it holds through any tunnel.
     """

@@ -15,7 +15,7 @@ from cuzk.storage.ledger.models import Alias, JobRow, Run
 from cuzk.storage.ledger.records import JobState
 
 MOST_FILES = 8
-"""Of one request. A WindowPoSt may come in thousands."""
+"""Only this many of a request's files become names. A WindowPoSt may come in thousands."""
 _MOST_SHOWN = 24
 _LONGEST = 255
 _AT_ONCE = 100
@@ -35,7 +35,7 @@ def add(database: Database, job_id: str, label: str | None, files: Sequence[str]
 
 
 def read(database: Database, job: JobState) -> list[str]:
-    """The latest, oldest first."""
+    """Return the job's label and its latest names, oldest first."""
     query = select(Alias.name).filter_by(job_id=job.job_id).order_by(Alias.added_at)
     found = database.read(lambda session: list(session.scalars(query)))
     label = [job.label[:_LONGEST]] if job.label else []
@@ -43,7 +43,10 @@ def read(database: Database, job: JobState) -> list[str]:
 
 
 def unshown(database: Database) -> list[tuple[JobState, str]]:
-    """Those that Prefect may lack, each with its job, unless that is just getting its flow run."""
+    """Return the names that a job's flow run may not show yet, each with its job.
+
+    Jobs whose flow run is still being created are skipped.
+    """
     query = (
         rows.select_states()
         .add_columns(Alias.name)

@@ -18,10 +18,10 @@ from cuzk.storage.ledger.records import JobState
 
 class Member(NamedTuple):
     source: str | None
-    """Its file, if it was submitted as one of several."""
+    """The member's file, if it was submitted as one of several."""
     job: JobState | None
     error: str | None = None
-    """Why its file made no job."""
+    """The reason why the file made no job."""
 
     @property
     def name(self) -> str:
@@ -35,19 +35,19 @@ def join(
     source: str | None = None,
     error: str | None = None,
 ) -> None:
-    """A file that is submitted again takes its own place."""
+    """Add a job or a refused file to the batch. A file's new entry replaces its old one."""
     values = {"label": label, "source": source or job_id, "job_id": job_id, "error": error}
     database.write(lambda session: session.merge(MemberRow(**values)))
 
 
 def labelled(label: str) -> ColumnElement[bool]:
-    """For a query of jobs."""
+    """Return the condition that a job is in the batch, for a query of jobs."""
     ran = select(Run.job_id).where(Run.label == label).correlate(None)
     return JobRow.id.in_(ran.union(select(MemberRow.job_id).where(MemberRow.label == label)))
 
 
 def members(database: Database, label: str) -> Sequence[Member]:
-    """Those with files by name, and then the others by age."""
+    """Return the members that have files, in order of name, and then the others by age."""
     states = rows.select_states().where(labelled(label)).order_by(JobRow.created_at)
     joined = select(MemberRow).where(MemberRow.label == label).order_by(MemberRow.source)
     entries, found = database.read(

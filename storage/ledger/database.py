@@ -32,9 +32,9 @@ from cuzk.storage.ledger.locks import writer_of
 T = TypeVar("T")
 
 PATIENCE_SECONDS = 60.0
-"""Long enough for a database to restart."""
+"""A transaction is retried for this long, which is enough for a database to restart."""
 BUSY_SECONDS = 5
-"""No write of cuzk's own holds a lock for so long."""
+"""A wait for a lock ends after this long. None of cuzk's own writes holds one for longer."""
 _MIGRATION_LOCK = 0x63757A6B
 _DISK_FAULTS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY")
 _LOCK_NOT_AVAILABLE = "55P03"
@@ -70,7 +70,8 @@ class Database:
             raise InputError(
                 "PostgreSQL needs cuzk's fleet extra: pip install '.[fleet]'"
             ) from None
-        # SQLite's writers poll for their turn, so this process's own take turns here instead.
+        # SQLite's writers poll for their turn, which is slow, so our own threads queue on this
+        # lock.
         self._writer: AbstractContextManager[Any] = (
             threading.Lock() if self.sqlite else nullcontext()
         )
@@ -105,13 +106,13 @@ class Database:
             return result
 
     def now(self, session: Session) -> float:
-        """One clock for all the hosts that share the ledger."""
+        """Return the database's time, so that all the hosts that share the ledger use one clock."""
         if self.sqlite:
             return time.time()
         return float(session.scalar(text("SELECT extract(epoch FROM clock_timestamp())")))
 
     def check(self) -> None:
-        """Read all of an SQLite ledger, which has no server to look after its pages."""
+        """Check that the ledger can be written and, on SQLite, that its pages are sound."""
         if self.sqlite:
             verdict = self.read(lambda session: session.scalar(text("PRAGMA quick_check(1)")))
             if verdict != "ok":
@@ -119,7 +120,7 @@ class Database:
         self.write(self.now)
 
     def obstacle(self) -> str | None:
-        """What keeps writers waiting, if anything does."""
+        """Say what keeps writers waiting, or return None if nothing does."""
         try:
             with self.engine.connect() as connection:
                 if self.sqlite:
@@ -161,7 +162,7 @@ class Database:
             return False
         if self.sqlite:
             return "locked" in str(error.orig)
-        # Two hosts that insert one job at once: the second finds it on its next try.
+        # When two hosts insert the same job at once, the second one finds it on its next try.
         state = getattr(error.orig, "sqlstate", None)
         return isinstance(error, exc.OperationalError) or state == "23505"
 
@@ -220,7 +221,8 @@ def _size(path: Path) -> int:
 
 def _configure_sqlite(connection: Any, _: object) -> None:
     connection.execute("PRAGMA foreign_keys = ON")
-    # A power cut may lose the last commits, never corrupt; a sync each would queue behind Zarr's.
+    # With this setting a power cut may lose the last commits, but cannot corrupt the ledger.
+    # Syncing each commit would make it wait behind Zarr's large writes.
     connection.execute("PRAGMA synchronous = NORMAL")
 
 

@@ -13,7 +13,7 @@ from cuzk.storage.ledger.records import JobState
 
 _QUEUED = Run.status == Status.QUEUED
 _URGENT = rows.PRIORITY >= 3
-"""HIGH or CRITICAL."""
+"""The priorities HIGH and CRITICAL are urgent."""
 
 
 class Dispatch(NamedTuple):
@@ -24,8 +24,8 @@ class Dispatch(NamedTuple):
 
 
 def open_dispatches(database: Database) -> list[Dispatch]:
-    """Jobs that Prefect has heard of, and whose end it may not know. Oldest first."""
-    # A range, because SQLite's planner does not use an index for IS NOT NULL.
+    """Return the runs that Prefect has heard of but whose end it may not know, oldest first."""
+    # This is a range because SQLite's planner does not use an index for IS NOT NULL.
     dispatched = Run.dispatched_at > 0
     # These need not be their jobs' current runs: a cancelled one gives way to an earlier proof.
     query = select(JobRow, Run, ProofRow).join_from(Run, JobRow).outerjoin(ProofRow)
@@ -34,7 +34,7 @@ def open_dispatches(database: Database) -> list[Dispatch]:
 
 
 def queue_head(database: Database, urgent: bool, count: int, skip: Set[int]) -> list[Dispatch]:
-    """The next jobs of one of the two queues, leaving out the runs in `skip`."""
+    """Return the next jobs of the urgent or the sealing queue, leaving out the runs in `skip`."""
     first = (
         select(Run.id)
         .join(JobRow, JobRow.run_id == Run.id)
@@ -49,13 +49,13 @@ def queue_head(database: Database, urgent: bool, count: int, skip: Set[int]) -> 
 
 
 def queue_mark(database: Database) -> tuple[int, ...]:
-    """Changes when a job joins or leaves the queue, and costs only a look at an index."""
+    """Return a value that changes when a job joins or leaves the queue. It is cheap to read."""
     query = select(func.count(), func.coalesce(func.max(Run.id), 0)).where(_QUEUED)
     return tuple(database.read(lambda session: session.execute(query).one()))
 
 
 def offered_jobs(database: Database) -> list[str]:
-    """The ids of the queued jobs that Prefect has heard of, in the queue's order."""
+    """Return the ids of the queued jobs that Prefect has heard of, in the queue's order."""
     offered = select(JobRow.id).join(Run, Run.id == JobRow.run_id)
     query = offered.where(Run.dispatched_at > 0, _QUEUED).order_by(*rows.QUEUE_ORDER)
     return database.read(lambda session: list(session.scalars(query)))
@@ -69,7 +69,7 @@ def _read(database: Database, query: Select[Any, Any, Any]) -> list[Dispatch]:
 
 
 def move_dispatch(database: Database, dispatch: Dispatch, to: float | None) -> bool:
-    """Of several workers that try this at once, one succeeds."""
+    """Set the run's `dispatched_at`. If several workers try this at once, only one gets True."""
     change = (
         update(Run)
         .where(Run.id == dispatch.job.run_id, Run.status == dispatch.job.status)
@@ -80,7 +80,7 @@ def move_dispatch(database: Database, dispatch: Dispatch, to: float | None) -> b
 
 
 def bind_flow_run(database: Database, job: JobState, flow_run_id: UUID) -> None:
-    """Unless another flow run has claimed the job meanwhile."""
+    """Record the job's flow run, unless another flow run has claimed the job meanwhile."""
     unclaimed = Run.started_at.is_(None) | Run.flow_run_id.is_not_distinct_from(job.flow_run_id)
     change = update(Run).where(Run.id == job.run_id, unclaimed).values(flow_run_id=str(flow_run_id))
     database.write(lambda session: session.connection().execute(change))

@@ -24,10 +24,10 @@ class Unsent(NamedTuple):
 
 
 def add(session: Session, incident: Incident) -> None:
-    """Within the transaction of what went wrong, so that no crash comes between the two."""
+    """Add an incident in the transaction of what went wrong, so that no crash separates the two."""
     subject = harmless(incident.subject, _LONGEST_SUBJECT)
     same = select(IncidentRow.id).filter_by(kind=incident.kind, subject=subject).limit(1)
-    # With no `lasts`, this finds only the same call, replayed.
+    # If `lasts` is zero, this finds only what an earlier try at this same transaction wrote.
     since = IncidentRow.at.between(incident.at - incident.lasts, incident.at + incident.lasts)
     if session.scalar(same.where(since)) is None:
         session.add(
@@ -52,14 +52,14 @@ def record(database: Database, *incidents: Incident) -> None:
 
 
 def count(database: Database, *where: ColumnElement[bool]) -> dict[str, int]:
-    """By kind."""
+    """Count the matching incidents of each kind."""
     query = select(IncidentRow.kind, func.count()).where(*where).group_by(IncidentRow.kind)
     found = database.read(lambda session: dict(session.execute(query).all()))
     return {kind.value: found[kind] for kind in Trouble if kind in found}
 
 
 def count_here(database: Database) -> dict[str, int]:
-    """Those that this host recorded, so that a fleet's counts add up."""
+    """Count the incidents that this host recorded, so that a fleet's counts add up."""
     return count(database, IncidentRow.host == socket.gethostname())
 
 
@@ -75,12 +75,12 @@ def newest(database: Database, limit: int, *where: ColumnElement[bool]) -> list[
 
 
 def unemitted(database: Database, limit: int) -> list[dict[str, Any]]:
-    """Oldest first."""
+    """Return incidents that Prefect has no event for yet, oldest first."""
     return _read(database, IncidentRow.id, limit, [IncidentRow.emitted == False])  # noqa: E712
 
 
 def unsent(database: Database) -> list[Unsent]:
-    """Gravest first."""
+    """Return the incidents that no alert has told of, the most serious kind first."""
     query = select(IncidentRow.kind, IncidentRow.id).filter_by(notified=False)
     ids: dict[str, list[int]] = {}
     for kind, number in database.read(lambda session: session.execute(query).all()):

@@ -22,12 +22,12 @@ from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.models import Attempt, PartialResult, Run, Status, WorkerRow
 
 MAX_CRASHES = 25
-"""A job that takes its worker down this often, getting nowhere, is given up."""
+"""A job is given up once its worker has died this often in a row without finishing a task."""
 _DEADLINE = struct.Struct("d")
 
 
 class CrashError(CuzkError):
-    """The worker ended without a word."""
+    """The worker died while it held the run."""
 
 
 class Lease:
@@ -63,14 +63,15 @@ class Lease:
                 )
             )
 
-        self._tell_neighbours(math.inf)  # However long the ledger keeps it waiting.
+        # Our neighbours must not take us for dead, however long the ledger keeps us waiting.
+        self._tell_neighbours(math.inf)
         try:
             self._database.write(change)
         finally:
             self._tell_neighbours(time.monotonic() + self.seconds)
 
     def _tell_neighbours(self, deadline: float) -> None:
-        with suppress(OSError):  # On a full disk they go by the ledger.
+        with suppress(OSError):  # If the disk is full, they go by the lease in the ledger.
             os.pwrite(self._file.fileno(), _DEADLINE.pack(deadline), 0)
 
     def release(self) -> None:
@@ -101,7 +102,8 @@ def is_neighbour(home: Path, worker: WorkerRow) -> bool:
 
 def recover_orphans(database: Database, home: Path) -> list[str]:
     """Mark dead workers' runs crashed, queue their jobs again, and return those jobs' ids."""
-    # Runs first: a worker takes its lease before any run, so no owner can be missed as too new.
+    # The runs are read before the workers. A worker takes its lease before any run, so the owner of
+    # each of these runs is already listed.
     running = select(Run.id, Run.job_id, Run.worker_id).where(Run.status == Status.RUNNING)
     runs, known = database.read(
         lambda session: (session.execute(running).all(), set(session.scalars(select(WorkerRow.id))))
@@ -128,7 +130,7 @@ def recover_orphans(database: Database, home: Path) -> list[str]:
 
 
 def _note_death(session: Session, worker_id: str, jobs: int) -> None:
-    """A command that was killed with nothing in hand is no incident."""
+    """Record a crash, unless the worker was a mere command that held no run."""
     worker = session.get(WorkerRow, worker_id)
     if jobs or (worker and worker.offer is not None):
         what = "it stopped proving"
@@ -169,5 +171,5 @@ def _died_here(home: Path, worker_id: str) -> bool:
         with _lock_path(home, worker_id).open() as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError:
-        return False  # It holds the lock, or lives elsewhere.
+        return False  # The worker still holds the lock, or it lives in another home.
     return True

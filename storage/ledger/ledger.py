@@ -39,9 +39,9 @@ class UnknownJobError(InputError):
 
 class Backlog(NamedTuple):
     counts: dict[tuple[str, str], int]
-    """Unfinished jobs, by kind and status."""
+    """The number of unfinished jobs of each kind and status."""
     includes: set[str]
-    """Which of the jobs that were asked about are among them."""
+    """Of the jobs that were asked about, these are unfinished."""
 
 
 def missing_input(job_id: str) -> InputError:
@@ -61,7 +61,7 @@ class Ledger:
         return None if row is None else rows.job_state(*row)
 
     def state(self, job: str) -> JobState:
-        """By the job's id, or by a start of it that no other shares."""
+        """Find a job by its id, or by a start of the id that no other job shares."""
         start = job.lower() if re.fullmatch("[0-9a-fA-F]{1,32}", job) else None
         query = rows.select_states().where(JobRow.id.between(start, f"{start}g")).limit(2)
         found = self.database.read(lambda session: session.execute(query).all()) if start else []
@@ -88,13 +88,13 @@ class Ledger:
         return self.database.read(lambda session: session.scalar(job))
 
     def unfinished(self) -> list[JobState]:
-        """Oldest first."""
+        """Return the queued and running jobs, oldest first."""
         query = rows.select_states().where(Run.status.in_(UNFINISHED)).order_by(Run.id)
         found = self.database.read(lambda session: session.execute(query).all())
         return [rows.job_state(*row) for row in found]
 
     def queue(self) -> list[JobState]:
-        """The unfinished jobs, in the order in which they should end."""
+        """Return the unfinished jobs in the order in which they should end."""
         priority, *rest = rows.QUEUE_ORDER
         order = priority, Run.status != Status.RUNNING, *rest
         query = rows.select_states().where(Run.status.in_(UNFINISHED)).order_by(*order)
@@ -102,14 +102,14 @@ class Ledger:
         return [rows.job_state(*row) for row in found]
 
     def failed(self) -> list[JobState]:
-        """Those that may be retried, oldest first. One that was refused has no circuit."""
+        """Return the failed jobs, oldest first, except requests that were refused."""
         chosen = Run.status == Status.FAILED, JobRow.circuit.is_not(None)
         query = rows.select_states().where(*chosen).order_by(Run.id)
         found = self.database.read(lambda session: session.execute(query).all())
         return [rows.job_state(*row) for row in found]
 
     def statuses(self, job_ids: Sequence[str]) -> dict[str, str]:
-        """Of those that exist. Their proofs are not read, and so not checked."""
+        """Return the status of each job that exists, without reading or checking its proof."""
         query = select(JobRow.id, Run.status).join(Run, Run.id == JobRow.run_id)
         pages = [job_ids[at : at + 500] for at in range(0, len(job_ids), 500)]
         return self.database.read(
@@ -125,7 +125,7 @@ class Ledger:
         return self.database.read(lambda session: session.scalar(query)) is not None
 
     def hurry(self, job_id: str, deadline: float) -> JobState:
-        """Of several deadlines for one unfinished job, the earliest holds."""
+        """Give an unfinished job a deadline, unless it already has an earlier one."""
 
         def change(session: Session) -> JobState:
             _, run = rows.lock_job(session, job_id)
@@ -136,11 +136,11 @@ class Ledger:
         return self.database.write(change)
 
     def unfinished_among(self, job_ids: Collection[str]) -> set[str]:
-        """It costs the same however long the backlog is."""
+        """Return those of the jobs that are unfinished. The cost does not grow with the backlog."""
         return self.database.read(lambda session: _unfinished_among(session, job_ids))
 
     def backlog(self, asked: Collection[str] = ()) -> Backlog:
-        """Counted by the database, so that no job is loaded."""
+        """Count the unfinished jobs in the database, without loading any of them."""
         query = (
             select(JobRow.kind, Run.status, func.count())
             .join_from(Run, JobRow, JobRow.run_id == Run.id)
@@ -212,13 +212,13 @@ class Ledger:
         return self.database.write(change) if can_join(self.find(facts.job_id)) else None
 
     def retry(self, job_id: str, partition: int | None = None) -> JobState:
-        """Queue what is unfinished, and with it the whole of `partition`."""
+        """Queue the job's unfinished tasks again, and with them every task of `partition`."""
 
         def change(session: Session) -> JobState:
             job, run = rows.lock_job(session, job_id)
             if is_paused(run):
                 set_paused(run, False)
-                run.dispatched_at = None  # So it is handed to Prefect afresh.
+                run.dispatched_at = None  # This makes the dispatcher schedule its flow run again.
             state = rows.read_state(session, job_id)
             if partition is None and state.status in (*UNFINISHED, Status.COMPLETED):
                 return _want(session, job_id)
@@ -240,7 +240,7 @@ class Ledger:
         return self.database.write(change)
 
     def cancel(self, job_id: str) -> JobState:
-        """A running job goes on until its worker has stopped it. A failed one is given up."""
+        """Cancel the job, or give it up if it has failed. A running job takes a moment to stop."""
 
         def change(session: Session) -> JobState:
             job, run = rows.lock_job(session, job_id)
@@ -255,13 +255,14 @@ class Ledger:
     def record_direct(
         self, facts: JobFacts, direct: DirectRun, request: tuple[str, int] | None = None
     ) -> None:
-        """This run becomes the job's, unless another is under way or did better."""
+        """Enter a direct run. It becomes the job's current run, unless one is under way or did
+        better."""
         added: dict[str, object] | None = None
 
         def change(session: Session) -> None:
             nonlocal added
             if added and session.scalar(select(Run.id).filter_by(**added)):
-                return  # This call, replayed.
+                return  # An earlier try at this transaction went through.
             job, current = _upsert(session, facts, request)
             run = rows.queue_run(session, job, None, direct=True, label=direct.label)
             added = {"id": run.id, "job_id": job.id, "received_at": direct.received_at}
@@ -309,7 +310,7 @@ def _upsert(
     if session.get(JobRow, facts.job_id) is None:
         values = facts.columns()
         for name in ("miner_id", "sector_number"):
-            # The wire allows 64 bits, the network and SQL only 63.
+            # gRPC allows 64 bits for these numbers, but the network and SQL only 63.
             if (values[name] or 0) >> 63:
                 values[name] = None
         job = JobRow(id=facts.job_id, created_at=time.time(), stored_bytes=0, **values)
@@ -321,7 +322,8 @@ def _upsert(
     if facts.seal and not max(owner) >> 63 and session.get(SectorRow, job.id) is None:
         job.miner_id, job.sector_number = owner
         session.add(SectorRow(job_id=job.id, **facts.seal))
-        session.execute(update(Alias).filter_by(job_id=job.id).values(shown=False))  # A new title.
+        # The job's title has changed, so its flow run needs a new name.
+        session.execute(update(Alias).filter_by(job_id=job.id).values(shown=False))
     if request is not None and request[0] != job.request:
         job.request = request[0]
         job.stored_bytes += request[1]

@@ -4,11 +4,14 @@ from contextlib import suppress
 from pathlib import Path
 
 _WRITE_LOCK_BYTE = 120
-"""Of the -shm file: https://sqlite.org/walformat.html"""
+"""SQLite's writer locks this byte of the -shm file: https://sqlite.org/walformat.html"""
 
 
 def writer_of(ledger: Path) -> str | None:
-    """Asking the file itself would mean closing it, which drops this process's own locks."""
+    """Name the process that holds the write lock.
+
+    This does not open the file, because closing it again would drop this process's own locks.
+    """
     with suppress(OSError):
         inode = Path(f"{ledger}-shm").stat().st_ino
         for line in Path("/proc/locks").read_text().splitlines():

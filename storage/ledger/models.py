@@ -19,7 +19,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 
 class Status(StrEnum):
-    """Of a run, or of an attempt, which is never queued."""
+    """The status of a run, or of an attempt. An attempt is never queued."""
 
     QUEUED = "queued"
     RUNNING = "running"
@@ -43,17 +43,17 @@ class Verdict(StrEnum):
     VALID = "valid"
     INVALID = "invalid"
     UNVERIFIED = "unverified"
-    """It gave a proof that could not be checked."""
+    """The prover gave a proof that could not be checked."""
     FAILED = "failed"
     NONE = "none"
-    """It was not asked, or not waited for."""
+    """The prover was not asked, or its answer was not waited for."""
 
 
 UNFINISHED = (Status.QUEUED, Status.RUNNING)
 
 
 class AnyText(TypeDecorator[str]):
-    """Labels and errors quote file names and input, which may hold what a database refuses."""
+    """Text that is escaped where a database would refuse it. Labels and errors quote any input."""
 
     impl = Text
     cache_ok = True
@@ -73,7 +73,7 @@ class Base(DeclarativeBase):
     type_annotation_map: ClassVar[dict[Any, Any]] = {
         str: AnyText,
         float: Double,
-        # Only INTEGER numbers its rows by itself in SQLite, where it has 64 bits.
+        # SQLite numbers rows by itself only for an INTEGER key, which has 64 bits there.
         int: BigInteger().with_variant(Integer, "sqlite"),
         dict[str, Any]: JSON,
     }
@@ -94,9 +94,9 @@ class JobRow(Base):
     test_key: Mapped[bool]
     created_at: Mapped[float]
     run_id: Mapped[int | None] = mapped_column(index=True)
-    """The run whose status is the job's."""
+    """The job's current run, whose status is the job's status."""
     request: Mapped[str | None]
-    """A reference into the store; None once pruned."""
+    """The reference to the job's input in the store, or None once that has been pruned."""
     stored_bytes: Mapped[int] = mapped_column(default=0, index=True)
     checkpoint_bytes: Mapped[int] = mapped_column(server_default="0")
     """The part of `stored_bytes` that is assignments, and not the input."""
@@ -116,16 +116,17 @@ class Run(Base):
     priority: Mapped[int | None]
     deadline: Mapped[float | None]
     resumed: Mapped[bool] = mapped_column(default=False)
-    """It began with tasks already finished, so its timings cover only part of a proof."""
+    """The run began with some tasks already finished, so its own timings cover only part of a
+    proof."""
     crashes: Mapped[int] = mapped_column(default=0)
     """How many runs in a row crashed before it without finishing a task."""
     redone: Mapped[int] = mapped_column(default=0)
-    """Partitions proved again because they did not verify."""
+    """How many partitions were proved again because they did not verify."""
     cancelling: Mapped[bool] = mapped_column(default=False)
 
     flow_run_id: Mapped[str | None]
     dispatched_at: Mapped[float | None] = mapped_column(index=True)
-    """When it was handed to Prefect. None again once Prefect knows how it ended."""
+    """When the run was scheduled in Prefect. This is None again once Prefect knows how it ended."""
     worker_id: Mapped[str | None]
     host: Mapped[str | None]
     provenance: Mapped[dict[str, Any] | None]
@@ -157,7 +158,7 @@ class Attempt(Base):
     stage: Mapped[str]
     partition: Mapped[int | None]
     attempt: Mapped[int]
-    """Counts from 1, across all the job's runs."""
+    """The number of this try at the task. It counts from 1, across all the job's runs."""
     status: Mapped[str]
     started_at: Mapped[float]
     seconds: Mapped[float | None]
@@ -200,7 +201,7 @@ class TotalRow(Base):
 
 
 class Trial(Base):
-    """One timing by `cuzk ab`. It may be of part of a proof, so it is no run."""
+    """One timing by `cuzk ab`. It may cover only part of a proof, so it is not a run."""
 
     __tablename__ = "trials"
 
@@ -210,12 +211,12 @@ class Trial(Base):
     conditions: Mapped[dict[str, Any]]
     """The baseline's provenance, and the unit. Trials add up only where these are equal."""
     sitting: Mapped[str]
-    """Shared by the trials of one command."""
+    """An id that the trials of one command share."""
     changes: Mapped[dict[str, Any]]
     started_at: Mapped[float]
     seconds: Mapped[float]
     phases: Mapped[dict[str, Any]]
-    """Each name's seconds and critical seconds."""
+    """The seconds and the critical seconds of each phase, by its name."""
 
 
 class PartialResult(Base):
@@ -229,17 +230,17 @@ class PartialResult(Base):
 
 
 class ProofRow(Base):
-    """Only verified proofs get here."""
+    """A run's proof. Only verified proofs are stored."""
 
     __tablename__ = "proofs"
 
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), primary_key=True)
     data: Mapped[bytes]
     crc32: Mapped[int]
-    """Of both columns of bytes. A stored proof is returned without being verified again."""
+    """The checksum of both byte columns. It matters because no stored proof is verified again."""
     test_key: Mapped[bool]
     partition_proofs: Mapped[bytes | None]
-    """What a non-interactive PoRep's proof is the aggregate of."""
+    """For a non-interactive PoRep, the partitions' proofs that `data` aggregates."""
 
 
 class SectorRow(Base):
@@ -254,9 +255,9 @@ class SectorRow(Base):
     ticket: Mapped[str]
     seed: Mapped[str]
     aggregate_id: Mapped[str | None]
-    """The job in which the aggregate flow put it."""
+    """The job of the aggregate in which the aggregate flow put this sector."""
     settled: Mapped[bool] = mapped_column(default=False, index=True)
-    """That flow has delivered it, or has passed it over as bad or sealed again."""
+    """The aggregate flow has delivered the sector, or has passed it over as bad or sealed again."""
 
 
 class WorkerRow(Base):
@@ -269,7 +270,7 @@ class WorkerRow(Base):
     pid: Mapped[int]
     lease_expires: Mapped[float]
     offer: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
-    """What a submitter needs to know. None for a process that proves only its own jobs."""
+    """What submitters need to know of a service. It is None for a command that proves by itself."""
 
 
 class Relay(Base):
@@ -286,12 +287,12 @@ class Relay(Base):
     ours: Mapped[str]
     ours_ms: Mapped[float | None]
     ours_error: Mapped[str | None]
-    """For a hand-over, its reason."""
+    """Our error or, for a hand-over, the reason for handing the request over."""
     theirs: Mapped[str]
     theirs_ms: Mapped[float | None]
     theirs_error: Mapped[str | None]
     their_proof: Mapped[bytes | None]
-    """Kept unless it verified."""
+    """The other prover's proof is kept only if it did not verify."""
 
 
 class InterestRow(Base):
@@ -326,11 +327,11 @@ class IncidentRow(Base):
     message: Mapped[str]
     job_id: Mapped[str | None]
     host: Mapped[str]
-    """The one that recorded it."""
+    """The host that recorded the incident."""
     at: Mapped[float] = mapped_column(index=True)
     notified: Mapped[bool] = mapped_column(default=False, index=True)
     emitted: Mapped[bool] = mapped_column(default=False, index=True)
-    """Prefect has it as an event."""
+    """The incident has been sent to Prefect as an event."""
 
 
 class MemberRow(Base):
@@ -340,10 +341,10 @@ class MemberRow(Base):
 
     label: Mapped[str] = mapped_column(primary_key=True)
     source: Mapped[str] = mapped_column(primary_key=True)
-    """Its file, or else its job's id."""
+    """The path of the member's file, or its job's id if it had no file."""
     job_id: Mapped[str | None]
     error: Mapped[str | None]
-    """Why it made no job."""
+    """The reason why the file made no job."""
 
 
 class Alias(Base):
@@ -355,4 +356,4 @@ class Alias(Base):
     name: Mapped[str] = mapped_column(primary_key=True)
     added_at: Mapped[float]
     shown: Mapped[bool] = mapped_column(index=True)
-    """It is in the name of the job's flow run, or will be once there is one."""
+    """The name is part of the name of the job's flow run, or will be once there is one."""

@@ -13,12 +13,12 @@ from cuzk.trace import Phase
 
 DERIVED_KEY = "derived_key"
 DEVICE_COUNT = "devices"
-"""In a provenance, where there are several."""
+"""A provenance has this key if the run had several devices."""
 _LONGEST_ERROR = 100_000
 
 
 def noting_key(provenance: dict[str, Any] | None, derived: bool) -> dict[str, Any]:
-    """A run's provenance. Which key it used is known only at its end."""
+    """Add to a run's provenance whether it used a derived key, which is known only at its end."""
     return (provenance or {}) | ({DERIVED_KEY: True} if derived else {})
 
 
@@ -73,7 +73,7 @@ class DirectRun:
     provenance: dict[str, Any] = field(default_factory=dict)
 
     def state(self, facts: JobFacts) -> "JobState":
-        """Needs no ledger."""
+        """Describe the job as this run left it, without asking the ledger."""
         return JobState(
             job_id=facts.job_id,
             status=status_after(self.error),
@@ -124,17 +124,17 @@ class JobState:
     cause: str | None
     error: str | None
     partition_proofs: bytes | None = None
-    """What a non-interactive PoRep's proof is the aggregate of."""
+    """For a non-interactive PoRep, the partitions' proofs that `proof` aggregates."""
     deadline: float | None = None
 
     @property
     def missed_deadline(self) -> bool:
-        """By a proof that came after it."""
+        """Whether the job was proved after its deadline."""
         return bool(self.proof and self.deadline and (self.finished_at or 0) > self.deadline)
 
     @property
     def subject(self) -> str:
-        """Of its incidents."""
+        """The name by which incidents refer to the job."""
         return f"{self.title} ({self.job_id[:8]})"
 
     @property

@@ -13,7 +13,7 @@ _VERDICTS = {Status.COMPLETED: Verdict.VALID, Status.FAILED: Verdict.FAILED}
 
 
 def our_columns(state: JobState) -> dict[str, Any]:
-    """No proof of ours leaves unverified, so a completed job's is valid."""
+    """Describe our side of a relay. All our proofs are verified, so a completed job's is valid."""
     return {
         "ours": _VERDICTS.get(state.status, Verdict.NONE),
         "ours_ms": state.timings_ms.get("total") if state.proof else None,

@@ -30,11 +30,11 @@ from cuzk.trace import Phase
 
 _PHASE_FIELDS = [field.name for field in fields(Phase)]
 
-# These are cuzk.engine.Priority's values. That module would bring the whole engine with it.
+# These are cuzk.engine.Priority's values. Importing that would load the whole engine.
 _OF_KIND = case({Kind.WINNING.value: 4, Kind.WPOST.value: 3}, value=JobRow.kind, else_=2)
 PRIORITY = func.coalesce(func.nullif(Run.priority, 0), _OF_KIND)
 QUEUE_ORDER = (PRIORITY.desc(), Run.deadline.asc().nulls_last(), JobRow.created_at, Run.id)
-"""A job that is resumed or retried keeps its place."""
+"""The order goes by the job's age, not the run's, so a retried job keeps its place."""
 
 
 def lock_job(session: Session, job_id: str) -> tuple[JobRow, Run]:
@@ -52,7 +52,7 @@ def select_states() -> Select[Any, Any, Any]:
 
 
 def job_state(job: JobRow, run: Run, proof: ProofRow | None) -> JobState:
-    """A job whose stored proof is damaged counts as failed, and so can be proved again."""
+    """Describe a job. One whose proof is damaged counts as failed, so it can be proved again."""
     state = JobState(
         job_id=job.id,
         status=Status(run.status),
@@ -213,7 +213,7 @@ def add_phases(session: Session, attempt: Attempt, phases: Iterable[Phase]) -> N
 
 
 def read_phases(session: Session, *where: ColumnElement[bool]) -> list[tuple[int, Phase]]:
-    """Each with its attempt's id, in order of time."""
+    """Return the matching phases in order of time, each with its attempt's id."""
     columns = [getattr(PhaseRow, name) for name in _PHASE_FIELDS]
     query = select(PhaseRow.attempt_id, *columns).join(Attempt).join(Run).where(*where)
     return [(row[0], Phase(*row[1:])) for row in session.execute(query.order_by(PhaseRow.started))]

@@ -48,12 +48,13 @@ def claim_run(
         nonlocal claimed_at
         job, run = rows.lock_job(session, job_id)
         if (run.status, run.worker_id, run.started_at) == (Status.RUNNING, worker_id, claimed_at):
-            return hold(session, job, run)  # This call, replayed.
+            return hold(session, job, run)  # An earlier try at this transaction went through.
         if run.status in (Status.RUNNING, Status.COMPLETED):
             return None
         if run.status != Status.QUEUED:
             if run.started_at is None and (run.dispatched_at is not None or not flow_run_id):
-                return None  # Cancelled in the queue, and the caller has yet to hear of it.
+                # The job was cancelled in the queue, and this flow run has not heard of that yet.
+                return None
             run = rows.queue_run(session, job, run)
             interests.add(session, interests.of_client(job_id), job_id)
         set_paused(run, False)
@@ -89,7 +90,7 @@ class HeldRun:
         return run.cancelling or run.status != Status.RUNNING
 
     def start(self, task: Task, started: float) -> int:
-        """Returns the new attempt's id."""
+        """Record the start of an attempt at the task, and return the attempt's id."""
         replayed = select(Attempt.id).filter_by(
             run_id=self.job.run_id, started_at=started, **task._asdict()
         )
@@ -107,7 +108,7 @@ class HeldRun:
         result: bytes | None,
         stored_bytes: int = 0,
     ) -> None:
-        """An attempt with no result has left nothing that a later run could use."""
+        """End an attempt as completed. Without a `result`, a later run has to do the task again."""
 
         def change(session: Session, job: JobRow, run: Run) -> None:
             if (
@@ -184,7 +185,7 @@ class HeldRun:
         def end(session: Session) -> None:
             nonlocal ended_at
             if ended_at and session.get_one(Run, self.job.run_id).finished_at == ended_at:
-                return  # This call, replayed.
+                return  # An earlier try at this transaction went through.
             job, run = self._lock(session)
             change(session, job, run)
             _set_timings(session, run)

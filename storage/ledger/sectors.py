@@ -20,12 +20,15 @@ from cuzk.storage.ledger.records import JobState
 class Finished(NamedTuple):
     job: JobState
     sector: ChainData
-    """With its partition proofs."""
+    """The sector's chain data, with its partition proofs."""
     aggregate_id: str | None
 
 
 def named_sectors(ledger: Ledger, job_ids: Sequence[str], labels: Sequence[str]) -> list[ChainData]:
-    """These jobs, and then each label's from the oldest. Refuses by naming every unfit job."""
+    """Return the sectors of these jobs, and then those of each label, oldest first.
+
+    If any job cannot be aggregated, the error names every such job.
+    """
     jobs = [ledger.state(each) for each in job_ids]
     for label in labels:
         jobs += _labelled(ledger.database, label)
@@ -39,7 +42,7 @@ def named_sectors(ledger: Ledger, job_ids: Sequence[str], labels: Sequence[str])
 
 
 def waiting(database: Database) -> list[list[Finished]]:
-    """Those that no scheduled aggregate has, oldest first, in groups that could share one."""
+    """Return the sectors that are in no scheduled aggregate, grouped by which could share one."""
     groups: dict[tuple[object, ...], list[Finished]] = defaultdict(list)
     for each in _read(database, ~SectorRow.settled, SectorRow.aggregate_id.is_(None)):
         groups[each.job.miner_id, each.sector.registered_proof, each.job.key_digest].append(each)
@@ -47,7 +50,7 @@ def waiting(database: Database) -> list[list[Finished]]:
 
 
 def undelivered(database: Database) -> dict[str, list[Finished]]:
-    """By the id of their aggregate's job."""
+    """Return the sectors of each aggregate that is not in the outbox yet, by its job's id."""
     groups: dict[str, list[Finished]] = defaultdict(list)
     found = _read(database, ~SectorRow.settled, SectorRow.aggregate_id.is_not(None), proved=False)
     for each in found:
@@ -60,7 +63,7 @@ def assign(database: Database, sectors: Sequence[Finished], aggregate_id: str | 
 
 
 def settle(database: Database, sectors: Sequence[Finished]) -> None:
-    """The aggregate flow has nothing more to do for these."""
+    """Record that the aggregate flow has nothing more to do for these sectors."""
     _set(database, sectors, settled=True)
 
 

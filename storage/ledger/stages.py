@@ -14,7 +14,7 @@ _STAGES = {
 
 
 def stage_of(phase: Phase) -> Stage:
-    """The task that a direct run's phase would have been part of."""
+    """Return the stage whose task a direct run's phase would have been part of."""
     if phase.name in _STAGES:
         return _STAGES[phase.name]
     if phase.partition is None:

@@ -13,7 +13,7 @@ from cuzk.trace import Phase
 
 QUEUE = "queue"
 OTHER = "other"
-"""Time in no phase: orchestration, SQL and Python."""
+"""This stands for the time that is in no phase: orchestration, SQL and Python."""
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Total:
 
 
 def _precedence(phase: Phase) -> int:
-    """Of phases that overlap, the lowest is the one that the run is waiting for."""
+    """Rank a phase. Of phases that overlap, the run is waiting for the one with the lowest rank."""
     if phase.name == QUEUE:
         # While other work holds the device, hurrying the host gains nothing.
         return 2 if phase.behind else 4
@@ -44,7 +44,10 @@ def _precedence(phase: Phase) -> int:
 
 
 def critical_path(phases: Sequence[Phase], start: float, end: float) -> list[float]:
-    """Each phase's seconds on the path. Every moment goes to one phase, or is shared by equals."""
+    """Return each phase's seconds on the critical path.
+
+    Every moment goes to the phase that the run is waiting for, or is shared among equals.
+    """
     edges = sorted(
         (min(max(moment, start), end), index)
         for index, phase in enumerate(phases)
@@ -58,12 +61,13 @@ def critical_path(phases: Sequence[Phase], start: float, end: float) -> list[flo
             for leader in leaders:
                 shares[leader] += (moment - now) / len(leaders)
             now = moment
-        going[_precedence(phases[index])] ^= {index}  # In at its first edge, out at its second.
+        # A phase enters the set at its first edge, and leaves it at its second.
+        going[_precedence(phases[index])] ^= {index}
     return shares
 
 
 def totals(phases: Sequence[Phase], start: float, end: float) -> dict[Level, dict[str, Total]]:
-    """The critical seconds of the phases add up to the whole run. Waits are in no stage."""
+    """Sum the phases at each level. The phases' critical seconds add up to the whole run."""
     found: dict[Level, dict[str, Total]] = {level: defaultdict(Total) for level in Level}
     shares = critical_path(phases, start, end)
     for phase, share in zip(phases, shares, strict=True):
@@ -78,7 +82,7 @@ def totals(phases: Sequence[Phase], start: float, end: float) -> dict[Level, dic
 
 
 def record_totals(session: Session, run: Run, phases: Sequence[Phase]) -> None:
-    """Summed once, here, so that no query has to read the millions of rows of single phases."""
+    """Store the sums once, so that no query has to read millions of rows of single phases."""
     assert run.finished_at is not None
     values = [
         {"run_id": run.id, "level": level.value, "name": name, **vars(total)}

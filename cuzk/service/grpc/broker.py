@@ -37,7 +37,7 @@ from cuzk.storage.ledger.records import JobFacts, JobState
 T = TypeVar("T")
 
 KEPT_RESULTS = 1000
-"""Finished jobs that stay in memory. Older ones are in the ledger."""
+"""This many finished jobs stay in memory. Older ones are looked up in the ledger."""
 POST_LOOKUP_SECONDS = 0.1
 """How long a PoSt waits to hear whether the ledger has its proof."""
 LEDGER_SECONDS = 2.0
@@ -63,7 +63,8 @@ class Broker:
         self._readers = ThreadPoolExecutor(4, "ledger")
         self._jobs: dict[str, Subscription] = {}
         self._admissions: dict[str, asyncio.Future[Subscription]] = {}
-        """By the digest of the request as it was spelled, until its job ends."""
+        """The unfinished jobs by the digest of their requests' bytes, so that a repeat is not
+        parsed."""
         self._loading: Counter[tuple[Kind, bool]] = Counter()
         self._backlog = Backlog({}, set())
         self._incidents: dict[str, int] = {}
@@ -78,7 +79,7 @@ class Broker:
         self._courier.start()
 
     async def submit(self, submission: Submission, request_id: str) -> Subscription:
-        """The work goes on even if the caller hangs up meanwhile."""
+        """Admit a request and return its job. The work goes on even if the caller hangs up."""
         request, size = submission.request, request_bytes(submission.request)
         if size > _SMALL_BYTES:
             await asyncio.to_thread(lambda: request.digest)
@@ -97,7 +98,7 @@ class Broker:
         return job
 
     def refuse(self, kind: Kind, request_id: str, error: InputError) -> Subscription:
-        """A failed job, for fields too malformed to make a request that could be saved."""
+        """Return a failed job for a message whose fields are too malformed to make a request."""
         facts = JobFacts(content_digest=uuid.uuid4().hex, kind=kind.value)
         state = direct_run(error, time.time()).state(facts)
         job = self._register(Subscription(facts.job_id, kind))
@@ -109,7 +110,7 @@ class Broker:
         return job
 
     async def find(self, name: str) -> Subscription:
-        """By the job's id, or by a request_id that only one recent job came with."""
+        """Find a job by its id, or by a request_id that only one recent job came with."""
         if name in self._jobs:
             return await self._latest(self._jobs[name])
         named = [job for job in self._jobs.values() if name in job.request_ids]
@@ -121,7 +122,8 @@ class Broker:
         if named:
             return await self._latest(named[0])
         state = await self._look_up(name, LEDGER_SECONDS)
-        if state is None or state.kind == AGGREGATE:  # The protocol has no such kind.
+        # The protocol has no kind of proof for an aggregate.
+        if state is None or state.kind == AGGREGATE:
             raise UnknownJobError(f"there is no job {name!r:.100}")
         return self._jobs.get(name) or self._adopt(state)
 
@@ -137,7 +139,7 @@ class Broker:
             self._time_patience(job)
 
     async def cancel(self, job: Subscription) -> bool:
-        """Whether there was anything to stop."""
+        """Stop the job for everyone who wants it. Return whether there was anything to stop."""
         await job.accepted.wait()
         if job.outcome.done():
             return False
@@ -154,10 +156,10 @@ class Broker:
         return True
 
     async def unfinished(self) -> Counter[tuple[Kind, bool]]:
-        """Jobs by their kind and whether they are running, however they were submitted."""
+        """Count all unfinished jobs, by their kind and by whether they are running."""
         ours = [job for job in self._jobs.values() if not job.outcome.done()]
         counts = self._loading.copy()
-        with suppress(UnavailableError):  # Then it is as the ledger last said.
+        with suppress(UnavailableError):  # If the ledger is away, its last answer stands.
             counting = partial(self._worker.jobs.ledger.backlog, [job.job_id for job in ours])
             self._backlog = await self._read(counting, LEDGER_SECONDS / 4)
         for (kind, status), count in self._backlog.counts.items():
@@ -168,14 +170,15 @@ class Broker:
         return counts
 
     async def incidents(self) -> dict[str, int]:
-        """By kind, as of the last time that the ledger answered."""
+        """Count the incidents of each kind, as of the last time that the ledger answered."""
         with suppress(UnavailableError):
             counting = partial(count_here, self._worker.jobs.database)
             self._incidents = await self._read(counting, LEDGER_SECONDS / 4)
         return self._incidents
 
     async def drain(self, timeout: float) -> None:
-        """Every PoSt is waited for. Sealing may be left, since the ledger keeps it."""
+        """Wait for every PoSt. Sealing gets only `timeout` seconds, since the ledger keeps its
+        jobs."""
         deadline = time.monotonic() + timeout
         while any(
             lane.jobs and (lane.is_direct or time.monotonic() < deadline)
@@ -184,7 +187,7 @@ class Broker:
             await asyncio.sleep(0.05)
 
     def close(self) -> None:
-        """The flow's jobs stay in the ledger, for the next process to finish."""
+        """Stop the direct jobs. Queued jobs stay in the ledger, for the next process to finish."""
         self.draining = True
         for job in self._jobs.values():
             if job.submission:
@@ -209,7 +212,7 @@ class Broker:
             admission.set_result(job)
             if is_new:
                 await self._start(job, submission, lane)
-            del submission  # A queued job's input is on disk.
+            del submission  # A queued job's input is on disk, so its memory can be freed.
             if is_new and not job.outcome.done():
                 await self._follow(job)
             await asyncio.wait([job.outcome])
@@ -233,11 +236,12 @@ class Broker:
                 return known, False
             if known.outcome.done():
                 break
-            await asyncio.wait([known.outcome])  # It is being cancelled; start again after that.
+            # The job is being cancelled, and starts again once that is over.
+            await asyncio.wait([known.outcome])
         return self._register(Subscription(job_id, kind, position)), True
 
     async def _start(self, job: Subscription, submission: Submission, lane: Lane) -> None:
-        """Returns when the job is over, or in the flow's queue."""
+        """Prove the job directly or queue it. Return once it is over or in the ledger."""
         if submission.error is None and (lane.is_direct or submission.afresh):
             if not submission.afresh and (stored := await self._stored_proof(job.job_id)):
                 return self._finish(job, stored)
@@ -271,7 +275,8 @@ class Broker:
         return job.interest
 
     def _tell(self, interest: Interest, state: JobState | None) -> Reply:
-        """This alone runs on the courier's thread."""
+        """Pass a result to the event loop. This is the only method that runs on the courier's
+        thread."""
 
         def resolve() -> None:
             if state and (result := self._results.get(interest.id)) and not result.done():
@@ -292,7 +297,7 @@ class Broker:
             self._finish(job, result.result())
 
     async def _latest(self, job: Subscription) -> Subscription:
-        """A job may have gone on since its callers left, or been retried since it ended badly."""
+        """Look in the ledger for a job that was retried, or that went on after its callers left."""
         if not job.outcome.done() or job.serves_repeats:
             return job
         try:
@@ -380,7 +385,7 @@ class Broker:
             log.warning("Job %s goes on, since %s", job_id, error)
 
     async def _look_up(self, job_id: str, timeout: float) -> JobState | None:
-        if not job_id.isalnum():  # PostgreSQL would take a NUL in it for an error.
+        if not job_id.isalnum():  # PostgreSQL would answer a NUL in the id with an error.
             return None
         return await self._read(partial(self._worker.jobs.ledger.find, job_id), timeout)
 

@@ -19,7 +19,7 @@ from cuzk.service.kinds import KINDS
 
 
 class Client:
-    """`client.GetStatus()`, `client.Prove(submit=...)`: each RPC takes its request's fields."""
+    """Each RPC is a method that takes its request's fields, as in `client.Prove(submit=...)`."""
 
     def __init__(self, address: str) -> None:
         options = [*MESSAGE_LIMITS, ("grpc.enable_http_proxy", 0)]
@@ -54,7 +54,7 @@ class Client:
 
 
 def submission(request: Request, **fields: Any) -> Message:
-    """The SubmitProofRequest for a request."""
+    """Build the SubmitProofRequest that asks for this request's proof."""
     is_c1 = request.kind is Kind.POREP and len(request.payloads) == 1
     return pb.SubmitProofRequest(
         proof_kind=KINDS[request.kind].number,

@@ -18,7 +18,7 @@ LANE_OF = {
     Kind.WINNING: "winning_post",
 }
 _PARSERS = 2
-"""Parsing a 32 GiB input takes several times its size in memory."""
+"""A lane parses only this many inputs at once, since each takes several times its size."""
 
 
 class QueueFullError(CuzkError):

@@ -1,4 +1,4 @@
-"""A job, as its callers share it."""
+"""A job, as seen by the gRPC callers who share it."""
 
 import asyncio
 import logging
@@ -23,10 +23,10 @@ class Subscription:
     position: int = 0
     outcome: asyncio.Future[JobState] = field(default_factory=asyncio.Future)
     accepted: asyncio.Event = field(default_factory=asyncio.Event)
-    """Set once the job is under way, in the ledger's queue, or over."""
+    """This is set once the job is under way, in the ledger's queue, or over."""
     request_ids: set[str] = field(default_factory=set)
     submission: Submission | None = None
-    """While the job is on the direct path."""
+    """The request, for as long as the job is being proved on the direct path."""
     interest: Interest | None = None
     """The callers' interest, if the job is in the ledger's queue."""
     cancelled: bool = False

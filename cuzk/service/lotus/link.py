@@ -21,7 +21,7 @@ log = logging.getLogger("cuzk.lotus")
 
 
 class LotusLink:
-    """Binds and tries its token when it is made, so that a wrong setting is refused early."""
+    """It binds and tries its token when it is made, so that a wrong setting is refused early."""
 
     def __init__(self, settings: Settings) -> None:
         assert settings.lotus_miner
@@ -71,7 +71,7 @@ class LotusLink:
                 f"{error}. Make one with `lotus-miner auth api-info --perm admin`"
             ) from None
         except MinerError:
-            return  # It may be restarting.
+            return  # The miner may just be restarting.
         if (
             elsewhere
             and is_loopback(host)
@@ -95,7 +95,7 @@ class LotusLink:
             self._closed.wait(PAUSE_SECONDS)
 
     def _join(self) -> None:
-        """A miner that has restarted has a new session, and knows no workers."""
+        """Connect to the miner if its session is new, since a restart forgets all workers."""
         session = str(self._miner.call("Session"))
         if session != self._miner_session and self._api and self._api.takes_tasks:
             host, _, port = (self._settings.lotus_address or self.address).rpartition(":")

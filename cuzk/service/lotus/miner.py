@@ -20,7 +20,7 @@ class MinerError(CuzkError):
 
 
 class TokenError(MinerError):
-    """The miner does not take a token."""
+    """The miner does not accept a token."""
 
 
 class Miner:
@@ -87,7 +87,7 @@ def _parse(api_info: str) -> tuple[str, httpx.URL]:
         token, address = found.groups()
         if parts := _MULTIADDRESS.fullmatch(address):
             secure = _SECURE & set(parts[3].split("/"))
-            address = f"http{'s' * bool(secure)}://{_bracketed(parts[1])}:{parts[2]}"
+            address = f"{'https' if secure else 'http'}://{_bracketed(parts[1])}:{parts[2]}"
         try:
             url = httpx.URL(re.sub("^ws", "http", address.rstrip("/").removesuffix("/rpc/v0")))
         except httpx.InvalidURL:
