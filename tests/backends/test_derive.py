@@ -6,6 +6,7 @@ import os
 import shutil
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -231,6 +232,15 @@ def test_too_little_disk_is_refused_before_any_work(case, monkeypatch):
     with pytest.raises(ResourceError, match="--derived-params"):
         case.run()
     assert not list(case.path.parent.iterdir())
+
+
+def test_the_earlier_file_is_not_given_up_for_room(case, monkeypatch):
+    case.path.parent.mkdir()
+    case.path.write_bytes(b"the earlier file")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    with pytest.raises(ResourceError, match="beside key, which is kept"):
+        case.run()
+    assert case.path.read_bytes() == b"the earlier file"
 
 
 def test_two_processes_do_not_derive_one_key(case):

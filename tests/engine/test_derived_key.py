@@ -10,8 +10,9 @@ from cuzk.engine import Engine, EngineSettings, shares
 from cuzk.engine import derived as choosing
 from cuzk.engine.plan import Needs
 from cuzk.errors import CancelledError, InputError
+from cuzk.filecoin.by_kind import load_statement, make_sample
 from cuzk.filecoin.circuits import build_circuit, synthesize
-from cuzk.filecoin.registry import Kind, spec_named
+from cuzk.filecoin.registry import Kind, make_spec, spec_named
 from cuzk.groth16.derived.file import (
     HEAD_BYTES,
     DerivedKeyError,
@@ -132,6 +133,20 @@ def test_a_reference_witness_leaves_the_sums_as_they_are(tiny_engine, root):
 
     statement = sample()
     assert sums() == (True, *sums(plain_key=True)[1:])
+
+
+@pytest.mark.long
+def test_a_seal_s_derived_key_gives_the_plain_key_s_sums(open_engine, tmp_path):
+    spec = make_spec(Kind.SNAP, 2 << 10, challenges=1)
+    engine = open_engine(**folders(tmp_path))
+    engine.generate_key(spec, derived=True)
+    for empty in False, True:
+        statement, found = load_statement(make_sample(spec, 1, empty=empty), spec=spec), {}
+        for plain_key in False, True:
+            engine.reconfigure(replace(engine.settings, plain_key=plain_key))
+            job = engine.job(statement)
+            found[job.derived_key] = job.sum_g1(0, job.synthesize(0, Trace()), Trace())
+        assert found[True] == found[False]
 
 
 def test_a_derived_post_needs_no_more_of_a_card_than_a_plain_one():

@@ -1,6 +1,8 @@
 """Writes a derived key as release 0.2.0 did, from the trapdoor and with plain integers."""
 
 import json
+from itertools import accumulate, repeat
+from operator import getitem
 
 import xxhash
 
@@ -55,7 +57,15 @@ def lists(circuit, secret, shift):
         for row, wire, value in terms(circuit, side):
             private = wire >= circuit.inputs
             wires[wire] += value * (private * plain * lagrange[row] + shifted * k[row])
-    return [b"".join(G1.to_file(times(x % R, secret.g1)) for x in each) for each in (g, wires)]
+    return [spelled(each, secret.g1) for each in (g, wires)]
+
+
+def spelled(scalars, base):
+    """Each scalar·base, as the sum of one entry of a table for each of its bytes."""
+    nothing, bases = times(0, base), [times(256**place, base) for place in range(32)]
+    table = [list(accumulate(repeat(each, 255), initial=nothing)) for each in bases]
+    digits = ((x % R).to_bytes(32, "little") for x in scalars)
+    return b"".join(G1.to_file(sum(map(getitem, table, each), nothing)) for each in digits)
 
 
 def version_1_file(key, name, circuit, secret, shift):

@@ -7,8 +7,13 @@ from cuzk.doctor import checks as doctor
 from cuzk.doctor import forecasts
 from cuzk.engine.devices import LogicalDevice
 from cuzk.filecoin.registry import spec_named
+from cuzk.groth16.keyfile import read_verifying_key
+from cuzk.keys.manifest import vk_digest
 from cuzk.keys.store import ListedKey
+from tests.backends.test_quotient import steps_circuit
+from tests.engine.conftest import golden_setup
 from tests.engine.test_forecast import RATES
+from tests.groth16.version_1 import version_1_file
 
 GiB = 1 << 30
 
@@ -84,6 +89,23 @@ def test_a_damaged_derived_key_is_a_warning(examine, no_proof, tmp_path):
     (tmp_path / "home/derived/porep-32g.derived").write_text("half a key")
     status, detail = examine("--backend", "cpu")["keys"]
     assert status == "warning" and "porep-32g.derived" in detail
+
+
+def test_a_derived_key_of_version_1_is_offered_a_successor(
+    examine, command, no_proof, wpost_params, tmp_path
+):
+    """Both commands read only the head, so the lists may be a smaller circuit's."""
+    [vk] = wpost_params.glob("*.vk")
+    key, secret = vk_digest(read_verifying_key(vk)), golden_setup("wpost-2k")[0]
+    (tmp_path / "home/derived").mkdir(parents=True)
+    (tmp_path / "home/derived/wpost-2k-test.derived").write_bytes(
+        version_1_file(key, "wpost-2k", steps_circuit(1), secret, (0, 0))
+    )
+    flags = "--params", wpost_params, "--test-params"
+    status, detail = examine("--backend", "cpu", *flags)["keys"]
+    assert status == "ok" and "`cuzk params derive wpost-2k` makes a quicker one" in detail
+    [listed] = [each for each in command("params", "list", *flags)[1] if each["derived"]]
+    assert listed["outdated"] and not listed["problem"]
 
 
 @pytest.fixture

@@ -79,7 +79,7 @@ class Check:
         space, n, v = self.tiles.space, self.qap.domain, secrets.randbelow(R)
         with space.scope():
             vector, over_n2 = self._linear_part(z), pow(n, -2, R)
-            for stretch in self.tiles.stretches(0, self.qap.rows):
+            for stretch in self.tiles.stretches(self.derived["h"], 0, self.qap.rows):
                 with space.scope():
                     combine(space, _part(vector, stretch), 1, self._powers(v, stretch), 1)
             combine(space, vector, over_n2, vector, 0)
@@ -118,7 +118,7 @@ class Check:
         """With `bits`, the scalars are a whole vector in bit-reversed order."""
         qap, tiles, space = self.qap, self.tiles, self.tiles.space
         every = qap.domain + qap.rows + 2 * qap.circuit.wires * len(qap.own_queries)
-        stretches = tiles.stretches(0, count)
+        stretches = tiles.stretches(source, 0, count)
 
         def reversed_places(first: int, count: int) -> Buffer:
             picks = space.take(4 * count)

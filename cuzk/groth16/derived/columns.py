@@ -48,7 +48,7 @@ class ColumnSums:
         tiles, space, stretches = (
             self.tiles,
             self.tiles.space,
-            self.tiles.stretches(done, self.wires),
+            self.tiles.stretches(source, done, self.wires),
         )
         batches: dict[range, list[_Batch]] = {stretch: [] for stretch in stretches}
         for placement in self.placements:
@@ -112,7 +112,7 @@ class ColumnSums:
 
 def copy_list(tiles: Tiles, wires: int, source: PointList, target: PointList, done: int) -> None:
     """The target takes the points of its own wires."""
-    stretches = tiles.stretches(done, wires)
+    stretches = tiles.stretches(source, done, wires)
     with closing(source.read_ahead(map(Runs.of, stretches))) as pieces:
         for stretch, piece in zip(stretches, pieces, strict=True):
             with tiles.space.scope():
@@ -126,7 +126,7 @@ def sum_copies_in_g2(
 ) -> None:
     """Writes the sum of each class's points in the place of its first instance's."""
     (classes, size), space = copies.first_wires.shape, tiles.space
-    most = max(1, tiles.points // (size * copies.wires))
+    most = max(1, tiles.points // (2 * size * copies.wires))
     batches = [slice(low, min(low + most, classes)) for low in range(done, classes, most)]
     wanted = (Runs(copies.first_wires[batch].T.ravel(), copies.wires) for batch in batches)
     with closing(source.read_ahead(wanted)) as pieces:

@@ -156,8 +156,9 @@ def read_reference(file: DerivedFile) -> Assignment | None:
         ) from None
     if _checksum_of(data.data) != file.checksums["reference"]:
         raise DerivedKeyError(f"{file.path} is damaged: its reference witness has changed")
-    bits, elements = np.split(data, [4 * -(-file.origin.wires // 32)])
-    return Assignment(bits.view(np.uint32), elements.copy().view(np.uint64).reshape(-1, 4))
+    # The copies are aligned, wherever the bits end.
+    bits, elements = map(np.copy, np.split(data, [4 * -(-file.origin.wires // 32)]))
+    return Assignment(bits.view(np.uint32), elements.view(np.uint64).reshape(-1, 4))
 
 
 def reference_checksum(reference: Assignment) -> str:

@@ -8,6 +8,7 @@ from cuzk.backends.device import Buffer, Bytes, Download
 from cuzk.backends.ntt import SCALAR_BYTES
 from cuzk.backends.point_vectors import SUM_BYTES
 from cuzk.backends.workspace import Workspace
+from cuzk.curve import G1_BYTES
 from cuzk.groth16.derived.lists import Decoder, PointList, Runs
 from cuzk.groth16.derived.work import Place, Work
 
@@ -18,15 +19,17 @@ class Tiles:
     decoder: Decoder
     work: Work
     points: int
-    """The most in one tile."""
+    """The most of G1 in one tile."""
     spare_bytes: int
     """Of working memory, for a tile and what is done with it."""
     report: Callable[[float], None]
     """Is told how many of the step's units are done."""
     step: int = 0
 
-    def stretches(self, first: int, end: int) -> list[range]:
-        return [range(at, min(at + self.points, end)) for at in range(first, end, self.points)]
+    def stretches(self, source: PointList, first: int, end: int) -> list[range]:
+        """A tile holds half as many points of G2."""
+        step = max(1, self.points * G1_BYTES // source.section.point_bytes)
+        return [range(at, min(at + step, end)) for at in range(first, end, step)]
 
     def load(self, source: PointList, piece: Bytes, height: int = 1) -> Buffer:
         """In the caller's scope. The piece has `height` points for each column in turn."""
