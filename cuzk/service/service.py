@@ -35,7 +35,10 @@ log = logging.getLogger("cuzk.service")
 
 
 class Service:
-    """With `head`, it also does what a fleet needs only once: schedules, the inbox and gRPC."""
+    """A worker that stays running.
+
+    The `head` also does what a fleet needs only once: the schedules, the inbox and gRPC.
+    """
 
     worker: Worker
 
@@ -48,10 +51,10 @@ class Service:
         self._poller: Poller | None = None
         self._only_relaying = False
         self._relays = head and bool(settings.other_prover)
-        """If so, the process outlives its engine: callers reach the other prover through it."""
+        """Whether to go on without the engine, so that callers can still reach the other prover."""
 
     def start(self) -> dict[str, Any]:
-        """Returns once it is ready, with its addresses. Call `close` even if this raises."""
+        """Return the service's addresses once it is ready. Call `close` even if this raises."""
         settings, closing = self.settings, self._closing
         if self._head:
             check_role(settings)
@@ -81,17 +84,20 @@ class Service:
         log.info("the ledger is %s, and the store %s", jobs.database.name, jobs.store.name)
         preloads = () if unable else settings.preload
         for name in preloads if self._needs_preloads else ():
-            engine.keys.locate(spec_named(name), ".params")  # Before any caller is let in.
+            # A missing key is refused before any caller is let in.
+            engine.keys.locate(spec_named(name), ".params")
         engine.start()
         freeze_garbage_collection()
         if self._rpc:
             self._rpc.start(self.worker)
-            closing.callback(self._rpc.close)  # Before the engine and the ledger that it uses.
+            # Callbacks run in reverse, so gRPC closes before the engine and the ledger that it
+            # uses.
+            closing.callback(self._rpc.close)
             if self._head:
                 addresses["grpc"] = self._rpc.address
             if self._rpc.metrics_address:
                 addresses["metrics"] = f"http://{self._rpc.metrics_address}/metrics"
-        for name in preloads:  # PoSt is served meanwhile, and goes first.
+        for name in preloads:  # PoSt is served meanwhile, and goes ahead of these loads.
             self._preload(name)
         scrubber = Scrubber(engine.keys)
         scrubber.start(settings.scrub_every)
@@ -102,7 +108,8 @@ class Service:
         self._watch.emit_to(self._prefect)
         if self._lotus:
             self._lotus.start(self.worker)
-            closing.callback(self._lotus.close)  # Before the ledger, for the last results.
+            # The link closes before the ledger, from which it returns the last results.
+            closing.callback(self._lotus.close)
             addresses["lotus"] = self._lotus.address
         addresses |= folders
         freeze_garbage_collection()
@@ -125,9 +132,10 @@ class Service:
             self._check()
 
     def announce_failure(self, error: CuzkError) -> None:
-        """Now, since nothing says that the service will be started again."""
+        """Send the alert at once, since the service may never be started again."""
         if self._watch:
-            # A supervisor may meet the same failure every few seconds.
+            # A supervisor may meet the same failure every few seconds, so repeats make one
+            # incident.
             subject = f"the service on {socket.gethostname()}, for a {type(error).__name__}"
             report(
                 Trouble.CRASH, subject, f"it is stopping: {error}", lasts=self.settings.notify_gap
@@ -150,7 +158,10 @@ class Service:
 
     @property
     def _needs_preloads(self) -> bool:
-        """Upstream ignores srs.preload, so files that work there may name keys that are absent."""
+        """Whether a key that cannot be preloaded stops the service.
+
+        Upstream ignores srs.preload, so a file that works there may name keys that are absent.
+        """
         source = self.settings.sources.get("preload", "")
         return not (self._relays or source.endswith(": srs.preload"))
 

@@ -1,4 +1,4 @@
-"""The threads that keep watch. Each duty has its own, so that one that hangs stops no other."""
+"""The service's background duties. Each has its own thread, so one that hangs stops no other."""
 
 import logging
 import threading
@@ -32,7 +32,7 @@ log = logging.getLogger("cuzk.watch")
 
 
 class Watch:
-    """Every service records its own incidents. The `head` also tells of them all, and delivers."""
+    """Every service records its own incidents. The `head` also sends the alerts for all of them."""
 
     def __init__(self, jobs: Jobs, head: bool) -> None:
         self._jobs, self._head = jobs, head
@@ -48,7 +48,8 @@ class Watch:
 
     def start(self) -> None:
         self._closing.enter_context(listening(self._reported.append))
-        self._jobs.recover()  # Or the last crash would go untold until the keys are loaded.
+        # Otherwise the last crash would go unreported until the keys are loaded.
+        self._jobs.recover()
         self._every(TICK_SECONDS, "alerts", self._alert, partial(self._alert, everything=True))
         self._every(CHECK_SECONDS, "checks", self._check)
         self._every(TRIM_SECONDS, "memory", give_back_memory, at_once=False)
@@ -62,11 +63,11 @@ class Watch:
             self._every(TICK_SECONDS, "events", Emitter(self._jobs.database, server).emit)
 
     def close(self) -> None:
-        """Sends what was being held back, if that takes no longer than a moment."""
+        """Stop the threads. Alerts that were being held back are sent, if that is quick."""
         self._closed.set()
         self._closing.close()
         end = time.monotonic() + LAST_WORDS_SECONDS
-        self._threads.pop("events", None)  # The next service emits what is left.
+        self._threads.pop("events", None)  # The next service emits the remaining events.
         for thread in self._threads.values():
             thread.join(max(end - time.monotonic(), 0))
 
@@ -120,7 +121,9 @@ class Watch:
             raise
 
     def _check(self) -> None:
-        """What was found last time too is not offered again: a backlog may have thousands."""
+        """Look for incidents. Those found last time are not reported again, as there may be
+        thousands.
+        """
         now, earlier, self._found, cpu = time.monotonic(), self._found, {}, time.thread_time()
         for check in (low_disks(self._jobs.settings), late_jobs(self._jobs) if self._head else ()):
             for incident in check:
@@ -129,5 +132,6 @@ class Watch:
                     self._reported.append(incident)
                     earlier[key] = now
                 self._found[key] = earlier[key]
-        # The forecast of a long backlog holds the GIL, which the device's thread needs.
+        # A long backlog's forecast holds the GIL, so the thread rests for fifty times as long as it
+        # ran.
         self._closed.wait(50 * (time.thread_time() - cpu))

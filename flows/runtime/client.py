@@ -15,7 +15,7 @@ from cuzk.flows.runtime.server import PrefectServer
 from cuzk.tasks.stages import last_ended
 
 FLUSH_SECONDS = 15.0
-_UNFINISHED = ["PENDING", "RUNNING", "SCHEDULED"]
+_FINISHED = ["COMPLETED", "FAILED", "CANCELLED", "CRASHED"]
 
 
 @contextmanager
@@ -36,7 +36,7 @@ def flush(client: SyncPrefectClient, server: PrefectServer) -> None:
     """Send the buffered events and logs. If the server ends with us, wait until it stores them."""
     send_buffered(FLUSH_SECONDS)
     if server.is_child and last_ended:
-        ended = {"id": {"any_": list(last_ended)}, "state": {"type": {"not_any_": _UNFINISHED}}}
+        ended = {"id": {"any_": list(last_ended)}, "state": {"type": {"any_": _FINISHED}}}
         Retrying(
             retry=retry_if_not_result(bool),
             wait=wait_fixed(0.05),

@@ -38,7 +38,7 @@ def test_the_wheel_has_one_name_and_every_folder_inside_it(tmp_path):
     assert names >= source_files("cuzk") | {f"cuzk/{n}" for f in FOLDERS for n in source_files(f)}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_wheel_from_the_sdist_runs_the_demo_among_a_users_own_modules(tmp_path):
     with tarfile.open(build("sdist", ROOT, tmp_path / "sdist")) as sdist:
         sdist.extractall(tmp_path / "source", filter="data")

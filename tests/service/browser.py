@@ -6,6 +6,15 @@ import pytest
 
 from tests.servers import program
 
+_ARGUMENTS = [
+    # A run's graph would be drawn by a software GPU, at many CPU-seconds a page.
+    "--disable-gpu",
+    "--disable-3d-apis",
+    # The page can reach no other host. Intercepting its requests would turn the cache off.
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
 
 class Ui:
     def __init__(self, page, address):
@@ -66,11 +75,8 @@ def _changes_a_run(reply):
 def browse(address):
     playwright = pytest.importorskip("playwright.sync_api")
     with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(
-            executable_path=program("chromium"), args=["--disable-gpu"]
-        )
+        browser = driver.chromium.launch(executable_path=program("chromium"), args=_ARGUMENTS)
         page = browser.new_page(viewport={"width": 1400, "height": 1400}, reduced_motion="reduce")
         page.set_default_timeout(120_000)
-        page.route(lambda url: not url.startswith(address), lambda route: route.abort())
         yield Ui(page, address)
         browser.close()
