@@ -32,7 +32,7 @@ log = logging.getLogger("cuzk.watch")
 
 
 class Watch:
-    """Every service records its own incidents. The `head` also sends the alerts for all of them."""
+    """Every service records its own incidents. The `head` also alerts, and delivers proofs."""
 
     def __init__(self, jobs: Jobs, head: bool) -> None:
         self._jobs, self._head = jobs, head
@@ -121,9 +121,7 @@ class Watch:
             raise
 
     def _check(self) -> None:
-        """Look for incidents. Those found last time are not reported again, as there may be
-        thousands.
-        """
+        """Report new incidents only, since a backlog may have thousands of known ones."""
         now, earlier, self._found, cpu = time.monotonic(), self._found, {}, time.thread_time()
         for check in (low_disks(self._jobs.settings), late_jobs(self._jobs) if self._head else ()):
             for incident in check:
@@ -132,6 +130,5 @@ class Watch:
                     self._reported.append(incident)
                     earlier[key] = now
                 self._found[key] = earlier[key]
-        # A long backlog's forecast holds the GIL, so the thread rests for fifty times as long as it
-        # ran.
+        # A long backlog's forecast holds the GIL, so the thread rests far longer than it ran.
         self._closed.wait(50 * (time.thread_time() - cpu))

@@ -45,7 +45,7 @@ def test_who_is_served(peer, by_default, when_listed):
 
 def test_a_stranger_is_refused_everywhere_and_told_the_setting(start, monkeypatch):
     monkeypatch.setattr(access, "LOOPBACK", ())  # Which makes this test the stranger.
-    rig = start(metrics_listen="127.0.0.1:0")
+    rig = start(metrics_listen="127.0.0.1:0", allowed_networks="192.0.2.0/24")
     health, question = (
         health_pb2_grpc.HealthStub(rig.client.channel),
         health_pb2.HealthCheckRequest(),
@@ -60,7 +60,8 @@ def test_a_stranger_is_refused_everywhere_and_told_the_setting(start, monkeypatc
             call()
         assert caught.value.code() == grpc.StatusCode.PERMISSION_DENIED
         assert "allowed_networks" in caught.value.details()
-    page = httpx.get(f"http://{rig.server.metrics_address}/metrics")
+    claim = {"X-Forwarded-For": "192.0.2.7"}
+    page = httpx.get(f"http://{rig.server.metrics_address}/metrics", headers=claim)
     assert (page.status_code, "allowed_networks" in page.text) == (403, True)
     rig.close()
     assert start(allowed_networks="127.0.0.0/24").client.GetStatus().queues
@@ -117,6 +118,12 @@ def test_defect_11_a_live_address_is_refused_and_a_dead_socket_replaced(start, s
             RpcServer(load_settings({"listen": rig.server.address}))
         assert rig.client.GetStatus().queues
         rig.close()
+
+
+def test_a_taken_http_address_is_refused_by_its_setting(start):
+    taken = start(working=False, metrics_listen="127.0.0.1:0").server.metrics_address
+    with pytest.raises(InputError, match="metrics_listen: cannot listen"):
+        RpcServer(load_settings({"listen": "127.0.0.1:0", "metrics_listen": taken}))
 
 
 def test_a_file_is_never_replaced_by_the_socket(socket_path):
