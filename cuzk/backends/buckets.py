@@ -25,6 +25,12 @@ _HEADS_A_JOIN = 16
 _HEAD_EXTRA_BYTES = 16  # As in buckets.hpp.
 
 
+def module_of(space: Workspace, group: Group) -> str:
+    """The build of the group's kernels that reduces products as the tuning asks."""
+    plain = space.tuning.plain_reduction and space.device.tensor_cores
+    return f"{group.name}_plain" if plain else group.name
+
+
 @dataclass(frozen=True)
 class Halving:
     """Rounds of pairwise affine additions on a list of at most `entries`."""
@@ -49,7 +55,7 @@ class Halving:
     def run(self, bases: Buffer, entries: Buffer, length: Buffer, out: Buffer) -> None:
         """Sums each 2^rounds entries into `out`, in striped form. `length` holds their number,
         and any valid entries fill up the last run of every lane."""
-        space, name = self.space, self.group.name
+        space, name = self.space, module_of(self.space, self.group)
         with space.scope():
             halves = [space.take(size) for size in self._scratch_sizes()]
             kernel = f"{name}.add_listed_pairs"
@@ -66,7 +72,7 @@ class Halving:
         """A thread's sums share an inversion, so fewer threads invert less. But they come in
         waves that fill the device, and with few waves more of it idles during the last."""
         device, sums = self.space.device, self.partials << rounds_left
-        wave = device.resident_threads(f"{self.group.name}.add_pairs")
+        wave = device.resident_threads(f"{module_of(self.space, self.group)}.add_pairs")
         balanced = round(math.sqrt(sums / wave / _INVERSION_IN_PRODUCTS))
         fewest = max(1, sums // wave // _MOST_SUMS_A_THREAD)
         waves = self.space.tuning.adder_waves or max(balanced, fewest)
@@ -98,7 +104,7 @@ class Buckets:
     def fold(self, space: Workspace) -> Download:
         """For each window, bits + 1 XYZZ points: the sum of all its buckets, and then for each bit
         the sum of those whose index has it. The buckets are used up."""
-        name, bits, launch = self.group.name, self.bits, space.device.launch
+        name, bits, launch = module_of(space, self.group), self.bits, space.device.launch
         windows = self.memory.size // bucket_bytes(self.group, bits)
         for half_bits in reversed(range(bits)):
             additions = windows * (bits - half_bits) << half_bits
@@ -162,7 +168,7 @@ class BucketPass:
         """How many, and the threads of each: whole waves, since every thread has the same work."""
         device, launches = self.space.device, -(-sums // _SUMS_A_SLICE)
         sums //= launches
-        wave = device.resident_threads(f"{self.group.name}.add_listed_stretches")
+        wave = device.resident_threads(f"{module_of(self.space, self.group)}.add_listed_stretches")
         waves = self.space.tuning.adder_waves or min(8, max(1, sums // wave // _GOOD_STRETCH))
         return launches, min(wave * waves, aligned(sums // _SHORTEST_STRETCH + 1, device.lanes))
 
@@ -178,7 +184,8 @@ class BucketPass:
         shift: int,
         buckets: Buckets,
     ) -> None:
-        space, name, (launches, each) = self.space, self.group.name, self._launches(most_sums)
+        space, name = self.space, module_of(self.space, self.group)
+        launches, each = self._launches(most_sums)
         threads = launches * each
         sums = buckets.memory.part(0, self.sort.windows * bucket_bytes(self.group, self.sort.bits))
         with space.scope():

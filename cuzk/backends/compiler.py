@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from cuzk.backends.launch_shapes import Multiprocessor
 from cuzk.errors import DeviceError, ResourceError
 from cuzk.files import write_atomically
 
@@ -13,7 +14,10 @@ KERNELS = Path(__file__).parent / "kernels"
 MODULES = {
     "g1": ("points.cu", "-DGROUP=1"),
     "g2": ("points.cu", "-DGROUP=2"),
+    "g1_plain": ("points.cu", "-DGROUP=1", "-DPLAIN_REDUCTION"),
+    "g2_plain": ("points.cu", "-DGROUP=2", "-DPLAIN_REDUCTION"),
     "ntt": ("ntt.cu",),
+    "tensor_ntt": ("tensor_ntt.cu",),
     "sorting": ("sorting.cu",),
     "matrix": ("matrix.cu",),
     "derive": ("derive.cu",),
@@ -21,7 +25,8 @@ MODULES = {
     "vectors": ("vectors.cu",),
 }
 AGGREGATING_MODULES = "pairing", "vectors"
-PROVING_MODULES = [each for each in MODULES if each not in ("derive", *AGGREGATING_MODULES)]
+PLAIN_MODULES = "g1_plain", "g2_plain"
+PROVING_MODULES = "g1", "g2", "ntt", "tensor_ntt", "sorting", "matrix"
 """A card compiles these when it starts, and any other when it is first used."""
 
 
@@ -33,8 +38,8 @@ def source_hash() -> str:
     return digest.hexdigest()
 
 
-def compile_module(module: str, architecture: int, cache_dir: Path | None = None) -> bytes:
-    """Machine code for `sm_<architecture>`. Needs CuPy and NVRTC, but no card or driver."""
+def compile_module(module: str, target: Multiprocessor, cache_dir: Path | None = None) -> bytes:
+    """Machine code for such a card. Needs CuPy and NVRTC, but no card or driver."""
     from cupy_backends.cuda.libs import nvrtc
 
     try:
@@ -43,21 +48,21 @@ def compile_module(module: str, architecture: int, cache_dir: Path | None = None
         raise ResourceError(
             f"NVRTC cannot be loaded; install cuzk[cuda12] or cuzk[cuda13]: {error}"
         ) from error
-    recipe = repr((source_hash(), MODULES[module][0], _options(module, architecture), version))
+    recipe = repr((source_hash(), MODULES[module][0], _options(module, target), version))
     path = cache_dir and cache_dir / f"{hashlib.sha256(recipe.encode()).hexdigest()}.cubin"
     if path and (cached := _read_sealed(path)):
         return cached
-    code, _ = run_nvrtc(module, architecture)  # Its warnings are for the tests to find.
+    code, _ = run_nvrtc(module, target)  # Its warnings are for the tests to find.
     if path:
         _write_sealed(path, code)
     return code
 
 
-def run_nvrtc(module: str, architecture: int, *extra_options: str) -> tuple[bytes, str]:
+def run_nvrtc(module: str, target: Multiprocessor, *extra_options: str) -> tuple[bytes, str]:
     """The machine code and the compiler's log."""
     from cupy_backends.cuda.libs import nvrtc
 
-    file, options = MODULES[module][0], [*_options(module, architecture), *extra_options]
+    file, options = MODULES[module][0], [*_options(module, target), *extra_options]
     program = nvrtc.createProgram((KERNELS / file).read_text("utf-8"), file, [], [])
     try:
         nvrtc.compileProgram(program, [*options, f"--include-path={KERNELS}"])
@@ -65,13 +70,18 @@ def run_nvrtc(module: str, architecture: int, *extra_options: str) -> tuple[byte
         return nvrtc.getCUBIN(program) + b"\0", nvrtc.getProgramLog(program)
     except nvrtc.NVRTCError as error:
         log = nvrtc.getProgramLog(program)
-        raise DeviceError(f"NVRTC cannot compile {file} for sm_{architecture}: {log}") from error
+        card = f"sm_{target.architecture}"
+        raise DeviceError(f"NVRTC cannot compile {file} for {card}: {log}") from error
     finally:
         nvrtc.destroyProgram(program)
 
 
-def _options(module: str, architecture: int) -> list[str]:
-    return [*MODULES[module][1:], f"--gpu-architecture=sm_{architecture}", "--std=c++17"]
+def _options(module: str, target: Multiprocessor) -> list[str]:
+    card = (
+        f"--gpu-architecture=sm_{target.architecture}",
+        f"-DSHARED_KIB={target.shared_bytes >> 10}",
+    )
+    return [*MODULES[module][1:], *card, "--std=c++17"]
 
 
 def _read_sealed(path: Path) -> bytes | None:

@@ -42,6 +42,7 @@ class CpuDevice:
     name = "cpu"
     lanes = 1
     tile_bytes = 64 << 10
+    tensor_cores = False
     bytes_a_product = math.inf
 
     def __init__(self, threads: int | None = None) -> None:

@@ -1,6 +1,7 @@
 """An NVIDIA card as a device, through CuPy."""
 
 import ctypes
+import logging
 import threading
 import time
 from collections import deque
@@ -20,13 +21,14 @@ from numpy.typing import NDArray
 from cuzk.backends.compiler import PROVING_MODULES, compile_module
 from cuzk.backends.cpu import CpuDevice
 from cuzk.backends.device import Argument, Buffer, Bytes, Download, Mark, as_words
+from cuzk.backends.launch_shapes import OLDEST_ARCHITECTURE, Multiprocessor
 from cuzk.errors import DeviceError, DeviceLostError, OutOfMemoryError, ResourceError
 
-OLDEST_ARCHITECTURE = 75
-_TILE_BYTES = 64 << 10
+log = logging.getLogger(__name__)
+
 _STAGING_BYTES, _STAGING_BUFFERS = 64 << 20, 4
-_CLOCK, _MEMORY_CLOCK, _BUS_BITS, _MOST_SHARED = 13, 36, 37, 97  # cudaDeviceAttr
-_CYCLES_A_PRODUCT = 9.5  # of a multiprocessor, in Fp
+_CLOCK, _MEMORY_CLOCK, _BUS_BITS, _MOST_THREADS, _MOST_SHARED = 13, 36, 37, 39, 81  # cudaDeviceAttr
+CYCLES_A_PRODUCT = 9.5  # of a multiprocessor, in Fp
 _MOST_ARGUMENTS = 32
 _OUT_OF_MEMORY = 2
 _CUDA_ERRORS = (runtime.CUDARuntimeError, driver.CUDADriverError)
@@ -84,7 +86,7 @@ class _Allocation:
             runtime.free(self.address)
 
 
-class _Pinned:
+class Pinned:
     def __init__(self, pages: Buffer, ordinal: int) -> None:
         self.pages, self.ordinal = pages, ordinal
         runtime.hostRegister(pages.address, pages.size, runtime.hostAllocPortable)
@@ -125,11 +127,17 @@ class _Event:
 
 
 @dataclass(frozen=True, slots=True)
-class _Kernel:
+class Kernel:
     handle: int
     threads: int
-    tile_bytes: int
-    """If not zero, each item is a block with this much shared memory, and not a thread."""
+    tiled: bool
+    """Whether each item is a block, and not a thread."""
+    shared_bytes: int
+    """What a launch adds to the shared memory that the kernel declares."""
+
+
+class OldCardError(ResourceError):
+    """The kernels cannot run on it."""
 
 
 class CudaDevice:
@@ -142,24 +150,34 @@ class CudaDevice:
         self._host, self._cache_dir = host, cache_dir
         with _explained(f"opening card {ordinal}"):
             self._properties = runtime.getDeviceProperties(ordinal)
-        self._architecture = 10 * self._properties["major"] + self._properties["minor"]
-        if self._architecture < OLDEST_ARCHITECTURE:
-            raise ResourceError(
-                f"{self.describe()['device']} is sm_{self._architecture}; "
+        architecture = 10 * self._properties["major"] + self._properties["minor"]
+        if architecture < OLDEST_ARCHITECTURE:
+            raise OldCardError(
+                f"card {ordinal}, {self.describe()['device']}, is sm_{architecture}; "
                 f"cuzk needs sm_{OLDEST_ARCHITECTURE} (Turing) or newer"
             )
         with _explained(f"opening card {ordinal}"):
-            clock, memory_clock, bus_bits, self.tile_bytes = (
+            clock, memory_clock, bus_bits, threads, shared_bytes = (
                 runtime.deviceGetAttribute(attribute, ordinal)
-                for attribute in (_CLOCK, _MEMORY_CLOCK, _BUS_BITS, _MOST_SHARED)
+                for attribute in (_CLOCK, _MEMORY_CLOCK, _BUS_BITS, _MOST_THREADS, _MOST_SHARED)
             )
-        products = self._properties["multiProcessorCount"] * clock / _CYCLES_A_PRODUCT
+        self.multiprocessor = Multiprocessor(architecture, shared_bytes, threads)
+        products = self._properties["multiProcessorCount"] * clock / CYCLES_A_PRODUCT
         self.bytes_a_product = float(2 * memory_clock * bus_bits / 8 / products)
-        self._kernels: dict[str, _Kernel] = {}
+        self._kernels: dict[str, Kernel] = {}
+        self._warned_of_pinning = False
         self._values = (ctypes.c_uint64 * _MOST_ARGUMENTS)()
         self._pointers = (ctypes.c_void_p * _MOST_ARGUMENTS)(
             *(ctypes.addressof(self._values) + 8 * i for i in range(_MOST_ARGUMENTS))
         )
+
+    @property
+    def tile_bytes(self) -> int:
+        return self.multiprocessor.largest_tile_bytes
+
+    @property
+    def tensor_cores(self) -> bool:
+        return self.multiprocessor.tensor_cores
 
     def start(self) -> None:
         with ThreadPoolExecutor() as pool, _explained(f"starting {self.name}"):
@@ -208,7 +226,8 @@ class CudaDevice:
 
     def resident_threads(self, kernel: str) -> int:
         found = self._kernel(kernel)
-        blocks = driver.occupancyMaxActiveBlocksPerMultiprocessor(found.handle, found.threads, 0)
+        shape = found.handle, found.threads, found.shared_bytes
+        blocks = driver.occupancyMaxActiveBlocksPerMultiprocessor(*shape)
         return int(blocks * found.threads * self._properties["multiProcessorCount"])
 
     def allocate(self, size: int) -> Buffer:
@@ -222,16 +241,19 @@ class CudaDevice:
             return pages
         # Pinning pages that threads have touched is ten times quicker than allocating them pinned.
         self._host.launch("sorting.fill", size // 16, pages, 0)
-        with _explained(f"pinning {size:,} bytes"):
-            return Buffer(pages.address, size, _Pinned(pages, self.ordinal))
+        try:
+            return Buffer(pages.address, size, Pinned(pages, self.ordinal))
+        except _CUDA_ERRORS as error:
+            self._go_on_unpinned(error)
+            return pages
 
     def launch(self, kernel: str, items: int, *arguments: Argument) -> None:
         if not items:
             return
         found = self._kernel(kernel)
         self._values[: 1 + len(arguments)] = [items, *as_words(arguments)]
-        blocks = items if found.tile_bytes else -(-items // found.threads)
-        shape = (blocks, 1, 1, found.threads, 1, 1, found.tile_bytes)
+        blocks = items if found.tiled else -(-items // found.threads)
+        shape = (blocks, 1, 1, found.threads, 1, 1, found.shared_bytes)
         if status := _launch_kernel()(found.handle, *shape, self._queue.ptr, self._pointers, None):
             with _explained(f"launching {kernel}"):
                 raise driver.CUDADriverError(status)
@@ -245,8 +267,11 @@ class CudaDevice:
             self._copy(to.part(start, size), stage, self._queue)
 
     def download(self, source: Buffer) -> Download:
-        with _explained("allocating pinned memory"):
+        try:
             memory = cupy.cuda.alloc_pinned_memory(max(source.size, 1))
+        except _CUDA_ERRORS as error:
+            self._go_on_unpinned(error)
+            memory = bytearray(source.size)
         array = np.frombuffer(memory, np.uint8, source.size)
         self._copy(Buffer.of(array), source, self._queue)
         copied = self.mark()
@@ -273,25 +298,36 @@ class CudaDevice:
     def mark(self) -> Mark:
         return self._record(self._queue)
 
-    def _compiled(self, module: str) -> bytes:
-        return compile_module(module, self._architecture, self._cache_dir)
+    def _go_on_unpinned(self, refusal: Exception) -> None:
+        """Some hosts limit pinning or lack it, as WSL and some virtual machines do. Copies work
+        without it, unless the refusal came from a context that is lost."""
+        with _explained("pinning memory"):
+            runtime.deviceSynchronize()
+        if not self._warned_of_pinning:
+            self._warned_of_pinning = True
+            log.warning(
+                "Memory cannot be pinned (%s), so copies to %s will be slower.", refusal, self.name
+            )
 
-    def _kernel(self, name: str) -> _Kernel:
+    def _compiled(self, module: str) -> bytes:
+        return compile_module(module, self.multiprocessor, self._cache_dir)
+
+    def _kernel(self, name: str) -> Kernel:
         if name not in self._kernels:
             module, function = name.split(".")
             with _explained(f"loading {name}"):
                 if module not in self._modules:
                     self._modules[module] = driver.moduleLoadData(self._compiled(module))
                 handle = driver.moduleGetFunction(self._modules[module], function)
-                most_threads = driver.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
-                tile_bytes = 0
-                if name.endswith("_pass"):
-                    tile_bytes = self.tile_bytes if name == "sorting.list_pass" else _TILE_BYTES
-                    limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                    driver.funcSetAttribute(handle, limit, tile_bytes)
-                threads = driver.funcGetAttribute(most_threads, handle)
-            self._kernels[name] = _Kernel(handle, threads, tile_bytes)
+                self._kernels[name] = kernel = self._shape(name, handle)
+                limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                driver.funcSetAttribute(handle, limit, kernel.shared_bytes)
         return self._kernels[name]
+
+    def _shape(self, name: str, handle: int) -> Kernel:
+        threads = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, handle)
+        tile_bytes = self.multiprocessor.tile_bytes(name)
+        return Kernel(handle, threads, bool(tile_bytes), tile_bytes)
 
     def _stage(self, size: int) -> Buffer:
         """Pinned memory that no queued copy still reads."""
@@ -306,7 +342,7 @@ class CudaDevice:
         if source.size:
             target = to.part(0, source.size).address
             with _explained("copying"):
-                if not isinstance(source.owner, _Pinned):
+                if not isinstance(source.owner, Pinned):
                     kind = runtime.memcpyDefault
                     runtime.memcpyAsync(target, source.address, source.size, kind, stream.ptr)
                 elif status := _copy_async()(target, source.address, source.size, stream.ptr):

@@ -55,10 +55,16 @@ class Device(Protocol):
     name: str
     lanes: int
     """Threads that run in step. Arrays of partial sums are interleaved by this many."""
-    tile_bytes: int
-    """The most shared memory that a block can have."""
     bytes_a_product: float
     """What its memory can move in the time of one product in Fp."""
+
+    @property
+    def tile_bytes(self) -> int:
+        """The most shared memory that a block can have."""
+
+    @property
+    def tensor_cores(self) -> bool:
+        """Whether it can multiply matrices of bytes, as kernels/tensor_cores.hpp does."""
 
     def start(self) -> None:
         """Takes the device for the calling thread, and compiles its kernels."""

@@ -20,6 +20,7 @@ from cuzk.backends.sorting import Sort, key_bytes
 from cuzk.backends.windows import MOST_POINTS, Window, affine_pays, most_keys, plan_windows
 from cuzk.backends.wires import DeviceWires
 from cuzk.backends.workspace import ALIGNMENT, Workspace
+from cuzk.circuit.system import Words
 from cuzk.errors import OutOfMemoryError
 
 _MOST_BUCKETS = 2**23  # in one pass
@@ -65,14 +66,17 @@ def add_bits(
     space: Workspace,
     bases: Bases,
     wires: DeviceWires,
-    masks: Sequence[Buffer],
+    masks: Sequence[Words],
     totals: Sequence[PendingSum],
+    start: int = 0,
 ) -> None:
-    """Adds to each mask's total the bases of the wires that it has. `wires` have the bases.
+    """Adds to each mask's total the bases of the wires that it has. The bases are those of the
+    members of `wires` from the rank `start`.
 
     A wire goes into the bucket of its pattern across the masks, so one addition serves them all.
     """
-    if not 0 < len(masks) == len(totals) <= MOST_PATTERN_BITS or len(wires.wires) != bases.count:
+    too_many = start + bases.count > len(wires.wires)
+    if not 0 < len(masks) == len(totals) <= MOST_PATTERN_BITS or too_many:
         raise ValueError(f"{len(masks)} masks of {len(wires.wires)} wires, {bases.count} bases")
     if not bases.count:
         return
@@ -81,16 +85,19 @@ def add_bits(
     bits = max(len(masks), min(_MOST_SPREAD_BUCKET_BITS, fitting, chunk_bits - 9))
     rounds = space.tuning.affine_rounds
     if rounds is None:
-        rounds = min(5, max(1, chunk_bits - bits - 4)) if affine_pays(space, group) else 0
+        rounds = min(5, max(1, chunk_bits - bits - 4)) if affine_pays(space.device, group) else 0
 
     with space.scope():
-        whole = [mask.part(0, wires.wires.mask.nbytes).address for mask in masks]
-        patterns = space.put(np.array(whole, np.uint64)), len(masks), bits - len(masks)
+        own = wires.wires.words(start, bases.count)
+        uploaded = [space.put(mask[own.start : own.stop]).part(0, 4 * len(own)) for mask in masks]
+        # The kernel counts each mask's words from wire 0.
+        origins = np.array([each.address - 4 * own.start for each in uploaded], np.uint64)
+        patterns = space.put(origins), len(masks), bits - len(masks)
         buckets = Buckets.empty(space, group, 1, bits)
         with closing(_chunks(space, bases, bits, rounds)) as chunks:
             for first, chunk in chunks:
-                words = wires.wires.words(first, chunk.count)
-                wanted = wires.table, 32 * words.start, first, chunk.count
+                words = wires.wires.words(start + first, chunk.count)
+                wanted = wires.table, 32 * words.start, start + first, chunk.count
                 with space.scope():
                     keys = space.take(key_bytes(chunk.count))
                     items = 32 * len(words)

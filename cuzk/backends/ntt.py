@@ -4,11 +4,12 @@ Values on a domain are in natural order and coefficients in bit-reversed order, 
 and its inverse follow each other without a permutation. No transform divides by the length.
 """
 
-from functools import lru_cache
+from functools import partial
 from itertools import accumulate, repeat
 from typing import NamedTuple
 
 from cuzk.backends.device import Argument, Buffer
+from cuzk.backends.tensor_ntt import MATRIX_BYTES, byte_matrices
 from cuzk.backends.workspace import Workspace
 from cuzk.field import R, Scalars, to_scalars
 
@@ -21,7 +22,11 @@ _ORDER_BITS, _FINE_BITS, _MOST_STAGES, _COLUMN_BITS = 28, 9, 9, 2  # As in ntt.c
 _GENERATOR = 7
 _MULTIPLIER_BYTES = 4 * SCALAR_BYTES
 _PREPARED = 2**_MOST_STAGES + 2**_FINE_BITS
-TWIDDLE_BYTES = _MULTIPLIER_BYTES * _PREPARED + (SCALAR_BYTES << _ORDER_BITS - _FINE_BITS)
+_ROWS = 2**_MOST_STAGES
+_ROOT_BYTES = _MULTIPLIER_BYTES * _PREPARED + (SCALAR_BYTES << _ORDER_BITS - _FINE_BITS)
+_STEP_BYTES, _LINK_BYTES = 3 * _ROWS * SCALAR_BYTES, _ROWS * _ROWS * SCALAR_BYTES
+_TABLE_BYTES = _ROOT_BYTES, _STEP_BYTES, MATRIX_BYTES * _ROWS // 2, _LINK_BYTES, _LINK_BYTES
+TWIDDLE_BYTES = sum(_TABLE_BYTES)
 
 
 class _Pass(NamedTuple):
@@ -29,6 +34,7 @@ class _Pass(NamedTuple):
     stages: int
     stride_bits: int
     column_bits: int
+    on_tensor_cores: bool
 
 
 def root_of_unity(bits: int) -> int:
@@ -62,7 +68,11 @@ class Transforms:
     """Owns the twiddles, which serve every length. Each transform is in place."""
 
     def __init__(self, space: Workspace, twiddles: Buffer) -> None:
-        self._roots = twiddles.part(0, TWIDDLE_BYTES)
+        starts = accumulate(_TABLE_BYTES, initial=0)
+        self._roots, self._steps, self._matrices, *self._link_tables = map(
+            twiddles.part, starts, _TABLE_BYTES
+        )
+        self._tensor_cores = space.device.tensor_cores
         root, staged_bytes = root_of_unity(_ORDER_BITS), SCALAR_BYTES << _MOST_STAGES
         with space.scope():
             powers = space.take(SCALAR_BYTES * _PREPARED)
@@ -71,53 +81,103 @@ class Transforms:
             space.device.launch("ntt.prepare_multipliers", _PREPARED, powers, self._roots)
         coarse = self._roots.part(_MULTIPLIER_BYTES * _PREPARED)
         fill_powers(space, coarse, pow(root, 2**_FINE_BITS, R), RADIX)
+        digits = (digit * _ROWS**place for place in range(3) for digit in range(_ROWS))
+        space.upload(self._steps, to_scalars(RADIX * each for each in digits))
+        if self._tensor_cores:
+            staged = [pow(root_of_unity(_MOST_STAGES), e, R) for e in range(_ROWS // 2)]
+            space.upload(self._matrices, byte_matrices(staged))
 
     def interpolate(self, space: Workspace, values: Buffer) -> None:
         """From values on the domain to n times the coefficients."""
-        self._run(space, "split", values, _passes(values)[::-1], False, None)
+        for each in reversed(self._passes(values)):
+            self._split(space, values, each, False)
+        space.end_slice()
 
     def evaluate_on_coset(self, space: Workspace, coefficients: Buffer) -> None:
         """From coefficients to values at the roots of X^n + 1."""
-        self._run(space, "merge", coefficients, _passes(coefficients), True)
+        for each in self._passes(coefficients):
+            self._merge(space, coefficients, each, True)
+        space.end_slice()
 
     def interpolate_product_on_coset(self, space: Workspace, x: Buffer, y: Buffer) -> None:
         """From two sets of values there to n/RADIX times the coefficients of x·y mod X^n + 1."""
-        *inner, outermost = _passes(x)
-        self._run(space, "split", x, [outermost], True, y.part(0, x.size))
-        self._run(space, "split", x, inner[::-1], True, None)
-
-    def differentiate(self, space: Workspace, values: Buffer, factor: int = 1) -> None:
-        """From f's values on the domain to those of n·factor·X·f'(X)."""
-        innermost, *outer = _passes(values)
-        self._run(space, "split", values, outer[::-1], False, None)
-        with space.scope():
-            steps = space.put(_digit_multiples(factor * RADIX % R))
-            self._run(space, "weigh", values, [innermost], _length_bits(values), steps)
-        self._run(space, "merge", values, outer, False)
-
-    def _run(
-        self, space: Workspace, kind: str, values: Buffer, passes: list[_Pass], *rest: Argument
-    ) -> None:
-        for tiles, *shape in passes:
-            space.device.launch(f"ntt.{kind}_pass", tiles, values, self._roots, *shape, *rest)
+        *inner, outermost = self._passes(x)
+        self._split(space, x, outermost, True, y.part(0, x.size))
+        for each in reversed(inner):
+            self._split(space, x, each, True)
         space.end_slice()
 
+    def differentiate(self, space: Workspace, values: Buffer) -> None:
+        """From f's values on the domain to those of n·X·f'(X)."""
+        innermost, *outer = self._passes(values)
+        for each in reversed(outer):
+            self._split(space, values, each, False)
+        self._weigh(space, values, innermost)
+        space.end_slice()
+        for each in outer:
+            self._merge(space, values, each, False)
+        space.end_slice()
 
-def _passes(vector: Buffer) -> list[_Pass]:
-    """By rising stride."""
-    bits, passes = _length_bits(vector), []
-    count = max(1, -(-bits // _MOST_STAGES))
-    for index in range(count):
-        stride_bits = bits * index // count
-        stages = bits * (index + 1) // count - stride_bits
-        column_bits = min(_COLUMN_BITS + _MOST_STAGES, bits) - stages
-        passes.append(_Pass(2 ** (bits - stages - column_bits), stages, stride_bits, column_bits))
-    return passes
+    def _passes(self, vector: Buffer) -> list[_Pass]:
+        """By rising stride. Tensor cores take only passes of nine stages, so a card that has them
+        gets as many of those as it can."""
+        bits = _length_bits(vector)
+        count = max(1, -(-bits // _MOST_STAGES))
+        stages = [(bits + index) // count for index in range(count)]
+        if self._tensor_cores and count > 1:
+            stages = [_MOST_STAGES] * count
+            stages[1] = bits - _MOST_STAGES * (count - 1)
+        passes = []
+        for own, stride_bits in zip(stages, accumulate(stages, initial=0), strict=False):
+            on_tensor_cores = self._tensor_cores and own == _MOST_STAGES < bits
+            tile_bits = own + 1 if on_tensor_cores else min(_COLUMN_BITS + _MOST_STAGES, bits)
+            tiles = 2 ** (bits - tile_bits)
+            passes.append(_Pass(tiles, own, stride_bits, tile_bits - own, on_tensor_cores))
+        return passes
 
+    def _split(
+        self, space: Workspace, x: Buffer, shape: _Pass, shifted: bool, factors: Argument = None
+    ) -> None:
+        if shape.on_tensor_cores:
+            links = self._list_links(space, shape.stride_bits, shifted, inverted=True)
+            self._launch(space, "split", x, shape, shape.stride_bits, *links, factors)
+        else:
+            self._launch(space, "split", x, shape, shifted, factors)
 
-@lru_cache(maxsize=8)
-def _digit_multiples(factor: int) -> Scalars:
-    return to_scalars(digit * 512**place * factor for place in range(3) for digit in range(512))
+    def _merge(self, space: Workspace, x: Buffer, shape: _Pass, shifted: bool) -> None:
+        if shape.on_tensor_cores:
+            links = self._list_links(space, shape.stride_bits, shifted, inverted=False)
+            self._launch(space, "merge", x, shape, shape.stride_bits, *links)
+        else:
+            self._launch(space, "merge", x, shape, shifted)
+
+    def _weigh(self, space: Workspace, x: Buffer, shape: _Pass) -> None:
+        steps = [] if shape.on_tensor_cores else [self._steps]
+        self._launch(space, "weigh", x, shape, _length_bits(x), *steps)
+
+    def _launch(
+        self, space: Workspace, kind: str, x: Buffer, shape: _Pass, *rest: Argument
+    ) -> None:
+        if shape.on_tensor_cores:
+            space.device.launch(f"tensor_ntt.{kind}_pass", shape.tiles, x, self._matrices, *rest)
+        else:
+            sizes = shape.stages, shape.stride_bits, shape.column_bits
+            space.device.launch(f"ntt.{kind}_pass", shape.tiles, x, self._roots, *sizes, *rest)
+
+    def _list_links(
+        self, space: Workspace, stride_bits: int, shifted: bool, inverted: bool
+    ) -> tuple[Buffer | None, Buffer | None]:
+        """Fills the tables for the low nine bits of a column's offset and for the rest. A table
+        that would hold only ones is None."""
+        if not stride_bits and not shifted:
+            return None, None
+        (low, high), launch = self._link_tables, partial(space.device.launch, "ntt.list_links")
+        offsets = 1 << stride_bits
+        launch(_ROWS * min(offsets, _ROWS), low, self._roots, stride_bits, 1, shifted, inverted)
+        if offsets <= _ROWS:
+            return low, None
+        launch(offsets, high, self._roots, stride_bits, _ROWS, False, inverted)
+        return low, high
 
 
 def _length_bits(vector: Buffer) -> int:

@@ -2,9 +2,10 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from itertools import accumulate, chain, pairwise
+from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, Protocol
 
 import numpy as np
@@ -41,6 +42,9 @@ def times(scalar: int, point: Point) -> Point:
 
 NO_POINTS = Buffer(0, 0, None)
 _FEWEST_FIRST_POINTS = 2**22
+STREAMED_SHARE = 2 / 3
+"""Streamed chunks are shorter by this where some points are on the device, whose passes need memory
+beside the chunks' buffers."""
 
 
 class FiledPoints(Protocol):
@@ -65,9 +69,16 @@ class Bases:
     in_file: FiledPoints | None = None
 
     @property
+    def device_count(self) -> int:
+        return self.memory.size // self.group.point_bytes
+
+    @property
+    def host_count(self) -> int:
+        return self._host_starts[-1] // self.group.point_bytes
+
+    @property
     def count(self) -> int:
-        size = self.memory.size + sum(piece.size for piece in self.on_host)
-        return size // self.group.point_bytes + (self.in_file.count if self.in_file else 0)
+        return self.device_count + self.host_count + (self.in_file.count if self.in_file else 0)
 
     @property
     def resident(self) -> bool:
@@ -78,51 +89,80 @@ class Bases:
         """The working memory that `chunks` takes for each point of a chunk."""
         return 0 if self.resident else 2 * self.group.point_bytes
 
+    def host_points(self, first: int, count: int) -> "Bases":
+        """A stretch of those in host memory."""
+        starts, size, pieces = self._host_starts, self.group.point_bytes, []
+        low, end = size * first, size * (first + count)
+        for at in range(bisect_right(starts, low) - 1, bisect_left(starts, end)):
+            start, stop = max(low, starts[at]), min(end, starts[at + 1])
+            pieces.append(self.on_host[at].part(start - starts[at], stop - start))
+        return Bases(self.group, NO_POINTS, pieces)
+
     def chunks(
         self, space: Workspace, most: Callable[["Bases"], int]
     ) -> Generator[tuple[int, "Bases"], None, None]:
         """Pieces on the device, each with its first index. `most` says how many points a piece may
         have, of bases that all lie in one place."""
         group, first = self.group, 0
-        with self.in_file.runs(space) if self.in_file else nullcontext(iter(())) as runs:
-            in_memory = Bases(group, self.memory), Bases(group, NO_POINTS, self.on_host)
-            for stretch in chain(in_memory, (Bases(group, run) for run in runs)):
-                if stretch.count:
-                    with space.scope(), closing(stretch._cut(space, most(stretch))) as pieces:
-                        for piece in pieces:
-                            yield first, Bases(group, piece)
-                            first += piece.size // group.point_bytes
 
-    def _cut(self, space: Workspace, most: int) -> Generator[Buffer, None, None]:
-        """While the device works on a piece from the host, the next is copied in."""
-        count, size, device = self.count, self.group.point_bytes, space.device
-        counts = even_parts(count, most) if self.resident else _rising_parts(count, most)
-        spans = list(pairwise(size * first for first in accumulate(counts, initial=0)))
-        if self.resident:
-            yield from (self.memory.part(low, end - low) for low, end in spans)
+        def cut(memory: Buffer) -> Iterator[Buffer]:
+            stretch = Bases(group, memory)
+            if stretch.count:
+                counts = even_parts(stretch.count, most(stretch))
+                for low, end in pairwise(accumulate(counts, initial=0)):
+                    yield memory.part(group.point_bytes * low, group.point_bytes * (end - low))
+
+        def pieces() -> Generator[Buffer, None, None]:
+            with self.in_file.runs(space) if self.in_file else nullcontext(iter(())) as runs:
+                with self._copying(space, most) as copies:
+                    yield from cut(self.memory)
+                    yield from copies
+                for run in runs:
+                    yield from cut(run)
+
+        with closing(pieces()) as each:
+            for piece in each:
+                yield first, Bases(group, piece)
+                first += piece.size // group.point_bytes
+
+    @cached_property
+    def _host_starts(self) -> list[int]:
+        return list(accumulate((piece.size for piece in self.on_host), initial=0))
+
+    @contextmanager
+    def _copying(
+        self, space: Workspace, most: Callable[["Bases"], int]
+    ) -> Iterator[Iterator[Buffer]]:
+        """Gives the points in host memory, in pieces. The first is copied from the start, behind
+        the work on those that are on the device, and each later one behind the one before it."""
+        if not self.host_count:
+            yield iter(())
             return
-
-        buffers = [space.take(size * max(counts)) for _ in spans[:2]]
-        starts = list(accumulate((piece.size for piece in self.on_host), initial=0))
+        size, device = self.group.point_bytes, space.device
+        longest = most(self.host_points(0, self.host_count))
+        counts = _rising_parts(self.host_count, longest, hidden=self.device_count)
+        firsts = list(accumulate(counts, initial=0))
 
         def fetch(index: int) -> Mark:
-            low, end = spans[index]
-            space.bytes_moved += end - low
-            sources = []
-            for at in range(bisect_right(starts, low) - 1, bisect_left(starts, end)):
-                start, stop = max(low, starts[at]), min(end, starts[at + 1])
-                sources.append(self.on_host[at].part(start - starts[at], stop - start))
+            space.bytes_moved += size * counts[index]
+            sources = self.host_points(firsts[index], counts[index]).on_host
             return device.gather(buffers[index % 2], sources, after=device.mark())
 
-        arrival = fetch(0)
-        try:
-            for index, (low, end) in enumerate(spans):
-                device.follow(arrival)
-                if index + 1 < len(spans):
-                    arrival = fetch(index + 1)
-                yield buffers[index % 2].part(0, end - low)
-        finally:
-            device.follow(arrival)  # Abandoned work must not write into memory that is reused.
+        def copies() -> Iterator[Buffer]:
+            for index, count in enumerate(counts):
+                device.follow(arrivals[index])
+                if index + 1 < len(counts):
+                    arrivals.append(fetch(index + 1))
+                yield buffers[index % 2].part(0, size * count)
+
+        with space.scope():
+            buffers = [space.take(size * max(counts)) for _ in counts[:2]]
+            arrivals = [fetch(0)]
+            try:
+                yield copies()
+            finally:
+                # Abandoned work must not write into memory that is reused.
+                device.follow(arrivals[-1])
 
 
 def even_parts(count: int, most: int) -> list[int]:
@@ -130,9 +170,12 @@ def even_parts(count: int, most: int) -> list[int]:
     return [(count + index) // parts for index in range(parts)]
 
 
-def _rising_parts(count: int, most: int) -> list[int]:
-    """Nothing hides the first part's copy, so it is short. Each hides one half as long again."""
-    parts, part = [], max(_FEWEST_FIRST_POINTS, count // 32)
+def _rising_parts(count: int, most: int, hidden: int) -> list[int]:
+    """The first part is short, unless the copying of so many points is `hidden` by earlier work.
+    Each part hides one half as long again."""
+    if hidden:
+        most = max(1, int(most * STREAMED_SHARE))
+    parts, part = [], max(_FEWEST_FIRST_POINTS, count // 32, hidden)
     while part < most and 2 * part < count:
         parts.append(part)
         count, part = count - part, part * 3 // 2
@@ -141,9 +184,10 @@ def _rising_parts(count: int, most: int) -> list[int]:
 
 @dataclass
 class PendingSum:
-    """Σ 2^exponent · point, over XYZZ points on their way to the host."""
+    """factor · Σ 2^exponent · point, over XYZZ points on their way to the host."""
 
     group: Group
+    factor: int = 1
     _terms: list[tuple[Download, NDArray[Any], NDArray[Any]]] = field(default_factory=list)
 
     def include(self, points: Download, indices: ArrayLike, exponents: ArrayLike) -> None:
@@ -164,6 +208,7 @@ class PendingSum:
             f"{self.group.name}.weigh_sums", 1, *map(Buffer.of, arrays), len(order), Buffer.of(out)
         )
         try:
-            return self.group.from_file(out.tobytes())
+            total = self.group.from_file(out.tobytes())
         except KeyFileError as error:
             raise InvalidProofError(f"a device's sum is wrong: {error}") from None
+        return total if self.factor == 1 else times(self.factor, total)

@@ -66,7 +66,7 @@ def _sums_pass(space: Workspace, group: Group, generator: Point, chance: random.
         space.device.launch(f"{group.name}.decode_points", 64, points, points, space.filled(8), 0)
         bases, wires = Bases(group, points), DeviceWires(everything, space.put(everything.table()))
         add_products(space, bases, [space.put(to_scalars(scalars))], [by_scalars])
-        add_bits(space, bases, wires, [space.put(np.array([pattern], np.uint64))], [by_bits])
+        add_bits(space, bases, wires, [np.array([pattern], np.uint64).view(np.uint32)], [by_bits])
     products = sum(scalar * log for scalar, log in zip(scalars, logs, strict=True))
     chosen = sum(log for index, log in enumerate(logs) if pattern >> index & 1)
     expected = times(products, generator), times(chosen, generator)

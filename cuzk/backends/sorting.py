@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cuzk.backends.device import Buffer
 from cuzk.backends.workspace import ALIGNMENT, Workspace, aligned
 
-_TILE_KEYS, _MOST_BIN_BITS, _MOST_LOW_BITS = 14272, 11, 14  # As in sorting.cu.
+_TILE_KEYS, _MOST_BIN_BITS, _MOST_LOW_BITS = 14272, 11, 13  # As in sorting.cu.
 _GOOD_BIN_KEYS = 2**14  # A bin of up to this many is listed in one sweep on any card.
 _SCAN_SPAN = 32
 

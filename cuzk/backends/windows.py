@@ -6,8 +6,9 @@ from itertools import product
 from typing import NamedTuple
 
 from cuzk.backends.buckets import bucket_bytes
+from cuzk.backends.device import Device
 from cuzk.backends.limits import AFFINE_ROUNDS, WINDOW_BITS
-from cuzk.backends.points import G1, Bases, Group, even_parts
+from cuzk.backends.points import G1, STREAMED_SHARE, Bases, Group, even_parts
 from cuzk.backends.workspace import Tuning, Workspace
 
 MOST_POINTS = 2**27  # in one chunk
@@ -41,8 +42,8 @@ class _Problem(NamedTuple):
     group: Group
     points: int
     vectors: int
-    buffer_bytes: int
-    """For each point of a chunk, if the bases are streamed."""
+    streamed: int
+    """How many of the points are not on the device."""
     free: int
     threads: int
     affine_sum: float
@@ -51,12 +52,12 @@ class _Problem(NamedTuple):
 def plan_windows(space: Workspace, bases: Bases, vectors: int) -> Plan:
     device, group = space.device, bases.group
     threads = device.resident_threads(f"{group.name}.add_pairs") if device.lanes > 1 else 0
-    sizes = bases.count, vectors, bases.buffer_bytes, space.free
-    return _cheapest(_Problem(group, *sizes, threads, _affine_sum(space, group)), space.tuning)
+    sizes = bases.count, vectors, bases.count - bases.device_count, space.free
+    return _cheapest(_Problem(group, *sizes, threads, _affine_sum(device, group)), space.tuning)
 
 
-def affine_pays(space: Workspace, group: Group) -> bool:
-    return _affine_sum(space, group) < _MIXED_SUM
+def affine_pays(device: Device, group: Group) -> bool:
+    return _affine_sum(device, group) < _MIXED_SUM
 
 
 def most_keys(rounds: int) -> int:
@@ -64,10 +65,10 @@ def most_keys(rounds: int) -> int:
     return _MOST_KEYS // 2 if rounds else _MOST_KEYS
 
 
-def _affine_sum(space: Workspace, group: Group) -> float:
+def _affine_sum(device: Device, group: Group) -> float:
     """On most consumer cards an affine sum waits for memory, and loses to one in XYZZ form.
     G2's has twice the bytes and three times the products."""
-    device, moved = space.device, _AFFINE_SUM_BYTES * (1 if group is G1 else 2 / 3)
+    moved = _AFFINE_SUM_BYTES * (1 if group is G1 else 2 / 3)
     arithmetic = _CARDS_G1_AFFINE_SUM if device.lanes > 1 and group is G1 else _AFFINE_SUM
     return max(arithmetic, moved / device.bytes_a_product)
 
@@ -99,30 +100,31 @@ def _cheapest(problem: _Problem, tuning: Tuning) -> Plan:
 
 
 def _sweep_lengths(problem: _Problem, widths: tuple[int, ...]) -> list[int]:
-    """Buckets get more of the memory where another sweep would stream the bases again."""
-    windows, room = (
-        problem.vectors * len(widths),
-        problem.free // (2 if problem.buffer_bytes else 8),
-    )
+    """Buckets get more of the memory where another sweep would stream many bases again."""
+    windows = problem.vectors * len(widths)
+    room = problem.free // (2 if problem.streamed * windows > problem.points else 8)
     if problem.vectors * sum(bucket_bytes(problem.group, width - 1) for width in widths) <= room:
         return [windows]
     return even_parts(windows, max(1, room // bucket_bytes(problem.group, widths[0] - 1)))
 
 
 def _cost(problem: _Problem, widths: tuple[int, ...], rounds: int) -> float:
-    group, points, vectors, buffer_bytes, free, threads, affine_sum = problem
+    group, points, vectors, streamed, free, threads, affine_sum = problem
     sweeps, run = _sweep_lengths(problem, widths), 1 << rounds
     keys, buckets = vectors * len(widths) * points, vectors * sum(1 << w - 1 for w in widths)
     widest = bucket_bytes(group, widths[0] - 1)
     room = max(1, free - min(max(sweeps) * widest, bucket_bytes(group, 0) * buckets))
     key_bytes = 12 + group.point_bytes * (1 - 1 / run)
-    chunks = math.ceil(points / min(MOST_POINTS, room / (buffer_bytes + key_bytes)))
-    chunk = points / chunks
-    if buffer_bytes and points > 2**23:
-        chunks += _SHORT_CHUNKS
+    chunks, resident = 0, points - streamed
+    if streamed:
+        chunk = min(streamed, MOST_POINTS, room / (2 * group.point_bytes + key_bytes))
+        chunk *= STREAMED_SHARE if resident else 1
+        room = max(1, room - int(2 * group.point_bytes * chunk))
+        chunks = math.ceil(streamed / chunk) + (_SHORT_CHUNKS if streamed > 2**23 > resident else 0)
+    chunks += math.ceil(resident / min(MOST_POINTS, room / key_bytes))
     passes = max(
         chunks * max(len(sweeps), len(set(widths))),
-        keys / min(most_keys(rounds), (room - buffer_bytes * chunk) / key_bytes),
+        keys / min(most_keys(rounds), room / key_bytes),
     )
 
     visits = min(keys, chunks * buckets)
@@ -133,6 +135,6 @@ def _cost(problem: _Problem, widths: tuple[int, ...], rounds: int) -> float:
     lists = 2 if rounds else 1
     # However little there is to do, each step takes as long as one on a full device.
     steps = passes * (rounds * _INVERSION + lists * 4 * _LAUNCH) + len(sweeps) * widths[0] * _LAUNCH
-    streaming = (len(sweeps) - 1) * points * _STREAMING if buffer_bytes else 0
+    streaming = max(0, len(sweeps) * streamed - points) * _STREAMING
     upkeep = keys * _SORT + chunks * buckets * lists * _VISIT + buckets * _FOLD
     return additions + upkeep + steps * threads + streaming

@@ -4,7 +4,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,6 +19,8 @@ ALIGNMENT = 256
 _SLICES_AHEAD, _LONG_SLICES_AHEAD = 4, 2
 _LONG_SLICE_SECONDS = 0.025
 _UPLOAD_SLICE_BYTES = 256 << 20
+
+IdleBus = Callable[[int], AbstractContextManager[object]]
 
 
 def aligned(size: int, multiple: int = ALIGNMENT) -> int:
@@ -38,6 +40,8 @@ class Tuning:
     window_bits: int | None = None
     affine_rounds: int | None = None
     adder_waves: int | None = None
+    plain_reduction: int | None = None
+    """1 reduces products in Fp with the multiplier, where the default is the tensor cores."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,10 @@ class Workspace:
     between_slices: Callable[[], None] = lambda: None
     """Where urgent work runs and cancelled work is ended."""
     meanwhile: Callable[[], bool] = lambda: False
-    """Where other work may run in the free memory while a disk is waited for. True if some did."""
+    """Where other work may run in the free memory while points are waited for. True if some did."""
+    idle_bus: IdleBus = nullcontext
+    """Entered around work during which about so many more bytes could cross the bus. It may take
+    some of the free memory for them."""
     spans: list[Span] = field(default_factory=list)
     bytes_moved: int = 0
     _used: int = 0
@@ -184,6 +191,14 @@ class Workspace:
         finally:
             self.spans, self.tuning = spans, own
             self._phases = [self._begin(name) for name, *_ in self._phases]
+
+    @contextmanager
+    def offering_idle_bus_to(self, taker: IdleBus) -> Iterator[None]:
+        earlier, self.idle_bus = self.idle_bus, taker
+        try:
+            yield
+        finally:
+            self.idle_bus = earlier
 
     def _begin(self, name: str) -> tuple[str, Mark, int]:
         self._peak = self._used

@@ -27,12 +27,23 @@ def open_devices(settings: EngineSettings) -> list[LogicalDevice]:
         return [LogicalDevice(host)]
     cards, why_none = count_cards()
     if not cards:
-        if settings.backend == "cuda":
-            raise ResourceError(f"the CUDA backend cannot run: {why_none}")
-        log.warning("Proving on the CPU, with %d threads: %s.", host.threads, why_none)
-        return [LogicalDevice(host)]
+        return _without_cards(settings, host, why_none)
+    if devices := _open_cards(settings, cards, host):
+        return [*devices, LogicalDevice(CpuDevice(settings.threads), helper=True)]
+    return _without_cards(settings, host, "every card is too old")
 
-    from cuzk.backends.cuda import CudaDevice
+
+def _without_cards(settings: EngineSettings, host: CpuDevice, why: str) -> list[LogicalDevice]:
+    if settings.backend == "cuda":
+        raise ResourceError(f"the CUDA backend cannot run: {why}")
+    log.warning("Proving on the CPU, with %d threads: %s.", host.threads, why)
+    return [LogicalDevice(host)]
+
+
+def _open_cards(settings: EngineSettings, cards: int, host: CpuDevice) -> list[LogicalDevice]:
+    """A card that is too old, such as one that only drives a display, is left out unless the
+    settings name it."""
+    from cuzk.backends.cuda import CudaDevice, OldCardError
 
     ordinals = settings.devices or range(cards)
     if missing := [ordinal for ordinal in ordinals if not 0 <= ordinal < cards]:
@@ -40,8 +51,13 @@ def open_devices(settings: EngineSettings) -> list[LogicalDevice]:
     devices = []
     for position, ordinal in enumerate(ordinals):
         name = f"cuda:{ordinal}" + "'" * ordinals[:position].count(ordinal)
-        devices.append(LogicalDevice(CudaDevice(ordinal, name, host, settings.cache), ordinal))
-    return [*devices, LogicalDevice(CpuDevice(settings.threads), helper=True)]
+        try:
+            devices.append(LogicalDevice(CudaDevice(ordinal, name, host, settings.cache), ordinal))
+        except OldCardError as error:
+            if settings.devices:
+                raise
+            log.warning("Skipping a card: %s.", error)
+    return devices
 
 
 def count_cards() -> tuple[int, str]:

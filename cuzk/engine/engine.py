@@ -36,12 +36,12 @@ from cuzk.engine.rates import (
     measuring_bytes,
 )
 from cuzk.engine.runner import Runner
-from cuzk.engine.shares import assignment_budget, check_reservations, divide
+from cuzk.engine.shares import LEAST_FOR_ANY_CIRCUIT, assignment_budget, check_reservations, divide
 from cuzk.engine.status import DeviceStatus, EngineStatus, KeyStatus
 from cuzk.errors import CancelledError, InputError, KeyFileError, ResourceError
 from cuzk.filecoin.chain.aggregate_claim import AggregateClaim
 from cuzk.filecoin.circuits import build_circuit
-from cuzk.filecoin.registry import CircuitSpec, Kind
+from cuzk.filecoin.registry import CircuitSpec, Kind, make_spec
 from cuzk.filecoin.statement import Statement
 from cuzk.groth16.derived.derive import Outlook, derive, least_bytes
 from cuzk.groth16.derived.file import DerivedKeyError, Origin
@@ -216,7 +216,8 @@ class Engine:
 
     def provenance(self) -> dict[str, str]:
         self.start()
-        several = {"devices": str(len(self._runners))} if len(self._runners) > 1 else {}
+        count = sum(not runner.logical.helper for runner in self._runners)
+        several = {"devices": str(count)} if count > 1 else {}
         return self._runners[0].device.describe() | {"kernels": source_hash()[:16]} | several
 
     def generate_key(
@@ -315,10 +316,10 @@ class Engine:
         """Measures one device of each model, and keeps the winners for all of that model."""
         self.start()
         provers = [runner for runner in self._runners if not runner.logical.helper]
-        models, sizes = [], tuning.tuning_bytes(self._has_cards)
+        models = []
         for model in dict.fromkeys(runner.tuned.device for runner in provers):
             alike = [runner for runner in provers if runner.tuned.device == model]
-            tuned = self._with_scratch(*sizes, lambda _, space: tuning.tune(space, found), alike)
+            tuned = self._tune(alike, self._room_of_the_largest_msm(alike), found)
             tuning.keep(self.settings.home, tuned)
             models.append(tuned)
             for runner in alike:
@@ -345,6 +346,21 @@ class Engine:
         runner = max(able, key=lambda runner: runner.share.capacity)
         plan = runner.plan(key, outline(sealing) if sealing else None)
         return forecast(spec, plan, rates, self.settings.batch_partitions)
+
+    def _tune(
+        self, alike: Sequence[Runner], room: tuning.Room, found: Callable[[tuning.Winner], None]
+    ) -> tuning.Tuned:
+        sizes = room.size - room.working_bytes // 4, room.size
+        return self._with_scratch(*sizes, lambda _, space: tuning.tune(space, room, found), alike)
+
+    def _room_of_the_largest_msm(self, runners: Sequence[Runner]) -> tuning.Room:
+        """That is H's, when the roomiest of these seals a 32 GiB sector under a derived key."""
+        runner = max(runners, key=lambda runner: runner.share.capacity - runner.share.reserve)
+        if runner.logical.card is None or runner.share.capacity < LEAST_FOR_ANY_CIRCUIT:
+            return tuning.SMALL_ROOM
+        spec = make_spec(Kind.POREP, 32 << 30)
+        key = Outline(spec, qap_of(build_circuit(spec, self.settings.cache), FORMS[spec.kind]))
+        return tuning.SMALL_ROOM if runner.refusal(key) else tuning.Room.of(runner.plan(key, None))
 
     def _derived_shape(self, spec: CircuitSpec, plain: Qap) -> tuple[Qap, Assignment | None]:
         reference = reference_for(spec, self.settings.threads, self.settings.cache)

@@ -1,6 +1,6 @@
 """How a key and its working memory share a device, the host and the key's file."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -77,6 +77,11 @@ class Placing(NamedTuple):
     reloaded_bytes: int = 0
     """Read from the file before each proof, where the key takes turns with a sealing key."""
 
+    @property
+    def arena(self) -> int:
+        left = self.room - self.needs.tables - size_of(self.tiers.device)
+        return min(self.needs.full_arena, left)
+
 
 @dataclass(frozen=True)
 class Needs:
@@ -85,6 +90,8 @@ class Needs:
     qap: Qap
     sections: Collection[str]
     on_card: bool
+    affine_rounds: bool = True
+    """Whether the device's large MSMs take them. Without them an MSM needs little room."""
 
     @cached_property
     def parts(self) -> dict[Part, int]:
@@ -98,8 +105,10 @@ class Needs:
     def pieces(self) -> list[Piece]:
         """From the most to the least worth keeping in memory.
 
-        Field wires' parts take turns, so that each one's start keeps the device busy while its end
-        is read. Bit wires' points are read once for a whole batch, so they come last.
+        A piece is worth the time on the bus that keeping it saves. H is read for every partition.
+        Bit wires' points are read once for a whole batch, and behind other work, so they come last.
+        H and the field wires' parts take turns, so that each one's start keeps the device busy
+        while its end is read.
         """
 
         def worth(piece: Piece) -> tuple[int, float]:
@@ -127,13 +136,17 @@ class Needs:
     @property
     def full_arena(self) -> int:
         """More would gain nothing. A card sums many windows at once; a CPU gains nothing by it."""
+        if not self.affine_rounds:
+            return self.least_arena * 3 // 2 + self.qap.assignment_bytes
         entries = min(self.qap.domain * (16 if self.on_card else 1), _ENTRIES_THAT_FILL_A_CARD)
         return max(self.least_arena, self.qap.vector_bytes + MSM_BYTES_AN_ENTRY * entries)
 
     @property
     def good_arena(self) -> int:
-        """Up to this, memory does more for the MSMs' chunks than for keeping points."""
-        return min(self.full_arena, self.least_arena * 3 // 2)
+        """Up to this, memory does more as working memory than for keeping H: it holds a whole
+        assignment, and longer chunks for any affine rounds."""
+        for_msms = self.least_arena * 3 // 2 if self.affine_rounds else self.least_arena
+        return min(self.full_arena, for_msms + self.qap.assignment_bytes - self.qap.window_bytes)
 
     def fits_beside(self, others: Iterable["Needs"], room: int) -> bool:
         """With all its points streamed, in the room that those keys leave."""
@@ -145,20 +158,7 @@ class Needs:
         """For a device with this much room for the key and an arena, which the other keys there
         share. Points leave at least `kept` for that."""
         least = max(kept, *(each.least_arena for each in (self, *others)))
-        most, modest = (
-            room - self.tables - arena for arena in (least, max(least, self.good_arena))
-        )
-        whole = set(self._whole_parts(most, modest))
-        rest = [piece for piece in self.pieces if piece.part not in whole]
-        if size_of(rest) <= host_room:
-            return Tiers([piece for piece in self.pieces if piece.part in whole], rest)
-
-        # The disk's time for bit wires' points hides behind quotients, which need a good arena.
-        # For the others nothing hides it, and memory does more for points.
-        if size_of(piece for piece in rest if piece.part.kind != "bits") > host_room:
-            modest = most
-        small = size_of(piece for piece in self.pieces if self._is_small(piece.part))
-        on_device, off = _split(self.pieces, max(modest, min(small, most)))
+        on_device, off = _split(self.pieces, self._room_for_points(room, host_room, least))
         ring = min(_MOST_RING_BYTES, host_room // 16) if size_of(off) > host_room else 0
         return Tiers(on_device, *_split(off, host_room - ring), ring)
 
@@ -166,13 +166,28 @@ class Needs:
         """How many assignments an arena holds beside the MSMs on them."""
         return max(1, room // 4 // self.qap.assignment_bytes)
 
-    def _whole_parts(self, most: int, modest: int) -> Iterator[Part]:
-        """Small parts may take the most that points can have."""
-        taken = 0
-        for part, size in self.parts.items():
-            if taken + size <= (most if self._is_small(part) else modest):
-                taken += size
-                yield part
+    def _room_for_points(self, room: int, host_room: int, least_arena: int) -> int:
+        """Each use of memory is filled before the next gets any, so more memory takes nothing
+        from any of them."""
+        everything, a_piece = size_of(self.pieces), max(piece.size for piece in self.pieces)
+        small = size_of(piece for piece in self.pieces if self._is_small(piece.part))
+        late = size_of(
+            p for p in self.pieces if p.part.kind == "bits" and not self._is_small(p.part)
+        )
+        good_arena = self.good_arena
+        if everything > host_room:  # Quotients then run beside the points that the disk has read.
+            good_arena = min(self.full_arena, max(good_arena, self.least_arena * 9 // 8))
+
+        def unless_the_host_holds(size: int) -> int:
+            return size - host_room + a_piece if size > host_room else 0
+
+        # Each pair is an arena, and the points that come after it and before a larger one.
+        uses = (
+            (least_arena, max(small, unless_the_host_holds(everything - late))),
+            (good_arena, max(everything - late, unless_the_host_holds(everything))),
+            (self.full_arena, everything),
+        )
+        return max(min(room - self.tables - max(least_arena, arena), size) for arena, size in uses)
 
     def _is_small(self, part: Part) -> bool:
         """Many small MSMs share such a part, and streaming would cut each into pieces."""

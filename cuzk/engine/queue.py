@@ -184,17 +184,17 @@ class WorkQueue:
             return self._remove(self._choose(taker, works)[0])
 
     @contextmanager
-    def lend_quotient(self, taker: Taker, like: Ticket) -> Iterator[Work | None]:
-        """The next quotient with that key and priority. It leaves the queue once the borrower is
-        done with it. After an exception it keeps its place, and is not lent again."""
+    def lend_quotient(self, taker: Taker, ticket: Ticket) -> Iterator[Work | None]:
+        """The job's next quotient. It leaves the queue once the borrower is done with it. After an
+        exception it keeps its place, and is not lent again."""
 
         def suits(work: Work) -> bool:
-            alike = (work.ticket.key, work.ticket.priority) == (like.key, like.priority)
-            return alike and work.step is Step.QUOTIENT and not work.was_lent and taker.takes(work)
+            wanted = work.ticket is ticket and work.step is Step.QUOTIENT
+            return wanted and not work.was_lent and taker.takes(work)
 
         with self._changed:
             works = filter(suits, self._works)
-            work = min(works, key=lambda each: (each.ticket.number, each.partition), default=None)
+            work = min(works, key=lambda each: each.partition, default=None)
             if work:
                 work.on_loan = work.was_lent = True
         try:

@@ -13,9 +13,10 @@ import numpy as np
 from py_arkworks_bls12381 import G1Point, G2Point
 
 from cuzk.backends.cpu import CpuDevice
+from cuzk.backends.device import Buffer
 from cuzk.backends.msm import add_products
-from cuzk.backends.ntt import SCALAR_BYTES, Transforms, fill_powers
-from cuzk.backends.points import G1, G2, Bases, Group, PendingSum
+from cuzk.backends.ntt import MOST_BITS, SCALAR_BYTES, Transforms, fill_powers
+from cuzk.backends.points import G1, G2, NO_POINTS, Bases, Group, PendingSum, Point
 from cuzk.backends.workspace import Tuning, Workspace
 from cuzk.engine.microbench import power_bases
 from cuzk.field import R
@@ -83,12 +84,17 @@ def measure_device(space: Workspace, ntt: Transforms, tuning: Choice, pinned: bo
     bits = min(fitting, _BITS_ON_A_CARD if device.lanes > 1 else _BITS_ON_A_CPU)
     msm = {"g1": _msm_rates(space, G1, bits, tuning), "g2": _msm_rates(space, G2, bits - 1, tuning)}
     with space.scope():
-        bits += 2
+        # Only the full size has all its passes on tensor cores.
+        bits = (
+            MOST_BITS
+            if device.tensor_cores and space.free >= SCALAR_BYTES << MOST_BITS
+            else bits + 2
+        )
         vector = space.take(SCALAR_BYTES << bits)
         fill_powers(space, vector, secrets.randbelow(R))
         butterflies = (bits << bits - 1) / timed(space, partial(ntt.interpolate, space, vector))
         piece = device.allocate_host(min(vector.size, MOST_PIECE_BYTES), pinned)
-        array = np.ones(vector.size // 4, np.uint8)
+        array = np.ones(min(vector.size // 4, 8 * MOST_PIECE_BYTES), np.uint8)
         streaming = timed(
             space, lambda: device.follow(device.transfer(vector, piece, device.mark()))
         )
@@ -162,20 +168,41 @@ def timed(space: Workspace, work: Callable[[], object], runs: int = 3) -> float:
     return min(once() for _ in range(runs))
 
 
-def random_msm(space: Workspace, group: Group, bits: int) -> Callable[[int], object]:
-    """Gives a function that sums the first so many of 2^bits terms, which lie in the caller's
-    scope, and returns their sum."""
-    generator = G1Point() if group is G1 else G2Point()
-    points = power_bases(space, group, generator, secrets.randbelow(R), 1 << bits).memory
+def random_msm(
+    space: Workspace, group: Group, bits: int, resident: int | None = None
+) -> Callable[[int], object]:
+    """Gives a function that sums the first so many of 2^bits terms, and returns their sum. The
+    terms lie in the caller's scope, but for the points after the `resident` ones, which stream."""
+    generator, size = G1Point() if group is G1 else G2Point(), group.point_bytes
+    resident = 1 << bits if resident is None else min(resident, 1 << bits)
+    host_pieces = _pieces_on_the_host(space, group, generator, (1 << bits) - resident)
+    points = NO_POINTS
+    if resident:
+        points = power_bases(space, group, generator, secrets.randbelow(R), resident).memory
     scalars = space.take(SCALAR_BYTES << bits)
     fill_powers(space, scalars, secrets.randbelow(R))
 
     def first(count: int) -> object:
-        bases, total = Bases(group, points.part(0, group.point_bytes * count)), PendingSum(group)
-        add_products(space, bases, [scalars], [total])
+        streamed = Bases(group, NO_POINTS, host_pieces).host_points(0, max(0, count - resident))
+        bases = Bases(group, points.part(0, size * min(count, resident)), streamed.on_host)
+        add_products(space, bases, [scalars], [total := PendingSum(group)])
         return total.result()
 
     return first
+
+
+def _pieces_on_the_host(
+    space: Workspace, group: Group, generator: Point, count: int
+) -> list[Buffer]:
+    """At least so many points. One piece serves over and over, which takes the bus as long."""
+    if not count:
+        return []
+    device, each = space.device, min(count, 4 * MOST_PIECE_BYTES // group.point_bytes)
+    with space.scope():
+        points = power_bases(space, group, generator, secrets.randbelow(R), each).memory
+        piece = device.allocate_host(points.size, pinned=True)
+        device.transfer(piece, points, after=device.mark()).wait()
+    return [piece] * -(-count // each)
 
 
 def _msm_rates(space: Workspace, group: Group, most_bits: int, tuning: Choice) -> dict[int, float]:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from cuzk.backends.device import Buffer
+from cuzk.backends.points import G1
+from cuzk.backends.windows import affine_pays
 from cuzk.backends.workspace import Tuning, Workspace
 from cuzk.engine.devices import LogicalDevice
 from cuzk.engine.host_keys import HostKeys
@@ -37,7 +39,7 @@ class LoadedKey:
     """Whether work with no deadline has used it."""
 
     def allows_a_quotient(self, free: int) -> bool:
-        """Beside running work that waits for the key's file, and without reading that too."""
+        """Beside running work that waits for its points, and without reading the key's file too."""
         h = self.on_device.parts.get(Part("h"))
         return bool(h and not h.in_file) and free >= self.needs.least_arena
 
@@ -66,7 +68,7 @@ class Residency:
         self._space = Workspace(self.device, Buffer(0, 0, None), between_slices=between_slices)
 
     def needs(self, qap: Qap) -> Needs:
-        return Needs(qap, self._sections, on_card=self._on_card)
+        return Needs(qap, self._sections, self._on_card, affine_pays(self.device, G1))
 
     def refusal(self, qap: Qap) -> str | None:
         """Why the circuit could not be proved even with every other key evicted."""

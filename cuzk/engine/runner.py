@@ -12,6 +12,7 @@ from functools import partial
 from typing import TypeVar
 
 from cuzk.backends import selftest
+from cuzk.backends.compiler import PLAIN_MODULES
 from cuzk.backends.ntt import TWIDDLE_BYTES, Transforms
 from cuzk.backends.points import Group
 from cuzk.backends.workspace import Tuning, Workspace
@@ -85,6 +86,10 @@ class Runner:
         self.ntt = Transforms(space, device.allocate(TWIDDLE_BYTES))
         selftest.check_kernels(space, self.ntt)
         self.tuned = recall(self._queue.settings.home, device)
+        if any(winner.tuning.plain_reduction for winner in self.tuned.winners):
+            device.compile(PLAIN_MODULES)
+            space.tuning = Tuning(plain_reduction=1)
+            selftest.check_kernels(space, self.ntt)
 
     def tuning(self, group: Group, points: int) -> Tuning:
         """A setting beats what `cuzk tune` found, and that beats the defaults."""
@@ -271,7 +276,7 @@ class Runner:
         return [Queued(each, space.spans, i, len(batch)) for i, each in enumerate(sums)]
 
     def _interleave_quotient(self, space: Workspace, lead: Ticket) -> bool:
-        """Keeps the device busy while wires' points come from the disk."""
+        """Keeps the device busy while wires' points come from the disk or over the bus."""
         loaded = self._residency(lead.key).keys[lead.key.digest]
         if not loaded.allows_a_quotient(space.free):
             return False

@@ -6,18 +6,21 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import TypeAdapter
 
 from cuzk.backends import limits
-from cuzk.backends.compiler import source_hash
+from cuzk.backends.compiler import PLAIN_MODULES, source_hash
 from cuzk.backends.device import Device
+from cuzk.backends.ntt import SCALAR_BYTES
 from cuzk.backends.points import G1, G2, Group
-from cuzk.backends.workspace import Tuning, Workspace
-from cuzk.engine.rates import BYTES_A_POINT, random_msm, timed
+from cuzk.backends.workspace import ALIGNMENT, Tuning, Workspace
+from cuzk.engine.plan import Placing
+from cuzk.engine.rates import random_msm, timed
 from cuzk.errors import DeviceError, OutOfMemoryError, ResourceError
 from cuzk.files import write_atomically
+from cuzk.groth16.parts import Part, size_of
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +30,7 @@ CHOICES: dict[str, range] = {
 _FEW_CHOICES = 8
 _LEAST_GAIN = 0.02
 """Less may be noise, and the defaults suit more sizes than were measured."""
-_SMALL_BITS, _LARGEST_BITS_ON_A_CARD, _LARGEST_BITS_ON_A_CPU = 20, 27, 15
+_SMALL_BITS = 20
 
 
 @dataclass(frozen=True)
@@ -63,21 +66,41 @@ class Tuned:
         return replace(nearest.tuning, window_bits=None) if far else nearest.tuning
 
 
-def tuning_bytes(on_card: bool) -> tuple[int, int]:
-    """The least and the most working memory for tuning a device."""
-    return 64 << 20, BYTES_A_POINT << _LARGEST_BITS_ON_A_CARD if on_card else 64 << 20
+class Room(NamedTuple):
+    """What a device's largest MSM gets in a proof."""
+
+    bits: int
+    """The logarithm of its size."""
+    point_bytes: int
+    """How much of its points is on the device. The rest streams from host memory."""
+    working_bytes: int
+
+    @classmethod
+    def of(cls, plan: Placing) -> "Room":
+        qap, h = plan.needs.qap, (piece for piece in plan.tiers.device if piece.part == Part("h"))
+        working_bytes = plan.arena - qap.vector_bytes - qap.assignment_bytes
+        whole = not any(piece.part == Part("h") for piece in (*plan.tiers.host, *plan.tiers.file))
+        point_bytes = G1.point_bytes * qap.domain if whole else size_of(h)
+        return cls(qap.domain.bit_length() - 1, point_bytes, working_bytes)
+
+    @property
+    def size(self) -> int:
+        return self.point_bytes + (SCALAR_BYTES << self.bits) + self.working_bytes
 
 
-def tune(space: Workspace, found: Callable[[Winner], None]) -> Tuned:
-    """On MSMs as large as the device takes whole, and on a card also on the size of WinningPoSt's
-    and of a sector's lesser ones."""
-    on_card = space.device.lanes > 1
-    fitting = (space.free // BYTES_A_POINT).bit_length() - 1
-    bits = min(fitting, _LARGEST_BITS_ON_A_CARD if on_card else _LARGEST_BITS_ON_A_CPU)
+SMALL_ROOM = Room(15, G1.point_bytes << 15, 48 << 20)
+"""For a CPU, and for a card that is too small for a 32 GiB sector."""
+
+
+def tune(space: Workspace, room: Room, found: Callable[[Winner], None]) -> Tuned:
+    """On the largest MSM in each group, and on the size of WinningPoSt's and of a sector's lesser
+    ones. None has more working memory than a proof's largest."""
+    space.device.compile(PLAIN_MODULES if space.device.tensor_cores else ())
     winners = []
-    for group, largest in (G1, bits), (G2, bits - 2):
+    for group, largest in (G1, room.bits), (G2, room.bits - 2):
         with space.scope():
-            msm = random_msm(space, group, largest)
+            msm = random_msm(space, group, largest, room.point_bytes // group.point_bytes)
+            space.take(max(0, space.free - room.working_bytes) // ALIGNMENT * ALIGNMENT)
             for size in sorted({min(_SMALL_BITS, largest), largest}):
                 winners.append(_search(space, group, size, msm))
                 found(winners[-1])
@@ -140,10 +163,16 @@ def _search(space: Workspace, group: Group, bits: int, msm: Callable[[int], obje
 
     default = quickest = seconds(best)
     for name, values in sorted(CHOICES.items(), key=lambda item: len(item[1])):
+        if name == "plain_reduction" and not space.device.tensor_cores:
+            continue
         tunings = [replace(best, **{name: value}) for value in values]
         time, tuning = min(_trials(tunings, seconds), key=lambda trial: trial[0])
         if (time := max(time, seconds(tuning))) < quickest * (1 - _LEAST_GAIN):
             best, quickest = tuning, time
+    if best != Tuning():  # The first timing may have met a card that was not yet warm.
+        default = min(default, seconds(Tuning()))
+    if quickest > default * (1 - _LEAST_GAIN):
+        best, quickest = Tuning(), default
     return Winner(group.name, bits, best, default, quickest)
 
 

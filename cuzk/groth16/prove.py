@@ -15,35 +15,43 @@ import secrets
 from collections.abc import Sequence
 from functools import partial
 
-from cuzk.backends.msm import add_bits, add_products
-from cuzk.backends.ntt import Transforms
+from cuzk.backends.msm import add_products
+from cuzk.backends.ntt import RADIX, Transforms
 from cuzk.backends.points import G1, G2, PendingSum, times
 from cuzk.backends.workspace import Workspace
 from cuzk.circuit.system import Assignment
 from cuzk.curve import encode_proof
 from cuzk.errors import InvalidProofError, KeyFileError
 from cuzk.field import R
+from cuzk.groth16.bit_wires import BitSums, idle_bytes
 from cuzk.groth16.key import DeviceKey
 from cuzk.groth16.keyfile import VerifyingKey
 from cuzk.groth16.parts import Part
 from cuzk.groth16.qap import group_of
-from cuzk.groth16.quotient import AnyAssignment, derived_quotient, quotient, upload
+from cuzk.groth16.quotient import (
+    AnyAssignment,
+    derived_quotient,
+    fits_beside_the_vectors,
+    quotient,
+    upload,
+)
 
 Sums = dict[str, PendingSum]
 """By the name of the key's list."""
-_MOST_KEPT_SHARE = 1 / 4
-"""Of the working memory, for an assignment that stays there during H's MSM."""
 
 
 def sum_quotient(space: Workspace, ntt: Transforms, key: DeviceKey, z: AnyAssignment) -> Sums:
-    total = PendingSum(G1)
+    qap, bases = key.qap, key.parts[Part("h")]
     with space.scope():
-        if isinstance(z, Assignment) and key.qap.assignment_bytes <= _MOST_KEPT_SHARE * space.free:
+        if isinstance(z, Assignment) and fits_beside_the_vectors(space, qap):
             [z] = upload(space, [z])  # A lone partition's other steps find it in the same place.
-        form = key.qap.form
-        h = derived_quotient(space, ntt, key, z, form) if form else quotient(space, ntt, key, z)
-        with space.phase("msm_h"):
-            add_products(space, key.parts[Part("h")], [h], [total])
+        if qap.form:
+            h = derived_quotient(space, ntt, key, z, qap.form)
+            total = PendingSum(G1, factor=RADIX * pow(qap.domain, -1, R))
+        else:
+            h, total = quotient(space, ntt, key, z), PendingSum(G1)
+        with space.idle_bus(idle_bytes(bases, 1)), space.phase("msm_h"):
+            add_products(space, bases, [h], [total])
     return {"h": total}
 
 
@@ -52,21 +60,21 @@ def sum_wires(
 ) -> list[Sums]:
     """Σ z·point over each of these lists, for each assignment, reading the key once."""
     sums = [{name: PendingSum(group_of(name)) for name in queries} for _ in batch]
-    with space.scope():
-        uploaded = upload(space, batch)
-        for name in queries:
-            totals = [each[name] for each in sums]
-            bits, elements = Part(name, "bits"), Part(name, "elements")
-            phases = ("batch_add", "tail_msm") if group_of(name) is G1 else ("b_g2_msm",) * 2
-            with space.phase(phases[0]):
-                add_bits(
-                    space, key.parts[bits], key.wires(bits), [z.bits for z in uploaded], totals
-                )
-            with space.phase(phases[1]):
-                pick = partial(key.wires(elements).pick, space, among=key.field)
-                add_products(
-                    space, key.parts[elements], [z.elements for z in uploaded], totals, pick
-                )
+    totals = {name: [each[name] for each in sums] for name in queries}
+    bit_sums = BitSums(space, [z.bits for z in batch])
+    with space.offering_idle_bus_to(bit_sums.beside):
+        with space.scope():
+            elements = [z.elements for z in upload(space, batch)]
+            for name in queries:
+                bits = Part(name, "bits")
+                bit_sums.include(key.parts[bits], key.wires(bits), totals[name])
+            for name in queries:
+                bases = key.parts[Part(name)]
+                phase = "tail_msm" if bases.group is G1 else "b_g2_msm"
+                pick = partial(key.wires(Part(name)).pick, space, among=key.field)
+                with space.idle_bus(idle_bytes(bases, len(batch))), space.phase(phase):
+                    add_products(space, bases, elements, totals[name], pick)
+        bit_sums.finish()
     return sums
 
 

@@ -120,8 +120,8 @@ def write_derived_key(
         total = space.device.download(spare.part(0, SCALAR_BYTES))().tobytes()
         fill_powers(space, spare, 1, int.from_bytes(total, "little"))
         combine(space, spare, -1, values, n)
-        ntt.differentiate(space, values, pow(n, -1, R))
-        combine(space, spare, factor, values, -factor)
+        ntt.differentiate(space, values)
+        combine(space, spare, factor, values, -factor * pow(n, -1, R))
         _add_columns(space, qap.placements, side, spare, wires)
 
     def add_plain(weights: dict[Side, int]) -> None:

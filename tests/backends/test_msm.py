@@ -227,9 +227,8 @@ def test_bits(space, group, wires, masks, resident):
     values = [chance.random(wires) < share for share in np.linspace(1, 0, masks)]
     totals = [PendingSum(group) for _ in values]
     bases, members = load(space, group, logs[query], resident), on_device(space, query)
-    uploaded = [space.put(as_mask(value)) for value in values]
     space.take(space.free - 2**14 * group.point_bytes)
-    add_bits(space, bases, members, uploaded, totals)
+    add_bits(space, bases, members, [as_mask(value) for value in values], totals)
     for total, value in zip(totals, values, strict=True):
         assert group.to_file(total.result()) == multiple(group, int(logs[query & value].sum()))
 

@@ -67,17 +67,17 @@ def test_transforms_agree_with_evaluation_at_random_points(space, ntt, bits):
 
 @pytest.mark.parametrize("bits", [0, 1, 4, 9, 10, pytest.param(19, marks=pytest.mark.slow)])
 def test_differentiation_weighs_each_coefficient_by_its_degree(space, ntt, bits):
-    n, factor = 2**bits, R - 12345
+    n = 2**bits
     vector, natural = space.put(to_scalars(scalars(n, bits))), space.take(32 << bits)
     copy = space.put(space.device.download(vector)())
-    ntt.differentiate(space, copy, factor)
+    ntt.differentiate(space, copy)
 
     def coefficients(values):
         ntt.interpolate(space, values)
         reverse_order(space, values, natural)
         return read(space, natural)
 
-    expected = [n * factor * k * each % R for k, each in enumerate(coefficients(vector))]
+    expected = [n * k * each % R for k, each in enumerate(coefficients(vector))]
     assert coefficients(copy) == expected
 
 

@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 
 from cuzk.backends.assignments import SPARE_BYTES
+from cuzk.backends.ntt import RADIX
 from cuzk.circuit.system import Assignment, Circuit, Matrix, Placement, Template
 from cuzk.field import from_scalars, to_scalars
 from cuzk.filecoin.circuits import build_circuit, synthesize
 from cuzk.groth16.key import DeviceKey
 from cuzk.groth16.qap import Form, Qap
-from cuzk.groth16.quotient import derived_quotient, quotient
+from cuzk.groth16.quotient import derived_quotient, quotient, upload
 from tests import model
 from tests.engine import rig
 from tests.model import R
@@ -78,9 +79,10 @@ def test_a_derived_key_s_scalars_are_the_model_s(space, ntt, form):
         shifts = [(xs[i] - 2 * (bits >> 2 * i + 2 & 1), xs[i] + 3) for i in range(5)]
         shifts += [(1, 0), (xs[0], 0), (0, 0)]
     key = DeviceKey(space, Qap(steps_circuit(5), form), {}, reference)
-    found = space.device.download(derived_quotient(space, ntt, key, z, form))()
+    [whole] = upload(space, [z])
+    found = space.device.download(derived_quotient(space, ntt, key, whole, form))()
     expected = [
-        ((x - alpha) * dy + (y - beta) * dx) % R
+        ((x - alpha) * dy + (y - beta) * dx) * 8 * pow(RADIX, -1, R) % R
         for x, y, dx, dy, (alpha, beta) in zip(a, b, theta(a), theta(b), shifts, strict=True)
     ]
     terms = key.qap.quotient_points
@@ -108,16 +110,16 @@ def test_an_assignment_with_no_room_beside_the_vectors_gives_the_same_quotient(
     )
     key = DeviceKey(space, qap, {}, other if qap.referenced else None)
 
-    def scalars():
+    def scalars(z):
         with space.scope():
             h = derived_quotient(space, ntt, key, z, form) if form else quotient(space, ntt, key, z)
             return space.device.download(h)()
 
-    space.bytes_moved = 0
-    whole = scalars()
-    space.bytes_moved = z.elements.nbytes - space.bytes_moved  # Only windows count from now on.
+    with space.scope():
+        whole = scalars(*upload(space, [z]))
+    space.bytes_moved = -z.bits.nbytes - 64  # Only windows count, and not two constants.
     assert qap.window_bytes < qap.assignment_bytes / 16
     space.take(space.free - 2 * qap.vector_bytes - (1 + kept) * qap.window_bytes - SPARE_BYTES)
-    assert np.array_equal(scalars(), whole)
+    assert np.array_equal(scalars(z), whole)
     windows = [each.element_bytes for each in qap.windows]
     assert space.bytes_moved == 2 * sum(windows) - sum(windows[:kept])

@@ -165,6 +165,6 @@ def test_transforms(space, transforms, bits, values):
     x, y = (space.put(to_scalars(numbers * (2**bits // len(numbers)))) for _ in range(2))
     transforms.interpolate_product_on_coset(space, x, y)
     transforms.evaluate_on_coset(space, x)
-    transforms.differentiate(space, y, R - 1)
+    transforms.differentiate(space, y)
     combine(space, x, R - 1, y, 2**254)
     assert space.device.compared == {"split_pass", "merge_pass", "weigh_pass", "combine"}

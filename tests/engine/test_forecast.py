@@ -1,23 +1,30 @@
 """What the planner does with the real circuits, and what is forecast from that."""
 
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 
 import pytest
 
 from cuzk.engine.forecast import forecast
-from cuzk.engine.plan import Placing
+from cuzk.engine.plan import Needs, Placing
 from cuzk.engine.rates import DeviceRates, Rates, measure_disk
+from cuzk.engine.shares import LEAST_FOR_ANY_CIRCUIT
 from cuzk.engine.waits import wait_percentiles
 from cuzk.errors import ResourceError
+from cuzk.filecoin.circuits import build_circuit
 from cuzk.filecoin.registry import spec_named
-from cuzk.groth16.parts import size_of
+from cuzk.groth16.parts import MOST_PIECE_BYTES, size_of
+from cuzk.groth16.qap import qap_of
+from cuzk.keys.derived import FORMS
 from tests.engine.rig import OTHER, TINY, MiB, needs, proves
 
 GiB = 1 << 30
+slow = partial(pytest.param, marks=pytest.mark.slow)
 WPOST = spec_named("wpost-32g")
 MSM = {"g1": {15: 1e7, 22: 1.3e8, 24: 1.7e8}, "g2": {14: 3e6, 21: 4e7, 23: 5e7}}
 RATES = Rates(DeviceRates(MSM, 5e10, 5e10, 1e10), host_rows=1.3e8, disk_bytes=2e9)
-TEN_GIB_CARD = 8600 * MiB
+TEN_GIB_CARD = 8700 * MiB
 """Less the CUDA context, the margin and WinningPoSt's reserve."""
 
 
@@ -54,6 +61,44 @@ def test_less_memory_is_slower_and_a_key_in_its_file_goes_at_the_disk_s_speed(wp
     slow = replace(RATES, disk_bytes=1e8)
     reading = sum(wpost.parts.values()) / slow.disk_bytes
     assert seconds(wpost, TEN_GIB_CARD, 0, slow) == pytest.approx(reading, rel=0.02)
+
+
+def planned(name, affine_rounds, host):
+    """For each size of card from 10 to 80 GiB, under a derived key."""
+    spec = spec_named(name)
+    qap = qap_of(build_circuit(spec), FORMS[spec.kind])
+    need = Needs(qap, ("h", *qap.queries), True, affine_rounds)
+    rooms = (TEN_GIB_CARD + half * GiB // 2 for half in range(141))
+    return spec, [Placing(need, need.tiers(room, host), room) for room in rooms]
+
+
+@pytest.mark.parametrize("name", ["porep-32g", slow("snap-32g"), slow("wpost-32g")])
+@pytest.mark.parametrize(("affine_rounds", "bus"), [(False, 2.5e10), slow(True, 5e10)])
+@pytest.mark.parametrize("host", [100 * GiB, slow(27 * GiB)])
+def test_more_memory_is_never_slower(name, affine_rounds, bus, host):
+    rates = replace(RATES, device=replace(RATES.device, streamed_bytes=bus))
+    spec, plans = planned(name, affine_rounds, host)
+    times = [forecast(spec, plan, rates, 16).sustained_seconds for plan in plans]
+    # A piece of 64 MiB is placed whole, and may be taken from the arena.
+    assert all(more <= less * 1.001 for less, more in pairwise(times)) and times[-1] < times[0]
+    for less, more in pairwise(plans):
+        assert set(less.tiers.device) <= set(more.tiers.device)
+        assert less.arena <= more.arena + MOST_PIECE_BYTES
+
+
+@pytest.mark.parametrize(
+    "name", ["porep-32g", *map(slow, ["porep-64g", "snap-64g", "wpost-32g", "wpost-64g"])]
+)
+def test_a_card_of_10_gib_keeps_enough_for_any_derived_key(name):
+    spec = spec_named(name)
+    need = Needs(qap_of(build_circuit(spec), FORMS[spec.kind]), ["h"], on_card=True)
+    assert need.tables + need.least_arena <= LEAST_FOR_ANY_CIRCUIT <= TEN_GIB_CARD
+
+
+def test_a_card_of_24_gb_keeps_all_of_h_and_lets_the_bit_wires_points_stream():
+    plan = planned("porep-32g", False, 100 * GiB)[1][2 * (23 - 10) - 1]
+    assert {piece.part.kind for piece in plan.tiers.host} == {"bits"}
+    assert size_of(piece for piece in plan.tiers.device if piece.part.kind == "bits") == 0
 
 
 @pytest.mark.parametrize(("length", "queued"), [(0.01, 5), (0.05, 3)])
@@ -101,6 +146,10 @@ def test_measuring_gives_rates_and_leaves_the_engine_fit(tiny_engine, tiny_keys)
         engine
     )
     assert measure_disk(tiny_keys / f"{OTHER.cache_name}.params") > 0
+
+
+def test_only_cards_count_as_devices(tiny_engine, two_devices):
+    assert tiny_engine(**two_devices).provenance()["devices"] == "2"
 
 
 def test_a_change_of_vram_keeps_keys_on_the_host(tiny_engine, two_devices):

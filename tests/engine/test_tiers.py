@@ -5,14 +5,17 @@ import shutil
 import threading
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
+from cuzk.backends.ntt import Transforms
 from cuzk.engine import Priority, plan
 from cuzk.engine import runner as runner_module
 from cuzk.engine.queue import Step
-from cuzk.errors import KeyFileError
+from cuzk.errors import DeviceError, KeyFileError
+from cuzk.groth16 import bit_wires
 from cuzk.groth16.keyfile import open_key
 from cuzk.groth16.reading import OpenList
 from cuzk.trace import Trace
@@ -174,7 +177,6 @@ def slow_disk(card, monkeypatch):
     monkeypatch.setattr(plan.Needs, "full_arena", 2 * needs(OTHER).least_arena)
     monkeypatch.setattr(plan, "_split", lambda pieces, room: _only_h(pieces))
     engine = card(needs(OTHER).least_arena, pinned_budget=0)
-    monkeypatch.setattr(plan.Needs, "_whole_parts", lambda *_: ())
     engine.preload(TINY)
     monkeypatch.setattr(OpenList, "read", lambda *a: answering.wait(rig.PATIENCE) and read(*a))
     yield engine, answering
@@ -198,6 +200,51 @@ def test_quotients_run_while_wires_wait_for_the_disk(slow_disk, monkeypatch):
     assert len(proving.phases("msm_h")) == 2
     ends = [phase.started + phase.seconds for phase in on_device]
     assert all(end <= phase.started + 1e-3 for end, phase in zip(ends, on_device[1:], strict=False))
+
+
+@pytest.fixture
+def bits_on_the_host(card, monkeypatch):
+    """An engine with only the bit wires' points off its device. Gives it, and a list that gets the
+    size of each stretch of them that is added."""
+    monkeypatch.setattr(plan.Needs, "full_arena", 2 * needs(OTHER).least_arena)
+    monkeypatch.setattr(plan, "_split", _all_but_bits)
+    monkeypatch.setattr(bit_wires, "STRETCH_SHARE", 3 * 192 / needs(OTHER).least_arena / 2)
+    added, real = [], bit_wires.add_bits
+    monkeypatch.setattr(bit_wires, "add_bits", lambda s, b, *a: added.append(b) or real(s, b, *a))
+    return card(needs(OTHER).least_arena + key_bytes(OTHER)), added
+
+
+def _all_but_bits(pieces, room):
+    kept = [piece for piece in pieces if piece.part.kind != "bits"]
+    return (kept, [piece for piece in pieces if piece not in kept]) if kept else (pieces, [])
+
+
+def test_bit_wires_points_cross_the_bus_behind_other_work(bits_on_the_host, monkeypatch):
+    (engine, added), batches = bits_on_the_host, rig.watch_batches(monkeypatch)
+    with held(engine):
+        proving = Proving(engine, OTHER, 3, SEALING).queued()
+    assert proving.succeeds() and not proving.job.redone
+    assert sum(step is Step.QUOTIENT for step, _ in batches) < 3
+    assert sum(bases.resident for bases in added) > 3
+    bits = (size for part, size in needs(OTHER).parts.items() if part.kind == "bits")
+    assert sum(bases.count * bases.group.point_bytes for bases in added) == sum(bits)
+    on_device = sorted((p for p in proving.trace.phases if p.device), key=lambda p: p.started)
+    assert all(a.started + a.seconds <= b.started + 1e-3 for a, b in pairwise(on_device))
+
+
+def test_a_quotient_that_fails_loses_none_of_the_points_beside_it(bits_on_the_host, monkeypatch):
+    (engine, _), real, failures = bits_on_the_host, Transforms.evaluate_on_coset, [DeviceError()]
+
+    def failing_once(*arguments):
+        if failures:
+            raise failures.pop()
+        real(*arguments)
+
+    engine.start()
+    monkeypatch.setattr(Transforms, "evaluate_on_coset", failing_once)
+    with held(engine):
+        proving = Proving(engine, OTHER, 2, SEALING).queued()
+    assert proving.succeeds() and not proving.job.redone and not failures
 
 
 def test_a_deadline_displaces_a_quotient_that_was_slipped_in(slow_disk, monkeypatch):

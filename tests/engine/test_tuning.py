@@ -8,7 +8,7 @@ import pytest
 from cuzk import cli
 from cuzk.backends.points import G1, G2
 from cuzk.backends.workspace import Tuning
-from cuzk.engine import EngineSettings, runner, tuning
+from cuzk.engine import Engine, EngineSettings, runner, tuning
 from cuzk.engine.tuning import Tuned, Winner
 from cuzk.errors import DeviceError
 from tests.engine.rig import proves
@@ -18,9 +18,8 @@ PLANTED = Tuning(window_bits=7, affine_rounds=2)
 
 @pytest.fixture(autouse=True)
 def small(monkeypatch):
-    monkeypatch.setattr(tuning, "_LARGEST_BITS_ON_A_CPU", 6)
-    monkeypatch.setattr(tuning, "_LARGEST_BITS_ON_A_CARD", 12)
-    monkeypatch.setattr(tuning, "BYTES_A_POINT", 1 << 15)
+    room = tuning.Room(6, 96 << 5, 32 << 20)  # Half the points stream.
+    monkeypatch.setattr(Engine, "_room_of_the_largest_msm", lambda *_: room)
 
 
 @pytest.fixture(autouse=True)

@@ -5,15 +5,20 @@
 // times a fixed matrix, which tensor cores compute for 32 products at once. One ordinary step
 // divides by the last 2^32. So a product takes 156 wide multiplications, not 288.
 //
-// Every lane of the warp must reach each product. Without suitable tensor cores, and on the host,
-// these types are the usual ones.
+// Every lane of the warp must reach each product. Without suitable tensor cores, on the host, and
+// under PLAIN_REDUCTION, which `cuzk tune` may choose, these types are the usual ones.
 #pragma once
 #include "kernel.hpp"
 #include "tower.hpp"
 
+#if __CUDA_ARCH__ >= 800 && !defined(PLAIN_REDUCTION)
+#define TENSOR_REDUCTION
+#include "tensor_cores.hpp"
+#endif
+
 namespace cuzk {
 
-#if __CUDA_ARCH__ >= 800
+#ifdef TENSOR_REDUCTION
 
 namespace tensor {
 
@@ -65,17 +70,6 @@ INLINE void load_fragments(u32 (&out)[4], const Quad* row) {
                : "memory");
 }
 
-// Sixteen numbers' 48 bytes, times eight columns of the matrix.
-INLINE void multiply(u32 (&sums)[4], const u32 (&a)[4], u32 a4, u32 a5, u32 b0, u32 b1, u32 b2) {
-  asm volatile(
-      "mma.sync.aligned.m16n8k32.row.col.s32.u8.u8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
-      "{%10, %11}, {0, 0, 0, 0};"
-      "mma.sync.aligned.m16n8k16.row.col.s32.u8.u8.s32 {%0, %1, %2, %3}, {%8, %9}, {%12}, "
-      "{%0, %1, %2, %3};"
-      : "=&r"(sums[0]), "=&r"(sums[1]), "=&r"(sums[2]), "=&r"(sums[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(a4), "r"(a5), "r"(b0), "r"(b1), "r"(b2));
-}
-
 // Σ pairs[i]·2^(16·i), in three limbs and what overflows them.
 INLINE Quad pack(const u32 (&pairs)[6]) {
   Chain chain;
@@ -107,10 +101,7 @@ INLINE void fold(const Limb* low, Quad (&quarters)[4]) {
       u32 sums[4];
       multiply(sums, first, last[2 * half], last[2 * half + 1], matrix[Matrix::slot(tile, 0)],
                matrix[Matrix::slot(tile, 1)], matrix[Matrix::slot(tile, 2)]);
-      UNROLL for (int k = 0; k < 2; k++) {
-        // A plain shift would be compiled into a multiplication. The low sum is below 2^24.
-        pairs[k][tile] = sums[2 * k] + __funnelshift_l(sums[2 * k], sums[2 * k + 1], 8);
-      }
+      UNROLL for (int k = 0; k < 2; k++) pairs[k][tile] = join_columns(sums[2 * k], sums[2 * k + 1]);
     }
     UNROLL for (int k = 0; k < 2; k++)
       exchange.sums[lane % 4][16 * half + 8 * k + lane / 4] = pack(pairs[k]);

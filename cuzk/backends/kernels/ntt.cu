@@ -169,8 +169,9 @@ INLINE void merge_stages(const Tile& local, const Pass& pass, const Twiddles& tw
   tile_barrier();
 }
 
+// A tile fills a GeForce card's shared memory, so its one block needs many threads.
 #define PASS_KERNEL(name, ...) \
-  SHAPED_KERNEL(256, 3, name, Fr* values, const Roots* roots, u64 stages, u64 stride_bits, \
+  SHAPED_KERNEL(512, 1, name, Fr* values, const Roots* roots, u64 stages, u64 stride_bits, \
                 u64 column_bits, __VA_ARGS__)
 
 // From natural order towards bit-reversed, by passes of falling stride. Each value is first
@@ -208,7 +209,7 @@ PASS_KERNEL(merge_pass, u64 shifted) {
 }
 
 // The last split_pass and the first merge_pass of 2^bits values, and between them coefficient k
-// times k·factor. `steps` holds the multiples of the factor by each digit of k, in base 2^9.
+// times k. `steps` holds each of k's digits in base 2^9 times its weight, in Montgomery form.
 PASS_KERNEL(weigh_pass, u64 bits, const Fr (*steps)[512]) {
   TILE_MEMORY(memory, 2 * Tile::CAPACITY);
   const Tile local{memory};
@@ -231,6 +232,18 @@ KERNEL(reverse_order, const Fr* in, Fr* out, u64 bits) {
   FOR_EACH(item) {
     const u32 i = bits < 5 ? item : (item & 7) | item >> 5 << 3 | (item >> 3 & 3) << (bits - 2);
     out[reverse_bits(i, bits)] = in[i];
+  }
+}
+
+// The twiddles of Pass::link for a pass of nine stages, as a table for tensor_ntt.cu. It has 512 for
+// each of the offsets 0, `step`, 2·step and so on.
+KERNEL(list_links, Fr* out, const Roots* roots, u64 stride_bits, u64 step, u64 shifted,
+       u64 inverted) {
+  const Twiddles twiddles{roots, bool(inverted)};
+  FOR_EACH(i) {
+    const u32 offset = (i >> MAX_STAGES) * step, row = i % (1u << MAX_STAGES);
+    const u32 power = (2 * offset + shifted) * reverse_bits(row, MAX_STAGES);
+    out[i] = twiddles.turn_finely(Fr::one(), power, MAX_STAGES + stride_bits + 1);
   }
 }
 

@@ -129,12 +129,13 @@ struct Binning {
   }
 };
 
-#define SORT_KERNEL(threads, name, ...)                                                         \
-  SHAPED_KERNEL(threads, 1, name, u32* keys, u32* segments, u64 points, u64 tiles, u64 bin_bits, \
-                u64 low_bits, ##__VA_ARGS__)
+#define SORT_KERNEL(threads, blocks, name, ...)                                          \
+  SHAPED_KERNEL(threads, blocks, name, u32* keys, u32* segments, u64 points, u64 tiles, \
+                u64 bin_bits, u64 low_bits, ##__VA_ARGS__)
 
-// Items are tiles, through all windows. A segment is its start, and its end times 2^16.
-SORT_KERNEL(512, group_pass) {
+// Items are tiles, through all windows. A segment is its start, and its end times 2^16. Where only
+// one tile fits a multiprocessor, its block has more threads.
+SORT_KERNEL(SHARED_KIB > 130 ? 512 : 1024, 1, group_pass) {
   TILE_MEMORY(memory, TILE_WORDS / 4);
   u32* records = reinterpret_cast<u32*>(memory);
   u32 *cursors = records + TILE_KEYS, *totals = cursors + MOST_BINS;
@@ -183,8 +184,8 @@ SORT_KERNEL(512, group_pass) {
 // Items are bins, through all windows. With `rounds` there are two lists, each with a count for
 // every bucket and one more. The first takes a bucket's whole runs of 2^rounds, and the second its
 // rest. Between them lies a gap, so that the first can be filled up to a run for every lane.
-SORT_KERNEL(1024, count_pass, u64 rounds, u64 all_buckets, u32* counts) {
-  TILE_MEMORY(memory, TILE_WORDS / 4);
+SORT_KERNEL(512, 2, count_pass, u64 rounds, u64 all_buckets, u32* counts) {
+  TILE_MEMORY(memory, 2048);  // A bin has at most 2^13 buckets.
   u32* counters = reinterpret_cast<u32*>(memory);
   const Binning binning{u32(points), u32(tiles), u32(bin_bits), u32(low_bits)};
   FOR_EACH_TILE(bin) {
@@ -213,7 +214,7 @@ struct BinStarts {
 
 // Scattered writes to global memory are several times slower than the rest of the sort. So the
 // lists are put together in shared memory, which has `words` in all, for as many buckets as fit.
-SORT_KERNEL(1024, list_pass, u64 rounds, u64 all_buckets, const u32* all_starts, u32* entries,
+SORT_KERNEL(1024, 1, list_pass, u64 rounds, u64 all_buckets, const u32* all_starts, u32* entries,
             u64 words) {
   TILE_MEMORY(memory, TILE_WORDS / 4);
   const u32 buckets = 1 << low_bits, room = smaller<u32>(words - buckets, 0xffff);

@@ -98,7 +98,8 @@ struct Fetcher {
   }
 };
 
-#if __CUDA_ARCH__ >= 800
+// With less shared memory, as on a GeForce card, only two blocks would have room for their stages.
+#if __CUDA_ARCH__ >= 800 && SHARED_KIB >= 140
 
 // Copies from global to shared memory, which have ended after `finish_copies`.
 INLINE void start_copy(Quad* to, const Quad* from) {

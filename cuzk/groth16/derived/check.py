@@ -95,7 +95,8 @@ class Check:
             values = space.filled(qap.vector_bytes)
             for placement in qap.placements:
                 set_rows_at_powers(space, placement, side, z, values)
-            self.ntt.differentiate(space, values, factor * pow(qap.domain, -1, R))
+            self.ntt.differentiate(space, values)
+            combine(space, values, factor * pow(qap.domain, -1, R), values, 0)
             return values
 
         if self.reference is None:
