@@ -6,7 +6,7 @@ RUN := .venv/bin/python -m
 BUILD := $(RUN) pip install -q --disable-pip-version-check --no-deps --no-build-isolation -e .
 NATIVE_SOURCES := $(shell find cuzk -name '*.cpp' -o -name '*.hpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-slow test-newest-prefect test-long test-gpu test-sanitized lint native \
+.PHONY: demo test test-slow test-newest-prefect test-compilers test-long test-gpu test-sanitized lint native \
 	conformance fuzz bench-gpu freeze
 .DEFAULT_GOAL := native
 .NOTPARALLEL:
@@ -28,14 +28,26 @@ test-slow: .venv/.has-dev .venv/.built
 # borrows from .venv every package that the newest does not need a later version of.
 NEWEST := build/newest-prefect
 SITE_PACKAGES := -c 'import site; print(site.getsitepackages()[0])'
+borrow = echo "import site; site.addsitedir('$$(.venv/bin/python $(SITE_PACKAGES))')" \
+	> "$$($(1)/bin/python $(SITE_PACKAGES))/borrowed.pth"
 test-newest-prefect: .venv/.has-dev .venv/.built
 	$(RUN) venv --clear --without-pip $(NEWEST)
-	echo "import site; site.addsitedir('$$(.venv/bin/python $(SITE_PACKAGES))')" \
-		> "$$($(NEWEST)/bin/python $(SITE_PACKAGES))/borrowed.pth"
+	$(call borrow,$(NEWEST))
 	$(NEWEST)/bin/python -m pip install -q --disable-pip-version-check --upgrade 'prefect<4'
 	$(NEWEST)/bin/python -c 'import prefect; print("Prefect", prefect.__version__)'
 	$(NEWEST)/bin/python -m pytest -m 'not long' tests/rpc/test_poller.py \
 		tests/service/test_serve.py -k 'poller or three_golden or cancelling'
+
+# Every kernel for every generation of cards, with NVRTC 13. Then the oldest and the newest generation
+# with NVRTC 12, in an environment that has the extra cuda12 and borrows the rest from .venv.
+CUDA12 := build/cuda12
+COMPILER_TESTS := -m pytest -n auto -m long tests/backends/test_compiler.py
+test-compilers: .venv/.has-dev .venv/.has-cuda13 .venv/.built
+	.venv/bin/python $(COMPILER_TESTS)
+	$(RUN) venv --clear --without-pip $(CUDA12)
+	$(call borrow,$(CUDA12))
+	$(CUDA12)/bin/python .ci/install.py cuda12
+	$(CUDA12)/bin/python $(COMPILER_TESTS) -k 'sm_75 or sm_120 or nvrtc_is_the_one'
 
 ON_IDLE_CORES := test_one_thread_is_a_regression_from_two
 test-long: .venv/.has-dev .venv/.built
