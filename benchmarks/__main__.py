@@ -7,6 +7,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -25,10 +26,17 @@ from benchmarks.rack import RACK_ROWS, Rack
 from benchmarks.rig import Figures, Rig
 from benchmarks.service import service
 
+
+def on_geforce(row: Callable[..., Figures], **arguments: object) -> Callable[[Rig], Figures]:
+    return lambda rig: row(replace(rig, geforce=True), **arguments)
+
+
 # Rows that share a key are neighbours.
 ROWS: dict[str, Callable[[Rig], Figures]] = {
     "msm": partial(primitive, name="msm"),
     "ntt": partial(primitive, name="ntt"),
+    "msm-geforce": on_geforce(primitive, name="msm"),
+    "ntt-geforce": on_geforce(primitive, name="ntt"),
     "synthesis": synthesis,
     "aggregate": largest_aggregate,
     "aggregate-cpu": aggregate_on_the_cpu,
@@ -40,18 +48,27 @@ ROWS: dict[str, Callable[[Rig], Figures]] = {
     "derive": partial(derivation, kind="porep"),
     "derive-10g": partial(derivation, kind="porep", cap=10),
     "porep-cold": partial(cold, kind="porep"),
+    "porep-empty-cold": partial(cold, kind="porep", empty=True),
     "porep": partial(warm, kind="porep", in_flight=3),
+    "porep-empty": partial(warm, kind="porep", in_flight=3, empty=True),
+    "porep-geforce": on_geforce(warm, kind="porep", in_flight=3, cap=23),
+    "porep-geforce-10g": on_geforce(warm, kind="porep", in_flight=3, cap=10),
     "porep-plain": partial(warm, kind="porep", in_flight=3, plain=True),
     "porep-ni": non_interactive,
     "porep-service": service,
     "porep-16g": partial(warm, kind="porep", in_flight=2, cap=16),
     "porep-10g": partial(warm, kind="porep", cap=10),
     "post-during-porep": partial(post_during, kind="porep"),
+    "derive-wpost": partial(derivation, kind="wpost"),
+    "wpost-cold": partial(cold, kind="wpost"),
     "wpost": partial(warm, kind="wpost"),
+    "wpost-geforce": on_geforce(warm, kind="wpost", cap=23),
     "wpost-16g": partial(warm, kind="wpost", cap=16),
     "post-during-wpost": partial(post_during, kind="wpost"),
+    "derive-snap": partial(derivation, kind="snap"),
     "snap-cold": partial(cold, kind="snap"),
     "snap": partial(warm, kind="snap"),
+    "snap-geforce": on_geforce(warm, kind="snap", cap=23),
     "snap-16g": partial(warm, kind="snap", cap=16),
     "porep-64g-cold": partial(cold, kind="porep", size="64g"),
 }

@@ -36,23 +36,31 @@ def synthesis(rig: Rig) -> Figures:
 
 
 def warm(
-    rig: Rig, kind: str, in_flight: int = 1, cap: int | None = None, plain: bool = False
+    rig: Rig,
+    kind: str,
+    in_flight: int = 1,
+    cap: int | None = None,
+    plain: bool = False,
+    empty: bool = False,
 ) -> Figures:
     """From file to verified proof on the direct path, perhaps on `cap` GiB of the card."""
     circuit = rig.with_key(kind, plain=plain)
-    count = rig.count * min(in_flight, 2 if cap is None else 1)
-    flags = "--direct", "--count", count, "--in-flight", in_flight, *["--plain-key"] * plain
+    count = rig.count * min(in_flight, 2)
+    flags: tuple[object, ...] = "--direct", "--count", count, "--in-flight", in_flight
+    flags += (*["--plain-key"] * plain, *["--empty"] * empty)
     with card_of(cap), Meter() as meter:
         found = rig.run("bench", circuit, *flags)
     figures = {name: found[name] for name in ("seconds", "median_seconds", "sustained_seconds")}
     return figures | meter.peaks() | {"phases": phase_medians(timelines(rig, found["jobs"]))}
 
 
-def cold(rig: Rig, kind: str, size: str | None = None) -> Figures:
-    """One `cuzk prove` through the flow, from nothing. Keeps what `make conformance` needs."""
+def cold(rig: Rig, kind: str, size: str | None = None, empty: bool = False) -> Figures:
+    """One `cuzk prove` through the flow, from nothing: the home has never run Prefect. Keeps what
+    `make conformance` needs."""
     circuit = rig.with_key(kind, size)
-    stem = rig.output / circuit
-    with rig.samples(circuit, 1) as [sample]:
+    stem = rig.output / (circuit + "-empty" * empty)
+    shutil.rmtree(rig.home / "prefect", ignore_errors=True)
+    with rig.samples(circuit, 1, empty) as [sample]:
         with Meter() as meter:
             started = time.perf_counter()
             job = rig.run("prove", sample, "--test-params", "-o", stem.with_suffix(".proof"))
@@ -70,7 +78,7 @@ def derivation(rig: Rig, kind: str, cap: int | None = None) -> Figures:
     points = domain_size(build_circuit(spec_named(circuit), rig.home / "cache"))
     rig.derived_path(circuit).unlink(missing_ok=True)
     if not work_folder(rig.derived_path(circuit)).exists():
-        rig.place_derived_keys(3 * G1_BYTES * points)
+        rig.place_derived_keys(rig.origin(circuit).size + 2 * G1_BYTES * points)
     with card_of(cap), Meter() as meter:
         found = rig.run("params", "derive", circuit, "--test-params")
     names = "seconds", "estimated_seconds", "peak_disk_bytes", "resumed_at", "steps"

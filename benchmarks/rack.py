@@ -11,12 +11,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict, replace
 from functools import cache, partial
 from itertools import pairwise
 from statistics import median
 from typing import Any
+from unittest.mock import patch
 
 from benchmarks.latency import Latencies
 from benchmarks.meters import GIB
@@ -39,6 +40,7 @@ class Rack:
     def __init__(self, rig: Rig) -> None:
         self.rig = rig
         self._engine: Engine | None = None
+        self._geforce = False
         self.rates: Rates | None = None
         self._jobs: list[Job] = []
         self.winning_forecast: list[float] = []
@@ -57,8 +59,11 @@ class Rack:
     def spec(self, kind: Kind) -> CircuitSpec:
         return spec_named(f"{kind}-{self.rig.size}")
 
-    def configure(self, **flags: Any) -> None:
-        """With these settings, and the defaults for the rest."""
+    def configure(self, geforce: bool = False, **flags: Any) -> None:
+        """With these settings and the defaults for the rest, perhaps on the imitated GeForce."""
+        if geforce != self._geforce:
+            self.close()
+            self._geforce, self.rates = geforce, None
         flags |= {"home": self.rig.home, "test_params": True, "plain_key": True}
         settings = load_settings(flags).engine
         self.winning_forecast = [0.0] * 101
@@ -66,6 +71,8 @@ class Rack:
             self._engine.reconfigure(settings)
         else:
             self._engine = Engine(settings)
+            with imitating() if geforce else nullcontext():
+                self._engine.start()
         if not self.rates:
             self.rates = self.engine.measure()
             report("rates", asdict(self.rates))
@@ -180,9 +187,15 @@ class Rack:
                     time.sleep(0.01)
 
 
-def rates(rack: Rack) -> Figures:
+def imitating() -> AbstractContextManager[object]:
+    from benchmarks.geforce import ImitatedGeForce  # It needs CuPy.
+
+    return patch("cuzk.backends.cuda.CudaDevice", ImitatedGeForce)
+
+
+def rates(rack: Rack, **flags: Any) -> Figures:
     """What the forecasts rest on."""
-    rack.configure()
+    rack.configure(**flags)
     assert rack.rates
     return asdict(rack.rates)
 
@@ -202,17 +215,18 @@ def alone(rack: Rack, kind: Kind, **flags: Any) -> Figures:
     }
 
 
-def mixed(rack: Rack, **flags: Any) -> Figures:
+def mixed(rack: Rack, geforce: bool = False, **flags: Any) -> Figures:
     """WindowPoSts during sustained sealing. A sector's time runs from the end of the one before."""
     kinds, chance = (Kind.POREP, Kind.WPOST), random.Random(0)
     loads = {}
-    if not all(map(rack.holds, kinds)):
+    if geforce or not all(map(rack.holds, kinds)):
         rack.close()  # The host's memory is divided at the start, and both keys need all of it.
         if (derived := rack.rig.derived_path(rack.spec(Kind.POREP).name)).parent.is_symlink():
             derived.unlink(missing_ok=True)
-        rack.configure(vram="23GiB")  # Another process makes the keys, on the rest of the card.
+        # Another process makes the keys, on the rest of the card.
+        rack.configure(geforce, vram="23GiB")
         loads = {kind: rack.load(kind) for kind in kinds}
-    rack.configure(**flags)
+    rack.configure(geforce, **flags)
     loads = {kind: rack.load(kind) for kind in kinds} | loads
     forecasts = {"porep": rack.forecast(Kind.POREP), "wpost": rack.forecast(Kind.WPOST, Kind.POREP)}
 
@@ -255,9 +269,11 @@ _SMALL_HOST: Figures = {"vram": "16GiB", "total_budget": "32GiB", "page_cache": 
 # In this order, each key is made once, and PoRep's is deleted only after it was last read.
 RACK_ROWS: dict[str, Callable[[Rack], Figures]] = {
     "rates": rates,
+    "rates-geforce": partial(rates, geforce=True),
     "porep-small-host": partial(alone, kind=Kind.POREP, **_SMALL_HOST),
     "mixed-23g": partial(mixed, vram="23GiB"),
     "mixed": mixed,
     "wpost-10g": partial(alone, kind=Kind.WPOST, vram="10GiB"),
     "wpost-small-host": partial(alone, kind=Kind.WPOST, **_SMALL_HOST),
+    "mixed-geforce": partial(mixed, geforce=True, vram="23GiB"),
 }

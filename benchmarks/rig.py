@@ -13,19 +13,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cuzk.curve import G1_BYTES
 from cuzk.filecoin.circuits import build_circuit
 from cuzk.filecoin.registry import all_specs, spec_named
+from cuzk.groth16.derived.file import Origin
 from cuzk.groth16.keyfile import SECTION_POINT_BYTES, list_lengths
+from cuzk.groth16.qap import qap_of
 from cuzk.jobs.jobs import Jobs
-from cuzk.keys.derived import DerivedKeys
+from cuzk.keys.derived import FORMS, DerivedKeys
 from cuzk.keys.digests import DigestMemory
 from cuzk.settings import load_settings
 from cuzk.storage.ledger.pruning import prune
 
 Figures = dict[str, Any]
 _LARGE_KEY_BYTES = 2**30
-_DERIVED_KINDS = ("porep", "snap")
+_DERIVED_KINDS = ("porep", "snap", "wpost")
 _MEMORY = "/dev/shm"
 
 
@@ -43,9 +44,12 @@ class Rig:
     """Timed runs of a row."""
     plain: bool = False
     """Make no derived keys."""
+    geforce: bool = False
+    """Run the commands on the imitation of benchmarks/geforce.py."""
 
     def command(self, *words: object) -> list[str]:
-        return [sys.executable, "-m", "cuzk", *map(str, words), "--home", str(self.home), "--json"]
+        program = "benchmarks.geforce" if self.geforce else "cuzk"
+        return [sys.executable, "-m", program, *map(str, words), "--home", str(self.home), "--json"]
 
     def run(self, *words: object) -> Any:
         return json.loads(subprocess.check_output(self.command(*words)))
@@ -58,8 +62,14 @@ class Rig:
             spec_named(circuit), official=False
         )
 
+    def origin(self, circuit: str) -> Origin:
+        """Gives the sizes of the circuit's derived key."""
+        spec = spec_named(circuit)
+        qap = qap_of(build_circuit(spec, self.home / "cache"), FORMS[spec.kind])
+        return Origin.of("", circuit, qap)
+
     def with_key(self, kind: str, size: str | None = None, plain: bool = False) -> str:
-        """The circuit's name, once it has a key. Unless a `plain` one will do, a sealing circuit's
+        """The circuit's name, once it has a key. Unless a `plain` one will do, a large circuit's
         comes with its derived key, made from the trapdoor."""
         circuit = f"{kind}-{size or self.size}"
         path, derived = self.key_path(circuit), kind in _DERIVED_KINDS and not (plain or self.plain)
@@ -71,7 +81,7 @@ class Rig:
                 outdated.unlink(missing_ok=True)
             self.make_room(needed)
             if derived:
-                self.place_derived_keys(G1_BYTES * (counts["h"] + counts["l"]), needed)
+                self.place_derived_keys(self.origin(circuit).size, needed)
             started = time.perf_counter()
             self.run("params", "generate", circuit, *["--derived"] * derived)
             print(f"Made the {circuit} key in {time.perf_counter() - started:.0f} s.")
@@ -105,13 +115,14 @@ class Rig:
         return closing(Jobs(load_settings({"home": str(self.home)})))
 
     @contextmanager
-    def samples(self, circuit: str, count: int) -> Iterator[list[Path]]:
+    def samples(self, circuit: str, count: int, empty: bool = False) -> Iterator[list[Path]]:
         """Files that no ledger has seen."""
         seeds = [time.time_ns() + index for index in range(count)]
         paths = [self.home / f"sample-{seed}.json" for seed in seeds]
         try:
             commands = (
-                ("sample", circuit, "--seed", s, "-o", p) for s, p in zip(seeds, paths, strict=True)
+                ("sample", circuit, "--seed", s, "-o", p, *["--empty"] * empty)
+                for s, p in zip(seeds, paths, strict=True)
             )
             self.run_together(list(commands))
             yield paths
