@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.meters import GIB
-from cuzk.engine.forecast import forecast
-from cuzk.engine.plan import Needs, Placing
-from cuzk.engine.rates import DeviceRates, Rates
+from cuzk.engine.measuring.forecast import forecast
+from cuzk.engine.measuring.rates import DeviceRates, Rates
+from cuzk.engine.memory.plan import Needs, Placing
 from cuzk.filecoin.circuits import build_circuit
 from cuzk.filecoin.registry import spec_named
 from cuzk.groth16.keyfile import SECTION_POINT_BYTES

@@ -11,10 +11,10 @@ from typing import Any
 from cupy_backends.cuda.api import driver
 
 from cuzk.__main__ import main
-from cuzk.backends import cuda
 from cuzk.backends.cpu import CpuDevice
+from cuzk.backends.cuda import card as cuda
+from cuzk.backends.cuda.launch_shapes import PUBLISHED
 from cuzk.backends.device import Buffer
-from cuzk.backends.launch_shapes import PUBLISHED
 
 _ADA = PUBLISHED[89]
 _BYTES_A_PRODUCT = 1008e9 / (128 * 2.52e9 / cuda.CYCLES_A_PRODUCT)

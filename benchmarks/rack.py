@@ -23,7 +23,7 @@ from benchmarks.latency import Latencies
 from benchmarks.meters import GIB
 from benchmarks.rig import Figures, Rig
 from cuzk.engine import Engine, Job, Priority
-from cuzk.engine.rates import Rates, measure_disk
+from cuzk.engine.measuring.rates import Rates, measure_disk
 from cuzk.errors import CancelledError
 from cuzk.filecoin.by_kind import load_statement, make_sample
 from cuzk.filecoin.registry import CircuitSpec, Kind, spec_named
@@ -190,7 +190,7 @@ class Rack:
 def imitating() -> AbstractContextManager[object]:
     from benchmarks.geforce import ImitatedGeForce  # It needs CuPy.
 
-    return patch("cuzk.backends.cuda.CudaDevice", ImitatedGeForce)
+    return patch("cuzk.backends.cuda.card.CudaDevice", ImitatedGeForce)
 
 
 def rates(rack: Rack, **flags: Any) -> Figures:

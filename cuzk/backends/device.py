@@ -64,7 +64,7 @@ class Device(Protocol):
 
     @property
     def tensor_cores(self) -> bool:
-        """Whether it can multiply matrices of bytes, as kernels/tensor_cores.hpp does."""
+        """Whether it can multiply matrices of bytes, as kernels/field/tensor_cores.hpp does."""
 
     def start(self) -> None:
         """Takes the device for the calling thread, and compiles its kernels."""

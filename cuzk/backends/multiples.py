@@ -5,8 +5,8 @@ from itertools import accumulate, repeat
 
 import numpy as np
 
-from cuzk.backends.buckets import Halving
 from cuzk.backends.device import Buffer
+from cuzk.backends.msm.buckets import Halving
 from cuzk.backends.ntt import SCALAR_BYTES
 from cuzk.backends.points import Group, Point
 from cuzk.backends.workspace import ALIGNMENT, Workspace, aligned

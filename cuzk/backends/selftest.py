@@ -8,7 +8,7 @@ import random
 import numpy as np
 from py_arkworks_bls12381 import G1Point, G2Point
 
-from cuzk.backends.msm import add_bits, add_products
+from cuzk.backends.msm.sums import add_bits, add_products
 from cuzk.backends.ntt import Transforms, root_of_unity
 from cuzk.backends.points import G1, G2, Bases, Group, PendingSum, Point, times
 from cuzk.backends.wires import DeviceWires, WireSet

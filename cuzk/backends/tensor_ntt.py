@@ -11,7 +11,7 @@ MATRIX_BYTES = 48 * 32
 
 
 def byte_matrices(constants: Sequence[int]) -> Bytes:
-    """The ByteMatrix of kernels/spread.hpp for each constant.
+    """The ByteMatrix of kernels/field/spread.hpp for each constant.
 
     It has a row for each of a spread number's 48 bytes: that byte's weight times the constant.
     """

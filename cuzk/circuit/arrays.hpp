@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "field.hpp"
+#include "field/field.hpp"
 
 namespace cuzk::circuit {
 

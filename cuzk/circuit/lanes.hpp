@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "field.hpp"
+#include "field/field.hpp"
 
 #if defined(__x86_64__) && defined(__GNUC__)
 #include <immintrin.h>

@@ -13,7 +13,7 @@ from typing import Literal
 from cuzk.doctor.forecasts import Prospect, measure, prospects
 from cuzk.engine import Engine
 from cuzk.engine.devices import count_cards
-from cuzk.engine.rates import Rates
+from cuzk.engine.measuring.rates import Rates
 from cuzk.engine.status import EngineStatus
 from cuzk.errors import CuzkError, DeviceError
 from cuzk.filecoin.by_kind import load_statement, make_sample

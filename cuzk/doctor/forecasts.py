@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cuzk.engine import Engine
-from cuzk.engine.rates import Rates, measure_disk
+from cuzk.engine.measuring.rates import Rates, measure_disk
 from cuzk.errors import KeyFileError, ResourceError
 from cuzk.filecoin.registry import CircuitSpec, Kind, all_specs, make_spec
 from cuzk.settings.values import show_size

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cuzk.circuit.system import Assignment
-from cuzk.engine.plan import Key
+from cuzk.engine.memory.plan import Key
 from cuzk.filecoin.by_kind import load_statement, make_sample
 from cuzk.filecoin.circuits import synthesize
 from cuzk.filecoin.registry import CircuitSpec

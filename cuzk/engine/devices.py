@@ -43,7 +43,7 @@ def _without_cards(settings: EngineSettings, host: CpuDevice, why: str) -> list[
 def _open_cards(settings: EngineSettings, cards: int, host: CpuDevice) -> list[LogicalDevice]:
     """A card that is too old, such as one that only drives a display, is left out unless the
     settings name it."""
-    from cuzk.backends.cuda import CudaDevice, OldCardError
+    from cuzk.backends.cuda.card import CudaDevice, OldCardError
 
     ordinals = settings.devices or range(cards)
     if missing := [ordinal for ordinal in ordinals if not 0 <= ordinal < cards]:

@@ -11,30 +11,30 @@ from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
-from cuzk.backends.compiler import AGGREGATING_MODULES, source_hash
+from cuzk.backends.cuda.compiler import AGGREGATING_MODULES, source_hash
 from cuzk.backends.ntt import MOST_BITS
 from cuzk.backends.points import G1
 from cuzk.backends.workspace import Workspace
 from cuzk.circuit.system import Assignment
-from cuzk.engine import microbench, tuning
 from cuzk.engine.aggregation import Aggregation
-from cuzk.engine.assignments import AssignmentMemory
 from cuzk.engine.derived import Derivation, DerivedChoice, reference_for
 from cuzk.engine.devices import open_devices
 from cuzk.engine.fallback import Fallback
-from cuzk.engine.forecast import Forecast, forecast
-from cuzk.engine.host_keys import HostKeys
 from cuzk.engine.job import Job
-from cuzk.engine.plan import Key, Outline, gibibytes
-from cuzk.engine.priority import Priority
-from cuzk.engine.queue import Step, Ticket, WorkQueue
-from cuzk.engine.rates import (
+from cuzk.engine.measuring import microbench, tuning
+from cuzk.engine.measuring.forecast import Forecast, forecast
+from cuzk.engine.measuring.rates import (
     Rates,
     measure_device,
     measure_host,
     measure_least_job,
     measuring_bytes,
 )
+from cuzk.engine.memory.assignments import AssignmentMemory
+from cuzk.engine.memory.host_keys import HostKeys
+from cuzk.engine.memory.plan import Key, Outline, gibibytes
+from cuzk.engine.priority import Priority
+from cuzk.engine.queue import Step, Ticket, WorkQueue
 from cuzk.engine.runner import Runner
 from cuzk.engine.shares import LEAST_FOR_ANY_CIRCUIT, assignment_budget, check_reservations, divide
 from cuzk.engine.status import DeviceStatus, EngineStatus, KeyStatus

@@ -15,9 +15,9 @@ from cuzk import pipeline
 from cuzk.circuit.system import Assignment
 from cuzk.engine import head_start
 from cuzk.engine.aggregation import Aggregation
-from cuzk.engine.assignments import AssignmentMemory
 from cuzk.engine.derived import DerivedChoice
 from cuzk.engine.fallback import Fallback
+from cuzk.engine.memory.assignments import AssignmentMemory
 from cuzk.engine.queue import Step, Ticket, Work, WorkQueue
 from cuzk.engine.runner import is_urgent
 from cuzk.errors import DeviceLostError, InputError, InvalidProofError, OutOfMemoryError

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, Protocol
 from cuzk.backends.limits import MOST_PATTERN_BITS
 from cuzk.backends.workspace import Span
 from cuzk.circuit.system import Assignment
+from cuzk.engine.memory.plan import Key
 from cuzk.engine.outcomes import fail
-from cuzk.engine.plan import Key
 from cuzk.engine.priority import Priority
 from cuzk.errors import CancelledError, CuzkError
 from cuzk.groth16.prove import Sums

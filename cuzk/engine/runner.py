@@ -12,19 +12,19 @@ from functools import partial
 from typing import TypeVar
 
 from cuzk.backends import selftest
-from cuzk.backends.compiler import PLAIN_MODULES
+from cuzk.backends.cuda.compiler import PLAIN_MODULES
 from cuzk.backends.ntt import TWIDDLE_BYTES, Transforms
 from cuzk.backends.points import Group
 from cuzk.backends.workspace import Tuning, Workspace
 from cuzk.engine.devices import LogicalDevice
-from cuzk.engine.host_keys import HostKeys
+from cuzk.engine.measuring.tuning import CHOICES, recall
+from cuzk.engine.memory.host_keys import HostKeys
+from cuzk.engine.memory.plan import Key, Outline, Placing
+from cuzk.engine.memory.residency import LoadedKey, Residency
 from cuzk.engine.outcomes import Outcomes, deliver
-from cuzk.engine.plan import Key, Outline, Placing
 from cuzk.engine.priority import Priority
 from cuzk.engine.queue import Command, Queued, Step, Ticket, Work, WorkQueue
-from cuzk.engine.residency import LoadedKey, Residency
 from cuzk.engine.shares import Share
-from cuzk.engine.tuning import CHOICES, recall
 from cuzk.errors import (
     CancelledError,
     CuzkError,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cuzk.engine.devices import LogicalDevice
-from cuzk.engine.host_keys import HostKeys
+from cuzk.engine.memory.host_keys import HostKeys
 from cuzk.engine.queue import Step
 from cuzk.errors import InputError
 from cuzk.filecoin.registry import Kind

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from cuzk.backends.msm import add_bits
+from cuzk.backends.msm.sums import add_bits
 from cuzk.backends.points import G1, G2, NO_POINTS, Bases, PendingSum
 from cuzk.backends.wires import DeviceWires
 from cuzk.backends.workspace import Workspace

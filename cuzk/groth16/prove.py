@@ -15,7 +15,7 @@ import secrets
 from collections.abc import Sequence
 from functools import partial
 
-from cuzk.backends.msm import add_products
+from cuzk.backends.msm.sums import add_products
 from cuzk.backends.ntt import RADIX, Transforms
 from cuzk.backends.points import G1, G2, PendingSum, times
 from cuzk.backends.workspace import Workspace

@@ -9,7 +9,7 @@ from pathlib import Path
 from py_arkworks_bls12381 import GT
 
 from cuzk.backends.cpu import CpuDevice
-from cuzk.backends.vectors import weighted_sum
+from cuzk.backends.pairings.vectors import weighted_sum
 from cuzk.backends.workspace import Workspace
 from cuzk.errors import InvalidProofError, KeyFileError
 from cuzk.keys.digests import DigestMemory

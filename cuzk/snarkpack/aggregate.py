@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from py_arkworks_bls12381 import G1Point, G2Point
 
-from cuzk.backends.gt import COMPRESSED_GT_BYTES, Gt
+from cuzk.backends.pairings.gt import COMPRESSED_GT_BYTES, Gt
 from cuzk.curve import FP_BYTES, Point
 from cuzk.errors import InputError
 

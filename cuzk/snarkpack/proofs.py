@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cuzk.backends.pairing import pairing_products
-from cuzk.backends.points import G1, G2
-from cuzk.backends.vectors import (
+from cuzk.backends.pairings.pairing import pairing_products
+from cuzk.backends.pairings.vectors import (
     Vector,
     at_infinity,
     decompress,
@@ -16,6 +15,7 @@ from cuzk.backends.vectors import (
     scale,
     weighted_sum,
 )
+from cuzk.backends.points import G1, G2
 from cuzk.backends.workspace import Workspace
 from cuzk.curve import FP_BYTES, PROOF_BYTES
 from cuzk.field import Scalars

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from cuzk.backends.pairing import Factor, pairing_products
-from cuzk.backends.vectors import Vector, first_point, fold, scale, weighted_sum
+from cuzk.backends.pairings.pairing import Factor, pairing_products
+from cuzk.backends.pairings.vectors import Vector, first_point, fold, scale, weighted_sum
 from cuzk.backends.workspace import Workspace
 from cuzk.field import R
 from cuzk.snarkpack.aggregate import Aggregate, Final, Keys, Round, Summary, padded_count

@@ -18,8 +18,8 @@ import numpy as np
 from py_arkworks_bls12381 import G1Point, G2Point
 
 from cuzk.backends.device import Bytes
+from cuzk.backends.pairings.vectors import Vector, at_infinity, compressed_multiples, decompress
 from cuzk.backends.points import G1, G2, Group
-from cuzk.backends.vectors import Vector, at_infinity, compressed_multiples, decompress
 from cuzk.backends.workspace import Workspace
 from cuzk.errors import InputError, KeyFileError, ResourceError
 from cuzk.field import R

@@ -6,7 +6,7 @@ from itertools import accumulate, count, repeat
 
 from py_arkworks_bls12381 import G1Point, G2Point
 
-from cuzk.backends.gt import Gt
+from cuzk.backends.pairings.gt import Gt
 from cuzk.field import R
 from cuzk.snarkpack.aggregate import Final, Round, Summary
 

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 from py_arkworks_bls12381 import GT, G1Point, Scalar
 
-from cuzk.backends.gt import Gt
+from cuzk.backends.pairings.gt import Gt
 from cuzk.backends.points import times
 from cuzk.errors import InputError, KeyFileError
 from cuzk.field import R, Scalars, to_scalars

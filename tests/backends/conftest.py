@@ -9,7 +9,7 @@ from cuzk.backends.workspace import Workspace
 def device(request):
     device = CpuDevice(2)
     if request.param == "cuda":
-        from cuzk.backends.cuda import CudaDevice
+        from cuzk.backends.cuda.card import CudaDevice
         from cuzk.settings.schema import default_home
 
         device = CudaDevice(0, "cuda:0", device, default_home() / "cache")

@@ -6,9 +6,9 @@ from importlib.util import find_spec
 
 import pytest
 
-from cuzk.backends import compiler
-from cuzk.backends.compiler import KERNELS, MODULES, PLAIN_MODULES, compile_module, run_nvrtc
-from cuzk.backends.launch_shapes import PUBLISHED, Multiprocessor
+from cuzk.backends.cuda import compiler
+from cuzk.backends.cuda.compiler import KERNELS, MODULES, PLAIN_MODULES, compile_module, run_nvrtc
+from cuzk.backends.cuda.launch_shapes import PUBLISHED, Multiprocessor
 from cuzk.errors import DeviceError, ResourceError
 
 pytestmark = pytest.mark.skipif(

@@ -4,13 +4,13 @@ import os
 import random
 import subprocess
 
-from cuzk.backends.compiler import KERNELS
+from cuzk.backends.cuda.compiler import KERNELS
 from tests.model import P, R
 
 PROGRAM = """
 #include <cstdio>
-#include "inverse.hpp"
-#include "multiplier.hpp"
+#include "field/inverse.hpp"
+#include "field/multiplier.hpp"
 using namespace cuzk;
 
 template <class F> void put(F x) { std::fwrite(&x, sizeof x, 1, stdout); }

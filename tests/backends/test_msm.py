@@ -9,10 +9,10 @@ import pytest
 
 from cuzk.backends import multiples, points
 from cuzk.backends.device import Buffer
-from cuzk.backends.msm import add_bits, add_products
+from cuzk.backends.msm.sums import add_bits, add_products
+from cuzk.backends.msm.windows import plan_windows
 from cuzk.backends.points import G1, G2, Bases, PendingSum
 from cuzk.backends.selftest import check_kernels
-from cuzk.backends.windows import plan_windows
 from cuzk.backends.wires import DeviceWires, WireSet
 from cuzk.backends.workspace import Tuning, Workspace
 from cuzk.errors import DeviceError, OutOfMemoryError
@@ -145,7 +145,7 @@ def test_urgent_work_may_come_between_long_affine_rounds(space, group, monkeypat
     space.between_slices = lambda: slices.append(1)
     check_msm(space, group, *terms)
     with_short_rounds = len(slices)
-    monkeypatch.setattr("cuzk.backends.buckets._LONG_ROUND_BYTES", 0)
+    monkeypatch.setattr("cuzk.backends.msm.buckets._LONG_ROUND_BYTES", 0)
     slices.clear()
     check_msm(space, group, *terms)
     assert len(slices) >= with_short_rounds + 3

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from py_arkworks_bls12381 import G1Point, G2Point
 
-from cuzk.backends import vectors
-from cuzk.backends.gt import ONE, Gt
-from cuzk.backends.pairing import pairing_products
+from cuzk.backends.pairings import vectors
+from cuzk.backends.pairings.gt import ONE, Gt
+from cuzk.backends.pairings.pairing import pairing_products
 from cuzk.backends.points import G1, G2, times
 from cuzk.errors import InputError
 from cuzk.field import P, R

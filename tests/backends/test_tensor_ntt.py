@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cuzk.backends.compiler import KERNELS
 from cuzk.backends.cpu import CpuDevice
+from cuzk.backends.cuda.compiler import KERNELS
 from cuzk.backends.device import as_words
 from cuzk.backends.ntt import TWIDDLE_BYTES, Transforms
 from cuzk.backends.workspace import Workspace

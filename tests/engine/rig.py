@@ -11,7 +11,7 @@ import numpy as np
 
 from cuzk.curve import PROOF_BYTES
 from cuzk.engine import runner as runner_module
-from cuzk.engine.plan import Needs
+from cuzk.engine.memory.plan import Needs
 from cuzk.engine.queue import Step
 from cuzk.filecoin.by_kind import load_statement
 from cuzk.filecoin.circuits import build_circuit

@@ -2,8 +2,8 @@
 
 import pytest
 
-from cuzk.backends.compiler import compile_module
-from cuzk.backends.launch_shapes import PUBLISHED
+from cuzk.backends.cuda.compiler import compile_module
+from cuzk.backends.cuda.launch_shapes import PUBLISHED
 from cuzk.engine import EngineSettings, devices
 from cuzk.errors import DeviceLostError, InputError, OutOfMemoryError, ResourceError
 
@@ -35,7 +35,7 @@ def test_kernels_are_cached_by_architecture_and_a_damaged_entry_is_compiled_agai
 @pytest.fixture
 def cards(monkeypatch):
     """Makes the driver report cards of these compute capabilities."""
-    from cuzk.backends import cuda
+    from cuzk.backends.cuda import card as cuda
 
     def report(*majors):
         def properties(ordinal):
@@ -77,7 +77,7 @@ def test_a_host_with_only_old_cards_proves_on_the_cpu_unless_told_not_to(cards, 
 
 @pytest.mark.parametrize("status", [1, 2, 801], ids=["invalid", "no memory", "not supported"])
 def test_memory_that_cannot_be_pinned_is_used_as_it_is(cards, monkeypatch, caplog, status):
-    from cuzk.backends import cuda
+    from cuzk.backends.cuda import card as cuda
 
     def refuse(*_):
         error = cuda.runtime.CUDARuntimeError.__new__(cuda.runtime.CUDARuntimeError)

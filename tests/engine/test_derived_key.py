@@ -8,7 +8,7 @@ import pytest
 
 from cuzk.engine import Engine, EngineSettings, shares
 from cuzk.engine import derived as choosing
-from cuzk.engine.plan import Needs
+from cuzk.engine.memory.plan import Needs
 from cuzk.errors import CancelledError, InputError
 from cuzk.filecoin.by_kind import load_statement, make_sample
 from cuzk.filecoin.circuits import build_circuit, synthesize

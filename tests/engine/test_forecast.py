@@ -6,11 +6,11 @@ from itertools import pairwise
 
 import pytest
 
-from cuzk.engine.forecast import forecast
-from cuzk.engine.plan import Needs, Placing
-from cuzk.engine.rates import DeviceRates, Rates, measure_disk
+from cuzk.engine.measuring.forecast import forecast
+from cuzk.engine.measuring.rates import DeviceRates, Rates, measure_disk
+from cuzk.engine.measuring.waits import wait_percentiles
+from cuzk.engine.memory.plan import Needs, Placing
 from cuzk.engine.shares import LEAST_FOR_ANY_CIRCUIT
-from cuzk.engine.waits import wait_percentiles
 from cuzk.errors import ResourceError
 from cuzk.filecoin.circuits import build_circuit
 from cuzk.filecoin.registry import spec_named

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from cuzk.engine import Priority, shares
-from cuzk.engine.assignments import AssignmentMemory
+from cuzk.engine.memory.assignments import AssignmentMemory
 from cuzk.engine.queue import Step
 from cuzk.errors import CancelledError, InputError, ResourceError
 from tests.engine import rig

@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from cuzk.backends.ntt import Transforms
-from cuzk.engine import Priority, plan
+from cuzk.engine import Priority
 from cuzk.engine import runner as runner_module
+from cuzk.engine.memory import plan
 from cuzk.engine.queue import Step
 from cuzk.errors import DeviceError, KeyFileError
 from cuzk.groth16 import bit_wires

@@ -8,8 +8,9 @@ import pytest
 from cuzk import cli
 from cuzk.backends.points import G1, G2
 from cuzk.backends.workspace import Tuning
-from cuzk.engine import Engine, EngineSettings, runner, tuning
-from cuzk.engine.tuning import Tuned, Winner
+from cuzk.engine import Engine, EngineSettings, runner
+from cuzk.engine.measuring import tuning
+from cuzk.engine.measuring.tuning import Tuned, Winner
 from cuzk.errors import DeviceError
 from tests.engine.rig import proves
 

@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from unittest.mock import patch
 
 from cuzk import cli
-from cuzk.engine import tuning
+from cuzk.engine.measuring import tuning
 from cuzk.notifier import Notifier
 
 _FREE_FORM = ("provenance", "conditions", "changes", ".*.value", "steps", "tuning")

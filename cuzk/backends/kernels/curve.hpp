@@ -1,7 +1,7 @@
 // Points on y² = x³ + b, over either field. Formulas and their names are those of the
 // Explicit-Formulas Database (hyperelliptic.org/EFD, short Weierstrass, XYZZ).
 #pragma once
-#include "tower.hpp"
+#include "field/tower.hpp"
 
 namespace cuzk {
 

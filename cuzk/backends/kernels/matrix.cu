@@ -1,6 +1,6 @@
 // Products of a circuit's matrices with vectors, one template's instances at a time.
 // Vectors hold plain numbers.
-#include "field.hpp"
+#include "field/field.hpp"
 #include "indexing.hpp"
 
 namespace cuzk::matrix {

@@ -1,7 +1,7 @@
 // Number-theoretic transforms and arithmetic on vectors of scalars. Constants are in Montgomery
 // form, so the data keeps whichever form it came in.
 #include "kernel.hpp"
-#include "multiplier.hpp"
+#include "field/multiplier.hpp"
 
 namespace cuzk::ntt {
 constexpr char MODULE[] = "ntt";

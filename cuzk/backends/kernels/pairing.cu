@@ -4,7 +4,7 @@
 // product, each step's lines can be multiplied first, over all pairs at once. The squarings are
 // then done once for the whole product, on the host, with the final exponentiation.
 #include "curve.hpp"
-#include "fp12.hpp"
+#include "field/fp12.hpp"
 #include "kernel.hpp"
 
 namespace cuzk::pairing {
@@ -100,5 +100,5 @@ KERNEL(multiply_runs, const Fp12* in, u64 count, Fp12* out) {
 }  // namespace cuzk::pairing
 
 #ifndef __CUDACC__
-#include "gt.hpp"
+#include "field/gt.hpp"
 #endif

@@ -1,6 +1,6 @@
 // Many affine additions that share an inversion (Montgomery's trick): 5M + 1S each.
 #pragma once
-#include "lockstep.hpp"
+#include "field/lockstep.hpp"
 #include "sources.hpp"
 
 namespace cuzk {

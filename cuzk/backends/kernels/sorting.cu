@@ -1,6 +1,6 @@
 // Kernels that list which points go into which bucket. A key is a bucket's index, as an entry is
 // a point's, and takes the same flags.
-#include "field.hpp"
+#include "field/field.hpp"
 #include "indexing.hpp"
 
 namespace cuzk::sorting {

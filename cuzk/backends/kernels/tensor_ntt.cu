@@ -5,7 +5,7 @@
 // eight, one along each digit. In a round, one of the other digits picks the warp and the last one
 // picks the team of four lanes. They are chosen so that a warp's sixteen DFTs share their twiddles.
 #if __CUDA_ARCH__ >= 800
-#include "spread.hpp"
+#include "field/spread.hpp"
 
 namespace cuzk::tensor_ntt {
 constexpr char MODULE[] = "tensor_ntt";

@@ -1,6 +1,6 @@
 // Work on each point of a vector by itself: multiplying it, and decompressing it.
 #include "curve.hpp"
-#include "fp12.hpp"
+#include "field/fp12.hpp"
 #include "kernel.hpp"
 
 namespace cuzk::vectors {

@@ -7,14 +7,14 @@ from cuzk.cli import options
 from cuzk.cli.app import Invocation, command
 
 if TYPE_CHECKING:
-    from cuzk.engine.tuning import Winner
+    from cuzk.engine.measuring.tuning import Winner
 
 
 @command(options.DEVICES)
 def tune(cli: Invocation) -> None:
     """Time each way of running MSMs on each model of card, and save the quickest."""
     from cuzk.engine import Engine
-    from cuzk.engine.tuning import path_of
+    from cuzk.engine.measuring.tuning import path_of
 
     settings = cli.settings.engine
     cli.note("This takes about a minute for each model. Nothing else should be using the card.")

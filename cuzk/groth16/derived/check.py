@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from cuzk.backends.device import Buffer
 from cuzk.backends.matrices import Side
-from cuzk.backends.msm import add_products
+from cuzk.backends.msm.sums import add_products
 from cuzk.backends.ntt import RADIX, SCALAR_BYTES, Transforms, combine, fill_powers
 from cuzk.backends.point_columns import set_rows_at_powers
 from cuzk.backends.point_vectors import Powers

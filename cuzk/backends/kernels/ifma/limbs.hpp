@@ -3,7 +3,7 @@
 // A limb has 48 bits. So Montgomery's radix is 2^384 as it is in memory, limbs start at whole
 // bytes, and sums can grow by four bits before the multiplier needs their carries passed on.
 #pragma once
-#include "primes.hpp"
+#include "field/primes.hpp"
 #include "vector.hpp"
 
 namespace cuzk::ifma {

@@ -4,7 +4,7 @@
 // 2^260, which is above 35r. A product, or what `shrunk` gives, has limbs below 2^57 in magnitude
 // whatever went in, so 63 of those can be added up.
 #pragma once
-#include "field.hpp"
+#include "field/field.hpp"
 #include "vector.hpp"
 
 namespace cuzk::ifma {

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from cuzk.backends.device import Buffer
 from cuzk.backends.points import Bases
 from cuzk.backends.workspace import Workspace
-from cuzk.engine.host_keys import HostKeys, Use
-from cuzk.engine.plan import Key, Needs, Tiers
+from cuzk.engine.memory.host_keys import HostKeys, Use
+from cuzk.engine.memory.plan import Key, Needs, Tiers
 from cuzk.groth16.key import DeviceKey, Home, StreamedPieces
 from cuzk.groth16.parts import Part, Piece, size_of
 from cuzk.groth16.qap import group_of

@@ -9,11 +9,11 @@
 // under PLAIN_REDUCTION, which `cuzk tune` may choose, these types are the usual ones.
 #pragma once
 #include "kernel.hpp"
-#include "tower.hpp"
+#include "field/tower.hpp"
 
 #if __CUDA_ARCH__ >= 800 && !defined(PLAIN_REDUCTION)
 #define TENSOR_REDUCTION
-#include "tensor_cores.hpp"
+#include "field/tensor_cores.hpp"
 #endif
 
 namespace cuzk {

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cuzk.backends.device import Buffer, Download
+from cuzk.backends.msm.sorting import Sort
 from cuzk.backends.points import Bases, Group
-from cuzk.backends.sorting import Sort
 from cuzk.backends.workspace import ALIGNMENT, Workspace, aligned
 
 _INVERSION_IN_PRODUCTS = 32

@@ -1,7 +1,7 @@
 // The fields that G1's and G2's coordinates lie in.
 #pragma once
-#include "field.hpp"
-#include "inverse.hpp"
+#include "field/field.hpp"
+#include "field/inverse.hpp"
 
 namespace cuzk {
 

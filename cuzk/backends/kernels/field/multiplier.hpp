@@ -1,6 +1,6 @@
 // A constant of Fr, prepared so that a product with it needs less reduction.
 #pragma once
-#include "field.hpp"
+#include "field/field.hpp"
 
 namespace cuzk {
 

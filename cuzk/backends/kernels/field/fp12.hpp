@@ -1,7 +1,7 @@
 // The field that pairings land in: Fp6 = Fp2[s]/(s³ - ξ) with ξ = u + 1, and Fp12 = Fp6[t]/(t² - s).
 // Every operation is called, not inlined, or one product would be a megabyte of code.
 #pragma once
-#include "tower.hpp"
+#include "field/tower.hpp"
 
 namespace cuzk::pairing {
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from cuzk.backends.device import Download
-from cuzk.backends.gt import GT_BYTES, Gt
-from cuzk.backends.vectors import Vector
+from cuzk.backends.pairings.gt import GT_BYTES, Gt
+from cuzk.backends.pairings.vectors import Vector
 from cuzk.backends.workspace import ALIGNMENT, Workspace
 
 Factor = tuple[Vector, Vector]

@@ -11,13 +11,13 @@ from typing import Literal, NamedTuple
 from pydantic import TypeAdapter
 
 from cuzk.backends import limits
-from cuzk.backends.compiler import PLAIN_MODULES, source_hash
+from cuzk.backends.cuda.compiler import PLAIN_MODULES, source_hash
 from cuzk.backends.device import Device
 from cuzk.backends.ntt import SCALAR_BYTES
 from cuzk.backends.points import G1, G2, Group
 from cuzk.backends.workspace import ALIGNMENT, Tuning, Workspace
-from cuzk.engine.plan import Placing
-from cuzk.engine.rates import random_msm, timed
+from cuzk.engine.measuring.rates import random_msm, timed
+from cuzk.engine.memory.plan import Placing
 from cuzk.errors import DeviceError, OutOfMemoryError, ResourceError
 from cuzk.files import write_atomically
 from cuzk.groth16.parts import Part, size_of

@@ -6,9 +6,9 @@
 // numbers at once. Each lane keeps what overflows its share of the result in a third word, and that
 // word goes into the next product as the other two do. So no carry ever passes between lanes.
 #pragma once
-#include "field.hpp"
+#include "field/field.hpp"
 #include "kernel.hpp"
-#include "tensor_cores.hpp"
+#include "field/tensor_cores.hpp"
 
 namespace cuzk {
 

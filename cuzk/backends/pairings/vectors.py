@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cuzk.backends.device import Argument, Buffer, Bytes, as_words
-from cuzk.backends.msm import add_products
+from cuzk.backends.msm.sums import add_products
 from cuzk.backends.multiples import Multiples
 from cuzk.backends.points import Bases, Group, PendingSum, Point
 from cuzk.backends.workspace import Workspace

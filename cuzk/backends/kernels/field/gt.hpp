@@ -1,7 +1,7 @@
 // Single elements of the pairing's target group. Each operation is one long chain, so they run on
 // the host. The kernels here take and give plain numbers, not Montgomery's form.
 #pragma once
-#include "fp12.hpp"
+#include "field/fp12.hpp"
 #include "kernel.hpp"
 
 namespace cuzk::pairing {

@@ -1,6 +1,6 @@
 // Products of matrices of bytes, on the tensor cores of Ampere and later cards.
 #pragma once
-#include "carry.hpp"
+#include "field/carry.hpp"
 
 namespace cuzk::tensor {
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from cuzk.backends.device import Buffer, Device
-from cuzk.engine.plan import Key
+from cuzk.engine.memory.plan import Key
 from cuzk.errors import OutOfMemoryError
 from cuzk.filecoin.registry import CircuitSpec
 from cuzk.groth16.parts import Piece, size_of

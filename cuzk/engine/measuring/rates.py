@@ -14,11 +14,11 @@ from py_arkworks_bls12381 import G1Point, G2Point
 
 from cuzk.backends.cpu import CpuDevice
 from cuzk.backends.device import Buffer
-from cuzk.backends.msm import add_products
+from cuzk.backends.msm.sums import add_products
 from cuzk.backends.ntt import MOST_BITS, SCALAR_BYTES, Transforms, fill_powers
 from cuzk.backends.points import G1, G2, NO_POINTS, Bases, Group, PendingSum, Point
 from cuzk.backends.workspace import Tuning, Workspace
-from cuzk.engine.microbench import power_bases
+from cuzk.engine.measuring.microbench import power_bases
 from cuzk.field import R
 from cuzk.filecoin.by_kind import load_statement, make_sample
 from cuzk.filecoin.circuits import build_circuit, synthesize

@@ -2,7 +2,7 @@
 // modular inversion", 2019). It takes about as long as 30 products, where Fermat's takes 460.
 // This version stops early, so its time depends on the operand.
 #pragma once
-#include "field.hpp"
+#include "field/field.hpp"
 
 namespace cuzk {
 

@@ -1,9 +1,9 @@
 // Prime fields. A product is Montgomery's: x * y is x·y/radix. So two numbers in Montgomery form
 // give one in that form, and a plain number times one in Montgomery form gives a plain number.
 #pragma once
-#include "adx.hpp"
-#include "carry.hpp"
-#include "primes.hpp"
+#include "field/adx.hpp"
+#include "field/carry.hpp"
+#include "field/primes.hpp"
 
 namespace cuzk {
 

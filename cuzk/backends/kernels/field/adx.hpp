@@ -1,7 +1,7 @@
 // Field arithmetic for x86-64, whose carry chains GCC would pass through memory. The product needs
 // two carry flags (ADX), which are looked for at run time.
 #pragma once
-#include "carry.hpp"
+#include "field/carry.hpp"
 
 #if defined(__x86_64__) && !defined(__CUDACC__) && !defined(CUZK_GPU_LIMBS)
 #define CUZK_ADX

@@ -9,7 +9,7 @@ import secrets
 import numpy as np
 from py_arkworks_bls12381 import G1Point
 
-from cuzk.backends.msm import add_products
+from cuzk.backends.msm.sums import add_products
 from cuzk.backends.multiples import Multiples
 from cuzk.backends.ntt import SCALAR_BYTES, Transforms, fill_powers, root_of_unity
 from cuzk.backends.points import G1, Bases, Group, PendingSum, Point, times

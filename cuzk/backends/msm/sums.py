@@ -11,13 +11,13 @@ from operator import attrgetter
 
 import numpy as np
 
-from cuzk.backends.buckets import BucketPass, Buckets, bucket_bytes
 from cuzk.backends.device import Buffer
 from cuzk.backends.limits import MOST_PATTERN_BITS
+from cuzk.backends.msm.buckets import BucketPass, Buckets, bucket_bytes
+from cuzk.backends.msm.sorting import Sort, key_bytes
+from cuzk.backends.msm.windows import MOST_POINTS, Window, affine_pays, most_keys, plan_windows
 from cuzk.backends.ntt import SCALAR_BYTES
 from cuzk.backends.points import Bases, PendingSum, even_parts
-from cuzk.backends.sorting import Sort, key_bytes
-from cuzk.backends.windows import MOST_POINTS, Window, affine_pays, most_keys, plan_windows
 from cuzk.backends.wires import DeviceWires
 from cuzk.backends.workspace import ALIGNMENT, Workspace
 from cuzk.circuit.system import Words

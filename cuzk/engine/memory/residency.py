@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from cuzk.backends.device import Buffer
+from cuzk.backends.msm.windows import affine_pays
 from cuzk.backends.points import G1
-from cuzk.backends.windows import affine_pays
 from cuzk.backends.workspace import Tuning, Workspace
 from cuzk.engine.devices import LogicalDevice
-from cuzk.engine.host_keys import HostKeys
-from cuzk.engine.loading import Mover
-from cuzk.engine.plan import Key, Needs, Placing, gibibytes
+from cuzk.engine.memory.host_keys import HostKeys
+from cuzk.engine.memory.loading import Mover
+from cuzk.engine.memory.plan import Key, Needs, Placing, gibibytes
 from cuzk.errors import OutOfMemoryError, ResourceError
 from cuzk.filecoin.registry import CircuitSpec
 from cuzk.groth16.key import DeviceKey

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from cuzk.backends.matrices import SIDES
 from cuzk.backends.points import G2
-from cuzk.engine.plan import MSM_BYTES_AN_ENTRY, Needs, Placing, Tiers
-from cuzk.engine.rates import Rates
-from cuzk.engine.waits import wait_percentiles
+from cuzk.engine.measuring.rates import Rates
+from cuzk.engine.measuring.waits import wait_percentiles
+from cuzk.engine.memory.plan import MSM_BYTES_AN_ENTRY, Needs, Placing, Tiers
 from cuzk.filecoin.registry import CircuitSpec
 from cuzk.groth16.bit_wires import BUS_BYTES_A_TERM, BUS_SHARE, STRETCH_SHARE
 from cuzk.groth16.parts import Part, Piece, size_of

@@ -5,11 +5,11 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from cuzk.backends.launch_shapes import Multiprocessor
+from cuzk.backends.cuda.launch_shapes import Multiprocessor
 from cuzk.errors import DeviceError, ResourceError
 from cuzk.files import write_atomically
 
-KERNELS = Path(__file__).parent / "kernels"
+KERNELS = Path(__file__).parents[1] / "kernels"
 
 MODULES = {
     "g1": ("points.cu", "-DGROUP=1"),
@@ -33,7 +33,7 @@ PROVING_MODULES = "g1", "g2", "ntt", "tensor_ntt", "sorting", "matrix"
 @cache
 def source_hash() -> str:
     digest = hashlib.sha256()
-    for path in sorted([*KERNELS.glob("*.cu"), *KERNELS.glob("*.hpp")]):
+    for path in sorted([*KERNELS.glob("*.cu"), *KERNELS.glob("*.hpp"), *KERNELS.glob("field/*")]):
         digest.update(path.name.encode() + hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()
 

@@ -18,10 +18,10 @@ import numpy as np
 from cupy_backends.cuda.api import driver, runtime
 from numpy.typing import NDArray
 
-from cuzk.backends.compiler import PROVING_MODULES, compile_module
 from cuzk.backends.cpu import CpuDevice
+from cuzk.backends.cuda.compiler import PROVING_MODULES, compile_module
+from cuzk.backends.cuda.launch_shapes import OLDEST_ARCHITECTURE, Multiprocessor
 from cuzk.backends.device import Argument, Buffer, Bytes, Download, Mark, as_words
-from cuzk.backends.launch_shapes import OLDEST_ARCHITECTURE, Multiprocessor
 from cuzk.errors import DeviceError, DeviceLostError, OutOfMemoryError, ResourceError
 
 log = logging.getLogger(__name__)

@@ -5,9 +5,9 @@ from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
-from cuzk.backends.buckets import bucket_bytes
 from cuzk.backends.device import Device
 from cuzk.backends.limits import AFFINE_ROUNDS, WINDOW_BITS
+from cuzk.backends.msm.buckets import bucket_bytes
 from cuzk.backends.points import G1, STREAMED_SHARE, Bases, Group, even_parts
 from cuzk.backends.workspace import Tuning, Workspace
 

@@ -1,0 +1,1 @@
+"""NVIDIA cards: driving one, and compiling and shaping its kernels."""

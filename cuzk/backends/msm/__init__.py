@@ -1,0 +1,1 @@
+"""Multi-scalar multiplication: its windows, its sort and its buckets."""

@@ -1,0 +1,1 @@
+"""Measuring a device, tuning it, and forecasting proofs from its rates."""
