@@ -71,6 +71,10 @@ services:
       PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL: "1"
       PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED: events,flow_runs
       PREFECT_SERVER_SERVICES_DB_VACUUM_RETENTION_PERIOD: P14D
+      # Task runs' events are most of what a sector leaves, and nothing reads them once recorded.
+      PREFECT_SERVER_SERVICES_DB_VACUUM_LOOP_SECONDS: "600"
+      PREFECT_SERVER_SERVICES_DB_VACUUM_EVENT_RETENTION_OVERRIDES: >-
+        {"prefect.task-run.Pending": 600, "prefect.task-run.Running": 600, "prefect.task-run.Completed": 600}
     ports:
       - ${FLEET_ADDRESS:-127.0.0.1}:4200:4200
     depends_on:
@@ -101,8 +105,8 @@ services:
       CUZK_LISTEN: 0.0.0.0:9820
       CUZK_METRICS_LISTEN: 0.0.0.0:9821
       # Callers on this host arrive from the network's gateway, and others from their own address.
-      # Those can reach it only if FLEET_ADDRESS is set.
-      CUZK_ALLOWED_NETWORKS: 172.29.82.1/32,${CUZK_ALLOWED_NETWORKS:-10.0.0.0/8,172.16.0.0/12,192.168.0.0/16}
+      # Those need FLEET_ADDRESS to be set, and their network to be named in .env.
+      CUZK_ALLOWED_NETWORKS: 172.29.82.1/32,${CUZK_ALLOWED_NETWORKS:-}
     volumes:
       - home:/var/lib/cuzk
       - ${PARAMS_FOLDER:-/var/tmp/filecoin-proof-parameters}:/params:ro

@@ -18,6 +18,10 @@ from cuzk.settings import load_settings
 from tests.engine.conftest import make_golden_key
 from tests.sharing import started_once
 
+PREFECT_LOGIN = "cuzk", "s3cret-of-the-shared-prefect"
+"""The password of the server at `prefect_url`. Prefect reads its variable when it is imported."""
+os.environ["PREFECT_API_AUTH_STRING"] = ":".join(PREFECT_LOGIN)
+
 
 def until(condition, what="a condition", seconds=240):
     """The condition's first true value. The limit is only there to end a test that hangs."""
@@ -60,12 +64,15 @@ def prefect_home(common_folder):
 def prefect_url(prefect_home):
     """The API's address. Users of it keep apart by each having a work_pool of their own."""
     from cuzk.flows.runtime.server import PrefectServer
+    from cuzk.flows.runtime.server_password import PASSWORD
 
     @contextmanager
     def start():
         settings = load_settings({"home": prefect_home, "ui_port": 0})
         with pytest.MonkeyPatch.context() as patch:
             patch.delenv("PREFECT_API_URL", raising=False)
+            patch.delenv(PASSWORD, raising=False)
+            (prefect_home / "ui-password").write_text(":".join(PREFECT_LOGIN))
             server = PrefectServer(settings, resident=True)
         # Tests in this process step the clock and patch the launcher, which a watcher would act on.
         server._watch = lambda: None

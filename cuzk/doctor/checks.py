@@ -18,7 +18,7 @@ from cuzk.engine.status import EngineStatus
 from cuzk.errors import CuzkError, DeviceError
 from cuzk.filecoin.by_kind import load_statement, make_sample
 from cuzk.filecoin.registry import spec_named
-from cuzk.flows.runtime.server import PASSWORD
+from cuzk.flows.runtime.server_password import PASSWORD, password_file
 from cuzk.host import available_memory, total_memory, usable_threads
 from cuzk.keys.store import KeyStore
 from cuzk.settings import Settings
@@ -247,14 +247,9 @@ class _Examination:
     def _access(self) -> Iterator[Finding]:
         if os.environ.get("PREFECT_API_URL"):
             yield Finding("access", "ok", "the server at PREFECT_API_URL has its own rules")
-        elif os.environ.get(PASSWORD):
-            yield Finding("access", "ok", "Prefect's server has a password")
         else:
-            detail = (
-                "Prefect's server refuses other hosts and web pages, but only a password keeps "
-                "out this host's other users, who could cancel jobs and have files read"
-            )
-            yield Finding("access", "warning", detail, f"Set {PASSWORD} to USER:PASSWORD.")
+            place = password_file(self._settings.engine.home) or PASSWORD
+            yield Finding("access", "ok", f"Prefect's server takes its password from {place}")
 
     def _proof(self) -> Iterator[Finding]:
         if self._status is None:

@@ -14,6 +14,7 @@ from cuzk.engine import Engine
 from cuzk.errors import CuzkError, DeviceLostError, InputError
 from cuzk.filecoin.registry import spec_named
 from cuzk.flows.runtime.server import PrefectServer
+from cuzk.flows.runtime.server_password import password_file
 from cuzk.host import freeze_garbage_collection
 from cuzk.incidents import Trouble, report
 from cuzk.jobs.inbox import outbox_of
@@ -112,6 +113,8 @@ class Service:
             closing.callback(self._lotus.close)
             addresses["lotus"] = self._lotus.address
         addresses |= folders
+        if file := password_file(settings.engine.home):
+            addresses["ui_password_file"] = str(file)
         freeze_garbage_collection()
         self._offer(addresses | {"ready": True})
         return addresses

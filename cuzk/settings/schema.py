@@ -203,6 +203,7 @@ class Settings:
 
     ui_host: v.Text = setting("127.0.0.1", "Where Prefect's server and UI listen.")
     ui_port: Annotated[v.Whole, Field(le=65535)] = setting(4200, "Their port; 0 takes a free one.")
+    prefect_budget: v.Size = setting(2 * GIB, "Prefect's oldest runs are deleted to fit in it.")
     work_pool: v.Name = setting("cuzk", "Prefect's work pool: one for each ledger.")
     concurrent_jobs: Annotated[v.Count, Field(le=256)] = setting(
         3, "Sectors in flight on one worker."

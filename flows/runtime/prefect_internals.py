@@ -42,3 +42,19 @@ def server_app(with_ui: bool) -> Any:
     from prefect.server.api.server import create_app
 
     return create_app(ephemeral=not with_ui, final=True)
+
+
+def store_no_events_of(prefix: str) -> None:
+    """Keep the events whose names start with `prefix` out of the server's database.
+
+    The server still receives them, so it records task runs from them and automations see them.
+    """
+    from prefect.server.events.services import event_persister
+
+    persister: Any = event_persister
+    write_events = persister.write_events
+
+    async def write_the_others(session: Any, events: list[Any]) -> None:
+        await write_events(session, [each for each in events if not each.event.startswith(prefix)])
+
+    persister.write_events = write_the_others

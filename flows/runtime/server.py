@@ -3,7 +3,6 @@
 Make one before importing Prefect: that settles its home and logging, and the two start together.
 """
 
-import gzip
 import ipaddress
 import logging
 import os
@@ -15,7 +14,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -25,6 +24,8 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 
 from cuzk.errors import CuzkError, InputError
 from cuzk.files import why_unwritable
+from cuzk.flows.runtime.server_database import create_database, trim_database
+from cuzk.flows.runtime.server_password import PASSWORD, own_password
 from cuzk.incidents import Trouble, report
 from cuzk.proxies import bypass_proxies, is_loopback
 from cuzk.settings import Settings
@@ -37,9 +38,7 @@ STEP_SECONDS = 10.0
 """The server is restarted if the clock steps back by more than this. A smaller step passes."""
 RECORDING_SECONDS = 1
 """How often the server stores events. It rounds this down to seconds, and spins at zero."""
-PASSWORD = "PREFECT_SERVER_API_AUTH_STRING"
-SCHEMA = Path(__file__).with_name("prefect_schema.sql.gz")
-"""The empty database of the oldest Prefect that cuzk accepts; see tests/flows/prefect_schema.py."""
+TRIM_SECONDS = 60.0
 _CONSOLE_LEVEL = "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"
 _SERVER_DEFAULTS = {
     "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
@@ -85,8 +84,9 @@ class PrefectServer:
             site = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
             self.ui_url = site + parts.path.rstrip("/").removesuffix("/api")
             return
+        self._password, self._budget = own_password(settings.engine.home), settings.prefect_budget
         host, port = (settings.ui_host, settings.ui_port) if resident else ("127.0.0.1", 0)
-        self._host, self._socket = host, _listen(host, port)
+        self._socket = _listen(host, port)
         address, port = self._socket.getsockname()[:2]
         local = "localhost" if ipaddress.ip_address(address).is_unspecified else address
         self.ui_url = f"http://[{local}]:{port}" if ":" in local else f"http://{local}:{port}"
@@ -108,8 +108,8 @@ class PrefectServer:
             # Nothing relies on a flow run's heartbeats, and they cost a thread for each run.
             settings.PREFECT_FLOWS_HEARTBEAT_FREQUENCY: None,
         }
-        if self.is_child and os.environ.get(PASSWORD):
-            updates[settings.PREFECT_API_AUTH_STRING] = os.environ[PASSWORD]
+        if self.is_child:
+            updates[settings.PREFECT_API_AUTH_STRING] = self._password
         return settings.temporary_settings(updates)
 
     def wait(self, seconds: float = START_SECONDS) -> None:
@@ -152,6 +152,8 @@ class PrefectServer:
         if self._watcher is None:
             self._watcher = threading.Thread(target=self._watch, name="prefect-watch", daemon=True)
             self._watcher.start()
+            if self.is_child:
+                threading.Thread(target=self._trim, name="prefect-trim", daemon=True).start()
 
     def close(self) -> None:
         with self._turn:
@@ -186,6 +188,16 @@ class PrefectServer:
             except Exception as error:  # PoSt needs no Prefect, so the process stays up.
                 if not self._closed.is_set():
                     log.error("%s", error)
+
+    def _trim(self) -> None:
+        while True:
+            try:
+                trim_database(self._folder, self._budget)
+            except sqlite3.Error as error:
+                if not self._closed.is_set():
+                    log.warning("Prefect's database was not trimmed to prefect_budget: %s", error)
+            if self._closed.wait(TRIM_SECONDS):
+                return
 
     def _has_ended(self) -> bool:
         return self._process is not None and self._process.poll() is not None
@@ -223,13 +235,14 @@ class PrefectServer:
             "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(self._folder / "ui"),
             **os.environ,
             "PREFECT_HOME": str(self._folder),
+            PASSWORD: self._password,
             _CONSOLE_LEVEL: "WARNING",
         }
         script, descriptor = Path(__file__).with_name("server_process.py"), self._socket.fileno()
         mode = "resident" if self._resident else "temporary"
         with self._log.open("ab") as output:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", str(script), str(descriptor), self._host, mode],
+                [sys.executable, "-P", str(script), str(descriptor), mode],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
@@ -238,21 +251,6 @@ class PrefectServer:
                 pass_fds=[descriptor],
                 start_new_session=True,  # Ctrl-C must leave the server running while jobs drain.
             )
-
-
-def create_database(folder: Path) -> None:
-    """Spare a first start Prefect's migrations, which take as long as all the rest of it.
-
-    A newer Prefect still runs those that are newer than the schema.
-    """
-    for leftover in folder.glob("prefect.db*"):  # An earlier first start may have been cut short.
-        leftover.unlink()
-    try:
-        with closing(sqlite3.connect(folder / "prefect.db")) as database:
-            database.executescript(gzip.decompress(SCHEMA.read_bytes()).decode())
-    except sqlite3.Error as error:
-        cause = why_unwritable(folder) or error
-        raise CuzkError(f"cannot create Prefect's database in {folder}: {cause}") from None
 
 
 def answers(api_url: str) -> bool:
@@ -287,11 +285,6 @@ def _is_web_address(url: str) -> bool:
 def _listen(host: str, port: int) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        if not ipaddress.ip_address(address[0]).is_loopback and not os.environ.get(PASSWORD):
-            raise InputError(
-                f"ui_host is {host}, where others could reach Prefect's server, "
-                f"so it needs a password: set {PASSWORD} to USER:PASSWORD"
-            )
         listener = socket.create_server(address, family=family, backlog=1024)
     except OSError as error:
         raise InputError(

@@ -4,65 +4,25 @@ That pipe closes however the parent ends, so that even kill -9 leaves no server 
 """
 
 import gc
-import ipaddress
 import os
 import socket
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Collection, MutableMapping
+from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
-from urllib.parse import urlsplit
 
 from tenacity import AsyncRetrying, retry_if_not_result, wait_fixed
 
-from cuzk.flows.runtime.prefect_internals import server_app
+from cuzk.flows.runtime.prefect_internals import server_app, store_no_events_of
 
 BUSY_SECONDS = 20.0
 _PAUSE_SECONDS = 0.05
-_REFUSAL = (
-    b"Without a password, this server answers only as localhost or ui_host. "
-    b"To reach it under another name, set PREFECT_SERVER_API_AUTH_STRING to USER:PASSWORD.\n"
-)
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Message, Receive, Send], Awaitable[None]]
-
-
-class LocalOnly:
-    """Keeps web pages out of a server that has no password.
-
-    A page can reach loopback by making its own name resolve there, which the Host header reveals.
-    It can also open a websocket or post a form to any address, which the Origin header reveals.
-    """
-
-    def __init__(self, app: App, ui_host: str, origins: Collection[str]) -> None:
-        self._app, self._names, self._origins = app, ("localhost", ui_host.lower()), origins
-
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        if all(self._allows(name, value) for name, value in scope.get("headers", ())):
-            await self._app(scope, receive, send)
-        elif scope["type"] == "websocket":
-            await send({"type": "websocket.close", "code": 1008})
-        else:
-            headers = [(b"content-type", b"text/plain")]
-            await send({"type": "http.response.start", "status": 403, "headers": headers})
-            await send({"type": "http.response.body", "body": _REFUSAL})
-
-    def _allows(self, header: bytes, value: bytes) -> bool:
-        text = value.decode("latin-1")
-        if header == b"origin":
-            return text in self._origins or "*" in self._origins or self._is_here(text)
-        return header != b"host" or self._is_here(f"//{text}")
-
-    def _is_here(self, url: str) -> bool:
-        try:
-            host = urlsplit(url).hostname or ""
-            return host in self._names or ipaddress.ip_address(host).is_loopback
-        except ValueError:
-            return False
 
 
 class WaitWhileBusy:
@@ -116,13 +76,10 @@ def main() -> None:
     threading.Thread(target=_follow_parent, daemon=True).start()
     gc.set_threshold(50_000)  # Prefect's start makes millions of objects, and few are garbage.
     import uvicorn
-    from prefect.settings import get_current_settings
 
-    descriptor, ui_host, mode = sys.argv[1:]
-    app: App = WaitWhileBusy(server_app(with_ui=mode == "resident"))
-    api = get_current_settings().server.api
-    if not api.auth_string:
-        app = LocalOnly(app, ui_host, api.cors_allowed_origins.split(","))
+    descriptor, mode = sys.argv[1:]
+    store_no_events_of("prefect.task-run.")
+    app = WaitWhileBusy(server_app(with_ui=mode == "resident"))
     config = uvicorn.Config(app, log_level="warning", timeout_keep_alive=120)
     uvicorn.Server(config).run([socket.socket(fileno=int(descriptor))])
 

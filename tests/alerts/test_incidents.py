@@ -30,7 +30,7 @@ from tests.history.simulation import record, seeded
 from tests.jobs.rig import sample
 from tests.rpc.rig import Rig
 from tests.rpc.test_switching import POST, SECTOR_PROOF, other, with_real_verifier  # noqa: F401
-from tests.servers import until
+from tests.servers import PREFECT_LOGIN, until
 
 pytestmark = pytest.mark.slow
 
@@ -211,7 +211,9 @@ def test_it_is_in_the_ledger_the_metric_an_event_and_a_message(kind, sources, pr
 
     def payloads():
         chosen = {"filter": {"event": {"name": [f"cuzk.incident.{kind}"]}}}
-        found = httpx.post(f"{prefect_url}/events/filter", json=chosen, timeout=60).json()
+        found = httpx.post(
+            f"{prefect_url}/events/filter", json=chosen, auth=PREFECT_LOGIN, timeout=60
+        ).json()
         return [event["payload"] for event in found["events"]]
 
     payload = {key: incident[key] for key in ("kind", "subject", "message", "job_id", "host")}

@@ -106,9 +106,7 @@ def test_a_test_key_needs_its_flag(tmp_path, wpost_params, home, capsys):
     assert "--test-params" in capsys.readouterr().err
 
 
-def test_the_ui_is_not_exposed_without_a_password_nor_put_on_a_taken_port(home):
-    error = home.run("serve", "--ui-host", "0.0.0.0", code=2)["error"]
-    assert "PREFECT_SERVER_API_AUTH_STRING" in error
+def test_the_ui_is_not_put_on_a_taken_port(home):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         error = home.run("serve", "--ui-port", taken.getsockname()[1], code=2)["error"]
     assert "--ui-port" in error

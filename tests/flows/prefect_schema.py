@@ -12,7 +12,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from cuzk.flows.runtime.server import SCHEMA
+from cuzk.flows.runtime.server_database import SCHEMA
 
 
 def migrated_database(folder, revision="head"):

@@ -176,7 +176,9 @@ def test_a_cancelled_chore_does_not_stay_cancelling(served):
 
 def test_proving_outlives_its_deployment(served):
     deployment = served.api(f"deployments/name/prove/{served.pool}")["id"]
-    httpx.delete(f"{served.prefect_url}/deployments/{deployment}", timeout=60).raise_for_status()
+    httpx.delete(
+        f"{served.prefect_url}/deployments/{deployment}", auth=served.login, timeout=60
+    ).raise_for_status()
     served.await_proof(served.submit(path := served.sample()), path)
 
 

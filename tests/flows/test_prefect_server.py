@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import sqlite3
 import sys
 import time
@@ -11,15 +10,12 @@ from pathlib import Path
 
 import httpx
 import pytest
-from starlette.applications import Starlette
-from starlette.responses import PlainTextResponse
-from starlette.routing import Route, WebSocketRoute
-from starlette.testclient import TestClient
-from starlette.websockets import WebSocketDisconnect
+from websockets import ConnectionClosedError
 
 from cuzk.errors import InputError
 from cuzk.flows.runtime import server as servers
-from cuzk.flows.runtime.server_process import LocalOnly
+from cuzk.flows.runtime import server_database
+from cuzk.flows.runtime.server_password import PASSWORD, own_password
 from cuzk.incidents import listening
 from cuzk.settings import load_settings
 from tests.flows.prefect_schema import migrated_database
@@ -37,67 +33,19 @@ server.serve_forever()
 """
 
 
-@pytest.fixture
-def guarded():
-    async def greet(websocket):
-        await websocket.accept()
-        await websocket.close()
-
-    routes = [Route("/", lambda _: PlainTextResponse("")), WebSocketRoute("/", greet)]
-    return TestClient(LocalOnly(Starlette(routes=routes), "Prover", ["https://ours.example"]))
-
-
-@pytest.mark.parametrize(
-    "headers",
-    [
-        {"host": "localhost"},
-        {"host": "127.0.0.1:4200", "origin": "http://127.0.0.1:4200"},
-        {"host": "LOCALHOST:8000", "origin": "http://localhost:8000"},  # Through a tunnel.
-        {"host": "[::1]:4200"},
-        {"host": "prover:4200"},
-        {"host": "localhost", "origin": "https://ours.example"},
-    ],
-)
-def test_loopback_and_ui_host_are_served(guarded, headers):
-    assert guarded.get("/", headers=headers).status_code == 200
-    with guarded.websocket_connect("/", headers=headers):
-        pass
-
-
-@pytest.mark.parametrize(
-    "headers",
-    [
-        {"host": "page.example:4200"},
-        {"host": "localhost.page.example"},
-        {"host": "127.0.0.1.page.example"},
-        {"host": "192.0.2.1"},
-        {"host": "[::1"},
-        {"host": ""},
-        {"host": "localhost", "origin": "http://page.example"},
-        {"host": "localhost", "origin": "null"},
-    ],
-)
-def test_a_web_page_is_refused_and_told_of_the_password(guarded, headers):
-    refusal = guarded.get("/", headers=headers)
-    assert refusal.status_code == 403 and servers.PASSWORD in refusal.text
-    with pytest.raises(WebSocketDisconnect), guarded.websocket_connect("/", headers=headers):
-        pass
-
-
 @pytest.mark.slow
-def test_the_real_server_refuses_a_foreign_host(prefect_url):
+def test_the_real_server_refuses_callers_without_its_password(prefect_url):
+    from websockets.sync.client import connect
+
     assert httpx.get(f"{prefect_url}/health").status_code == 200
-    assert httpx.get(f"{prefect_url}/health", headers={"host": "page.example"}).status_code == 403
-    url = httpx.URL(prefect_url)
-    for host, status in (("localhost", b"101"), ("page.example", b"403")):
-        with socket.create_connection((url.host, url.port)) as connection:
-            connection.sendall(
-                f"GET /api/events/out HTTP/1.1\r\nHost: {host}\r\nUpgrade: websocket\r\n"
-                "Connection: Upgrade\r\nSec-WebSocket-Version: 13\r\n"
-                "Sec-WebSocket-Protocol: prefect\r\n"
-                f"Sec-WebSocket-Key: {'A' * 22}==\r\n\r\n".encode()
-            )
-            assert connection.recv(1000).split()[1] == status
+    for login in None, ("cuzk", ""):
+        assert httpx.post(f"{prefect_url}/flow_runs/filter", auth=login).status_code == 401
+    for path in "events/in", "events/out":
+        address = f"{prefect_url.replace('http', 'ws')}/{path}"
+        with connect(address, subprotocols=["prefect"], proxy=None) as websocket:
+            websocket.send('{"type": "auth", "token": null}')
+            with pytest.raises(ConnectionClosedError):
+                list(websocket)
 
 
 @pytest.fixture
@@ -110,6 +58,30 @@ def server(tmp_path, monkeypatch):
     with closing(servers.PrefectServer(load_settings({"home": tmp_path}), False)) as server:
         server.wait()
         yield server
+
+
+def password_sent_to(server):
+    from prefect.settings import PREFECT_API_AUTH_STRING
+
+    with server.connected():
+        return PREFECT_API_AUTH_STRING.value()
+
+
+def test_a_home_s_password_is_private_and_goes_only_to_its_own_server(server, tmp_path):
+    file = tmp_path / "ui-password"
+    password = file.read_text().strip()
+    assert len(password) > 30 and file.stat().st_mode & 0o777 == 0o600
+    assert password_sent_to(server) == own_password(tmp_path) == password
+    file.write_bytes(f"{password}\r\n".encode("utf-8-sig"))
+    file.chmod(0o644)
+    assert own_password(tmp_path) == password and file.stat().st_mode & 0o777 == 0o600
+    file.write_text("")
+    assert own_password(tmp_path) not in ("", password)
+    os.environ[PASSWORD] = "me:mine"
+    assert own_password(tmp_path) == "me:mine"
+    os.environ["PREFECT_API_URL"] = server.api_url
+    named = servers.PrefectServer(load_settings({"home": tmp_path}), False)
+    assert password_sent_to(named) not in ("me:mine", file.read_text().strip())
 
 
 def test_a_frozen_server_is_replaced_and_reported(server, monkeypatch):
@@ -172,7 +144,7 @@ def contents(database):
 @pytest.mark.slow
 def test_a_new_database_is_what_prefect_s_migrations_would_make(tmp_path):
     (tmp_path / "prefect.db-wal").write_text("of a first start that was cut short")
-    servers.create_database(tmp_path)
+    server_database.create_database(tmp_path)
     with closing(sqlite3.connect(tmp_path / "prefect.db")) as ours:
         [[revision]] = ours.execute("SELECT version_num FROM alembic_version")
         with closing(migrated_database(tmp_path / "theirs", revision)) as theirs:

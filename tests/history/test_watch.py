@@ -8,7 +8,7 @@ import httpx
 from cuzk.jobs.jobs import Jobs
 from cuzk.settings import load_settings
 from tests.history.simulation import record, seeded
-from tests.servers import until
+from tests.servers import PREFECT_LOGIN, until
 
 
 def test_the_scheduled_flow_raises_an_event_and_a_warning(ledger, prefect_url, monkeypatch):
@@ -41,7 +41,9 @@ def test_the_scheduled_flow_raises_an_event_and_a_warning(ledger, prefect_url, m
         APILogWorker.drain_all(timeout=60)
 
     def search(what, query):
-        return httpx.post(f"{prefect_url}/{what}/filter", json=query, timeout=60).json()
+        return httpx.post(
+            f"{prefect_url}/{what}/filter", json=query, auth=PREFECT_LOGIN, timeout=60
+        ).json()
 
     named = {
         "event": {"name": ["cuzk.timing.regression"]},

@@ -29,7 +29,6 @@ def examine(command, monkeypatch):
         return {each["check"]: (each["status"], each["detail"]) for each in report["checks"]}
 
     monkeypatch.setenv("CUZK_STORE_BUDGET", "1MiB")
-    monkeypatch.setenv("PREFECT_SERVER_API_AUTH_STRING", "user:password")
     return run
 
 
@@ -76,12 +75,6 @@ def test_a_variable_of_bellperson_s_is_said_not_to_steer_us(examine, no_proof, m
     monkeypatch.setenv("BELLMAN_NO_GPU", "1")
     found = examine("--backend", "cpu")
     assert found["driver"] == ("warning", "BELLMAN_NO_GPU is set, and does not steer cuzk")
-
-
-def test_a_server_with_no_password_is_a_warning(examine, no_proof, monkeypatch):
-    monkeypatch.delenv("PREFECT_SERVER_API_AUTH_STRING")
-    status, detail = examine()["access"]
-    assert status == "warning" and "only a password keeps out this host's other users" in detail
 
 
 def test_a_damaged_derived_key_is_a_warning(examine, no_proof, tmp_path):

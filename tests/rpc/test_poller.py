@@ -16,7 +16,7 @@ from cuzk.filecoin.registry import Kind
 from cuzk.flows.prove import prove
 from cuzk.flows.runtime import poller
 from tests.rpc.rig import COMPLETED, FAILED, TIMEOUT, sample, stamps
-from tests.servers import until
+from tests.servers import PREFECT_LOGIN, until
 
 DOCUMENTED = {
     *("artifacts", "cache_policies", "events", "exceptions", "logging", "runtime", "settings"),
@@ -27,7 +27,7 @@ DOCUMENTED = {
 @pytest.fixture
 def client(prefect_url, monkeypatch):
     monkeypatch.setattr(poller, "POLL_SECONDS", 0.5)
-    with SyncPrefectClient(prefect_url) as client:
+    with SyncPrefectClient(prefect_url, auth_string=":".join(PREFECT_LOGIN)) as client:
         yield client
 
 

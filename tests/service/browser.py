@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.servers import program
+from tests.servers import PREFECT_LOGIN, program
 
 _ARGUMENTS = [
     # A run's graph would be drawn by a software GPU, at many CPU-seconds a page.
@@ -22,6 +22,13 @@ class Ui:
 
     def open(self, path):
         self.page.goto(f"{self.address}/{path}")
+
+    def log_in(self, password):
+        self.open("login")
+        self.page.locator("input[type=password]").fill(password)
+        self.page.locator("button[type=submit]").click()
+        self.page.wait_for_url(lambda url: "login" not in url)
+        self.leave()
 
     def choose(self, flow_run, action):
         """Returns the dialog that the menu's item brings up."""
@@ -78,5 +85,7 @@ def browse(address):
         browser = driver.chromium.launch(executable_path=program("chromium"), args=_ARGUMENTS)
         page = browser.new_page(viewport={"width": 1400, "height": 1400}, reduced_motion="reduce")
         page.set_default_timeout(120_000)
-        yield Ui(page, address)
+        ui = Ui(page, address)
+        ui.log_in(":".join(PREFECT_LOGIN))
+        yield ui
         browser.close()

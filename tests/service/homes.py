@@ -23,7 +23,7 @@ from cuzk.filecoin.request import write_request
 from cuzk.jobs.jobs import Jobs
 from cuzk.settings import load_settings
 from cuzk.storage.history.jobs import job_tasks
-from tests.servers import until
+from tests.servers import PREFECT_LOGIN, until
 
 FAULTY = Path(__file__).with_name("faulty.py")
 _seeds = count(os.getpid() * 1000)  # Workers share a Prefect server, so their jobs must differ.
@@ -54,6 +54,7 @@ class Home:
         self.environment = inherited | {"CUZK_HOME": str(folder)}
         if prefect_url:
             self.environment["PREFECT_API_URL"] = prefect_url
+            self.environment["PREFECT_API_AUTH_STRING"] = ":".join(PREFECT_LOGIN)
         self._processes = []
 
     @cached_property
@@ -149,10 +150,16 @@ class Home:
         assert self.run("verify", path, "--proof", self.folder / "proof")["valid"]
         return state
 
+    @property
+    def login(self):
+        if "PREFECT_API_URL" in self.environment:
+            return PREFECT_LOGIN
+        return tuple((self.folder / "ui-password").read_text().strip().split(":"))
+
     def api(self, path, **body):
         def answered():
             method, url = "POST" if body else "GET", f"{self.prefect_url}/{path}"
-            response = httpx.request(method, url, json=body or None, timeout=60)
+            response = httpx.request(method, url, json=body or None, auth=self.login, timeout=60)
             return response.status_code != 503 and response  # Its SQLite is busy.
 
         return until(answered, path).raise_for_status().json()
@@ -161,7 +168,7 @@ class Home:
     def paused_pool(self):
         def pause(paused):
             url, body = f"{self.prefect_url}/work_pools/{self.pool}", {"is_paused": paused}
-            until(lambda: httpx.patch(url, json=body, timeout=60).is_success, "the work pool")
+            until(lambda: httpx.patch(url, json=body, auth=self.login, timeout=60).is_success)
 
         pause(True)
         try:

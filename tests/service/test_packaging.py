@@ -50,7 +50,7 @@ def test_compose_publishes_on_loopback_and_has_no_default_secret():
     assert set(re.findall(r"\$\{\w+_(?:PASSWORD|SECRET)(.*?)\}", COMPOSE)) == {":?"}
 
 
-def test_compose_publishes_what_the_worker_listens_on_and_admits_a_private_network():
+def test_compose_publishes_what_the_worker_listens_on_and_admits_only_its_own_host():
     worker = yaml.safe_load(COMPOSE)["services"]["worker"]
     given = {
         name.removeprefix("CUZK_").lower(): re.sub(r"\$\{\w+:[-?](.*?)\}", r"\1", value)
@@ -61,7 +61,8 @@ def test_compose_publishes_what_the_worker_listens_on_and_admits_a_private_netwo
     ports = {each.rpartition(":")[2] for each in (settings.listen, settings.metrics_listen)}
     assert ports == {each.rpartition(":")[2] for each in worker["ports"]}
     guard = Guard(settings.allowed_networks)
-    assert not guard.refusal("192.168.1.7") and guard.refusal("203.0.113.7")
+    assert not guard.refusal("172.29.82.1")
+    assert all(map(guard.refusal, ("10.0.0.7", "172.16.0.7", "192.168.1.7", "203.0.113.7")))
 
 
 def test_the_unit_insists_on_a_card_and_lets_its_driver_start():

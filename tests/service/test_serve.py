@@ -9,6 +9,7 @@ from contextlib import closing
 import httpx
 import pytest
 
+from cuzk.flows.runtime import server_database
 from tests.golden_cases import golden_expected, golden_files
 from tests.servers import until
 from tests.service.homes import once_each
@@ -167,7 +168,7 @@ def test_a_write_under_way_in_prefects_database_delays_a_new_run_only_by_itself(
     with closing(sqlite3.connect(path, 60, check_same_thread=False)) as writer:
         writer.execute("BEGIN IMMEDIATE")
         (finish := threading.Timer(1.5, writer.commit)).start()
-        response = httpx.post(url, json={"name": "patient"}, timeout=60)
+        response = httpx.post(url, json={"name": "patient"}, auth=served.login, timeout=60)
         finish.join()
     assert (response.status_code, response.json()["name"]) == (201, "patient")
 
@@ -190,3 +191,46 @@ def test_retry_in_the_browser_runs_only_the_unfinished_tasks(served, ui):
     served.await_proof(job, path)
     assert served.attempts(job) == once_each(2) | {("ntt_msm", 1): ["failed"] * 4 + ["completed"]}
     assert served.await_flow_run(job, "Completed")["id"] == flow_run["id"]
+
+
+@pytest.mark.slow
+def test_a_sector_leaves_little_in_prefect_and_the_oldest_runs_go_to_fit_its_budget(
+    served, prefect_home, tmp_path, monkeypatch
+):
+    """Ten partitions, as a 32 GiB sector has. Other tests share the server, so a copy is cut."""
+    job = served.submit(served.sample(10))
+    run_id = served.await_flow_run(job, "Completed")["id"]
+    done = {"flow_run_id": {"any_": [run_id]}, "state": {"type": {"any_": ["COMPLETED"]}}}
+    until(lambda: served.api("task_runs/count", task_runs=done) == 32, "the task runs")
+    with (
+        closing(sqlite3.connect(prefect_home / "prefect/prefect.db", 60)) as live,
+        closing(sqlite3.connect(tmp_path / "prefect.db")) as copy,
+    ):
+        live.backup(copy)
+        names = {name.rpartition(".")[0] for [name] in copy.execute("SELECT event FROM events")}
+        assert "prefect.flow-run" in names and "prefect.task-run" not in names
+        with copy:
+            copy.execute("UPDATE flow_run SET end_time = NULL WHERE id != ?", [run_id])
+            copy.execute(
+                "UPDATE events SET event = 'cuzk.kept' WHERE related || resource NOT LIKE ?",
+                [f"%{run_id}%"],
+            )
+
+        def count(rows):
+            return copy.execute(f"SELECT count(*) FROM {rows}").fetchone()[0]
+
+        def size_after_trimming(budget):
+            server_database.trim_database(tmp_path, budget)
+            copy.execute("VACUUM")
+            return server_database.used_bytes(copy)
+
+        public, runs = count("events WHERE event = 'cuzk.kept'"), count("flow_run")
+        whole = size_after_trimming(1 << 40)
+        assert size_after_trimming(0) == whole  # The run has only just ended.
+        monkeypatch.setattr(server_database, "GRACE_SECONDS", -5)
+        assert size_after_trimming(whole) == whole
+        assert 50_000 < whole - size_after_trimming(whole - 1) < 300_000
+        assert (count("events WHERE event = 'cuzk.kept'"), count("flow_run")) == (public, runs - 1)
+        assert not count("event_resources WHERE event_id NOT IN (SELECT id FROM events)")
+        for table in "task_run", "log", "artifact":
+            assert not count(f"{table} WHERE flow_run_id = '{run_id}'")

@@ -41,8 +41,7 @@ def from_a_backlog(night):
     night.start(prefect=True)
     backlog[0][0].result(PATIENCE)
     assert night.jobs.database.read(lambda s: s.scalar(select(func.count(Run.dispatched_at)))) < 30
-    foreign = httpx.get(f"{night.ui}/api/health", headers={"host": "page.example"}, timeout=60)
-    assert foreign.status_code == 403
+    assert httpx.get(f"{night.ui}/api/admin/version", timeout=60).status_code == 401
     night.kill_and_restart()
     for job, request in backlog:
         assert job.result(PATIENCE).data == proof_of(request)
@@ -85,7 +84,10 @@ def tallies(night):
     page = night.grpc.GetMetrics().prometheus_text
     samples = re.findall(r'cuzk_incidents_total{kind="(\w+)"} (\d+)', page)
     chosen = {"filter": {"event": {"prefix": ["cuzk.incident."]}}}
-    events = httpx.post(f"{night.ui}/api/events/count-by/event", json=chosen, timeout=120).json()
+    login = tuple((night.home / "ui-password").read_text().strip().split(":"))
+    events = httpx.post(
+        f"{night.ui}/api/events/count-by/event", json=chosen, auth=login, timeout=120
+    ).json()
     return (
         Counter(incidents.count(night.jobs.database)),
         Counter({kind: int(count) for kind, count in samples}),

@@ -78,6 +78,7 @@ def worker(cli: Invocation) -> None:
 def _run_service(cli: Invocation, head: bool) -> None:
     log_as_service(cli.settings.log_level, as_json=cli.settings.log_format == "json")
     word_failures(as_logged)
+    from cuzk.flows.runtime.server_password import how_to_see
     from cuzk.service.service import Service
 
     service, stop = Service(cli.settings, head), threading.Event()
@@ -93,7 +94,8 @@ def _run_service(cli: Invocation, head: bool) -> None:
         signal.signal(signal.SIGTERM, on_signal)
         signal.signal(signal.SIGINT, on_signal)
         where = ", ".join(f"{name} {address}" for name, address in addresses.items())
-        cli.emit({"status": "ready", **addresses}, f"cuzk is ready: {where}")
+        hint = [how_to_see(file)] if (file := addresses.get("ui_password_file")) else []
+        cli.emit({"status": "ready", **addresses}, f"cuzk is ready: {where}", *hint)
         try:
             service.run(stop)
         except CuzkError as error:

@@ -15,6 +15,7 @@ from cuzk.cli.jobs.backlog import backlog_json, backlog_lines, job_table
 from cuzk.cli.outcome import show_outcome, write_partition_proofs
 from cuzk.cli.output import OutputFile
 from cuzk.errors import InputError
+from cuzk.flows.runtime.server_password import how_to_see
 from cuzk.storage.history.wording import printable
 
 if TYPE_CHECKING:
@@ -133,6 +134,7 @@ def status(
         f"{'ready' if service['ready'] else 'not ready'}, UI at {service['ui']}"
         for service in services
     ]
+    lines += [how_to_see(file) for each in services if (file := each.get("ui_password_file"))]
     cli.emit(
         {"services": services, "jobs": [each.to_json() for each in backlog.jobs]}
         | backlog_json(backlog)

@@ -15,6 +15,8 @@ from cuzk.filecoin.elements import Mask, outside_field
 
 Bytes = NDArray[np.uint8]
 
+_MOST_PLAUSIBLE = 1 << 24
+
 
 @dataclass(frozen=True)
 class Bytes32:
@@ -131,6 +133,9 @@ class _Field:
 
     def problem(self, value: Any) -> str:
         match self.type:
+            # Such a number is the bytes of some other kind of file, which may be private.
+            case List() | Wrapper() if value >= _MOST_PLAUSIBLE:
+                return "has an impossible length or variant"
             case Bytes32():
                 return "is outside the scalar field"
             case Number(below=below):

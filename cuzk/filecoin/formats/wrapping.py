@@ -117,7 +117,7 @@ def unwrap(content: bytes | Bytes | String, source: str) -> Json | Bytes:
         elif head[:1] == b"<" and b"\0" not in head:
             raise InputError(f"{source} is an HTML or XML page, not a proof: did a download fail?")
         elif re.fullmatch(rb"[\s!-~]+", head):
-            raise InputError(f"{source} is text, but not JSON or base64: {head[:40].decode()!r}")
+            raise InputError(f"{source} is text, but not JSON or base64")
         else:
             return data
     raise InputError(f"{source} is wrapped in more than {_MAX_LAYERS} layers of base64")
