@@ -3,8 +3,10 @@
 import logging
 import os
 import re
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+import socket
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -14,22 +16,36 @@ from cuzk.proxies import bypass_proxies, is_loopback
 from cuzk.secrecy import HIDDEN, hide_secrets
 from cuzk.settings import Settings
 
+LONGEST_TITLE, LONGEST_BODY = 140, 850
+"""Together they stay under 1,000 characters. Pushover refuses more than 1,024."""
+ANSWER_SECONDS = 30.0
+_LEVELS = {"critical": "failure", "error": "failure", "warning": "warning", "info": "info"}
+"""Apprise's name for each severity."""
+_PLAIN_WEBHOOKS = ("json", "jsons", "form", "forms")
 _SECRET_VARIABLES = re.compile(r"(PREFECT|AWS|PG).*(AUTH_STRING|KEY|TOKEN|PASSWORD)")
 
 
 class Message(NamedTuple):
     title: str
     body: str
-    level: str = "info"
-    """Apprise's levels are info, warning and failure."""
+    kind: str
+    severity: str = "info"
+    host: str | None = None
+    """The host that the message is about, if that is not this one."""
+    miner: str | None = None
+    job: str | None = None
+    incidents: int = 0
+
+    def fields(self) -> dict[str, Any]:
+        """Return what a plain webhook gets beside the prose."""
+        fields = self._asdict() | {"host": self.host or socket.gethostname()}
+        return {name: value for name, value in fields.items() if name not in ("title", "body")}
 
 
 class Address:
     """One Apprise address. Most of it may be secret, so it is named by its position and scheme."""
 
     def __init__(self, position: int, url: str) -> None:
-        from apprise import Apprise, AppriseAsset
-
         logging.getLogger("apprise").propagate = False  # Apprise's log lines quote tokens.
         scheme, _, rest = url.partition("://")
         self.name = f"address {position} ({scheme}://{HIDDEN})"
@@ -37,8 +53,8 @@ class Address:
         with suppress(ValueError):
             if is_loopback(host := urlsplit(url).hostname or ""):
                 bypass_proxies(host)
-        self._apprise: Any = Apprise(asset=AppriseAsset(app_id="cuzk", async_mode=False))
-        if not self._apprise.add([url]):
+        self._url, self._takes_fields = url, scheme.lower() in _PLAIN_WEBHOOKS
+        if not self._open():
             raise InputError(
                 f"notify: Apprise cannot use {self.name}: its scheme is unknown, or a part is "
                 "missing. https://github.com/caronc/apprise lists the forms"
@@ -48,10 +64,14 @@ class Address:
         """Send the message. Return the reason if that failed."""
         said: list[str] = []
         try:
-            if self._apprise.notify(
+            # Messages are sent side by side, so each has an Apprise of its own.
+            apprise = self._open()
+            if self._takes_fields:  # Fields that the address itself sets come first.
+                apprise[0].payload_extras = message.fields() | apprise[0].payload_extras
+            if apprise.notify(
                 message.body,
                 message.title,
-                message.level,
+                _LEVELS[message.severity],
                 body_format="text",
                 log_callback=lambda entry, _: said.append(entry.message),
                 log_level=logging.WARNING,
@@ -61,22 +81,52 @@ class Address:
             said.append(type(error).__name__)
         return hide_secrets(" ".join(said), self._parts) or "it gave no reason"
 
+    def _open(self) -> Any:
+        from apprise import Apprise, AppriseAsset
+
+        apprise = Apprise(asset=AppriseAsset(app_id="cuzk", async_mode=False))
+        return apprise if apprise.add([self._url]) else None
+
 
 class Notifier:
     def __init__(self, settings: Settings) -> None:
         self.addresses = [Address(*each) for each in enumerate(settings.notify, start=1)]
         self._secrets = _secrets(settings)
 
-    def send(self, message: Message, to: Iterable[Address] | None = None) -> dict[Address, str]:
-        """Send to all the addresses at once, so that a silent one does not delay the others.
+    def start(self, message: Message, address: Address) -> Future[str | None]:
+        """Begin to send, and return the future reason for a failure.
+
+        The thread is a daemon, so that an address that never answers cannot keep the process alive.
+        """
+        title = hide_secrets(message.title, self._secrets)[:LONGEST_TITLE]
+        body = hide_secrets(message.body, self._secrets)[:LONGEST_BODY]
+        safe, fault = message._replace(title=title, body=body), Future[str | None]()
+        threading.Thread(
+            target=lambda: fault.set_result(address.send(safe)), name="notify", daemon=True
+        ).start()
+        return fault
+
+    def send(self, message: Message) -> dict[Address, str]:
+        """Send to all the addresses at once, a long text in parts.
 
         Return the addresses that failed, each with its reason.
         """
-        title, body = (hide_secrets(text, self._secrets) for text in message[:2])
-        chosen = list(self.addresses if to is None else to)
-        with ThreadPoolExecutor(max(len(chosen), 1), "notify") as pool:
-            faults = pool.map(lambda each: each.send(Message(title, body, message.level)), chosen)
-            return {each: fault for each, fault in zip(chosen, faults, strict=True) if fault}
+        faults = {}
+        for part in _parts(hide_secrets(message.body, self._secrets)):
+            sends = {to: self.start(message._replace(body=part), to) for to in self.addresses}
+            wait(sends.values(), ANSWER_SECONDS)
+            for address, send in sends.items():
+                if fault := send.result() if send.done() else "it did not answer in time":
+                    faults[address] = fault
+        return faults
+
+
+def _parts(text: str) -> Iterator[str]:
+    while len(text) > LONGEST_BODY:
+        part = text[:LONGEST_BODY].rpartition("\n")[0] or text[:LONGEST_BODY]
+        yield part
+        text = text[len(part) :].lstrip("\n")
+    yield text
 
 
 def _secrets(settings: Settings) -> list[str]:

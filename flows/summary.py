@@ -29,7 +29,7 @@ def summary(since: str | None = None) -> State[Any]:
     get_run_logger().info("%s", "\n".join(lines))
     # The message is sent before the artifact, since it is wanted most when Prefect is in trouble.
     title = f"cuzk on {socket.gethostname()}: {period.headline}"
-    failed = Notifier(worker.settings).send(Message(title, "\n".join(lines)))
+    failed = Notifier(worker.settings).send(Message(title, "\n".join(lines), "summary"))
     # The artifact is a table because Markdown would act on whatever an error quotes.
     create_table_artifact([{"summary": line} for line in lines], "summary", period.headline)
     if failed:

@@ -10,17 +10,18 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 from cuzk.incidents import Incident, Trouble
 from cuzk.secrecy import hide_secrets
 from cuzk.storage.ledger.database import Database
-from cuzk.storage.ledger.models import IncidentRow
+from cuzk.storage.ledger.models import IncidentRow, JobRow
 
 _LONGEST_SUBJECT, _LONGEST_MESSAGE = 500, 2000
 _KEYS = ("id", "at", "kind", "subject", "message", "job_id", "host", "notified")
 
 
-class Unsent(NamedTuple):
-    """The incidents of one kind that no alert has told of."""
+class Topic(NamedTuple):
+    """What one alert is about."""
 
     kind: Trouble
-    ids: Sequence[int]
+    is_winning: bool
+    """A failed WinningPoSt is a topic of its own. Its subject names its kind or its circuit."""
 
 
 def add(session: Session, incident: Incident) -> None:
@@ -79,13 +80,23 @@ def unemitted(database: Database, limit: int) -> list[dict[str, Any]]:
     return _read(database, IncidentRow.id, limit, [IncidentRow.emitted == False])  # noqa: E712
 
 
-def unsent(database: Database) -> list[Unsent]:
-    """Return the incidents that no alert has told of, the most serious kind first."""
-    query = select(IncidentRow.kind, IncidentRow.id).filter_by(notified=False)
-    ids: dict[str, list[int]] = {}
-    for kind, number in database.read(lambda session: session.execute(query).all()):
-        ids.setdefault(kind, []).append(number)
-    return [Unsent(kind, sorted(ids[kind])) for kind in Trouble if kind in ids]
+def unsent(database: Database) -> dict[Topic, list[int]]:
+    """Return the ids of the incidents that no alert has told of, the most serious topic first."""
+    is_winning = (IncidentRow.kind == Trouble.POST_FAILED) & IncidentRow.subject.icontains(
+        "winning"
+    )
+    query = select(IncidentRow.kind, is_winning, IncidentRow.id).filter_by(notified=False)
+    ids: dict[tuple[str, bool], list[int]] = {}
+    for kind, winning, number in database.read(lambda session: session.execute(query).all()):
+        ids.setdefault((kind, winning), []).append(number)
+    topics = (Topic(kind, winning) for kind in Trouble for winning in (True, False))
+    return {topic: sorted(ids[topic]) for topic in topics if topic in ids}
+
+
+def miner_of(database: Database, job_id: str | None) -> str | None:
+    query = select(JobRow.miner_id).where(JobRow.id == job_id)
+    number = database.read(lambda session: session.scalar(query))
+    return None if number is None else f"f0{number}"
 
 
 def mark(database: Database, flag: InstrumentedAttribute[bool], ids: Sequence[int]) -> None:

@@ -1,6 +1,7 @@
 """From a failure to the ledger, and from there to an address."""
 
 import json
+import socket
 import time
 from types import SimpleNamespace
 
@@ -9,9 +10,10 @@ import pytest
 from cuzk.errors import DeviceError, InputError, InvalidProofError
 from cuzk.filecoin.registry import Kind
 from cuzk.incidents import Incident, Trouble, report
-from cuzk.notifier import Notifier
+from cuzk.notifier import Message, Notifier
 from cuzk.service import watch
 from cuzk.service.alerts import messages as alerts
+from cuzk.service.alerts import outbox
 from cuzk.service.alerts.messages import Alerts
 from cuzk.service.watch import Watch
 from cuzk.settings import load_settings
@@ -27,6 +29,7 @@ from tests.servers import until
 def clock(monkeypatch):
     clock = SimpleNamespace(now=1000.0, monotonic=lambda: clock.now)
     monkeypatch.setattr(alerts, "time", clock)
+    monkeypatch.setattr(outbox, "time", clock)
     return clock
 
 
@@ -44,8 +47,14 @@ def start_watch(monkeypatch, closing_stack):
     return start
 
 
-def alerts_of(site):
-    return Alerts(site.jobs.database, Notifier(site.settings), site.settings)
+class PatientAlerts(Alerts):
+    def send_due(self, everything=False):
+        super().send_due(everything)
+        self.settle(60)
+
+
+def alerts_of(site, kind=PatientAlerts):
+    return kind(site.jobs.database, Notifier(site.settings), site.settings)
 
 
 def record(site, kind, *subjects, message="it is bad"):
@@ -114,6 +123,64 @@ def test_an_alert_waits_for_an_address_that_is_down(make_site, make_listener, cl
     assert TOKEN not in caplog.text
 
 
+def test_a_failed_winning_post_pages_alone_and_with_fields(make_site, listener, clock):
+    sender = alerts_of(site := make_site(notify=f"{listener.address}?:team=ops"))
+    site.engine.faults[Kind.WPOST] = [DeviceError("Xid 79")]
+    site.engine.faults[Kind.WINNING] = [DeviceError("Xid 48")]
+    site.prove(site.submit())
+    sender.send_due()
+    record(site, Trouble.POST_FAILED, "f01000 wpost-32g")
+    site.prove(job := site.submit(site.request("winning")))
+    sender.send_due()
+    clock.now += 30
+    record(site, Trouble.POST_FAILED, "winning (0123abcd)")
+    sender.send_due()
+    assert listener.titles == ["PoSt failed (1)", *["WinningPoSt failed (1)"] * 2]
+    fields = {"kind": "post_failed", "severity": "critical", "host": socket.gethostname()}
+    fields |= {"miner": "f01000", "job": job, "incidents": 1, "team": "ops"}
+    assert fields.items() <= listener.messages[1].items()
+    assert listener.messages[0]["severity"] == "error"
+
+
+def test_every_message_is_short_and_one_that_is_refused_holds_up_no_other(
+    make_site, listener, clock
+):
+    sender = alerts_of(site := make_site(notify=listener.address, notify_wait=0))
+    listener.code = 500
+    for kind in Trouble:
+        record(site, kind, *(f"{n} " * 250 for n in range(5)), message="very bad " * 250)
+    sender.send_due()
+    listener.code, listener.refuses = 200, lambda body: body["kind"] == "crash"
+    clock.now += 31
+    sender.send_due()
+    assert len(listener.messages) == len(Trouble) - 1
+    assert [topic.kind for topic in incidents.unsent(site.jobs.database)] == ["crash"]
+    record(site, Trouble.POST_FAILED, "winning-32g")
+    sender.send_due()
+    assert listener.titles[-1] == "WinningPoSt failed (1)"
+
+    lines = [f"line {n} of a long summary" for n in range(100)]
+    assert not Notifier(site.settings).send(Message("a summary", "\n".join(lines), "summary"))
+    parts = [each["message"] for each in listener.messages if each["kind"] == "summary"]
+    assert "\n".join(parts).splitlines() == lines
+    assert max(len(each["title"] + each["message"]) for each in listener.messages) < 1000
+
+
+def test_a_slow_address_delays_no_other(make_site, make_listener):
+    slow, healthy = make_listener(), make_listener()
+    slow.open.clear()
+    sender = alerts_of(site := make_site(notify=f"{slow.address}?rto=99 {healthy.address}"), Alerts)
+    for count, kind in enumerate((Trouble.CRASH, Trouble.POST_FAILED), start=1):
+        record(site, kind, "it")
+        sender.send_due()
+        until(lambda count=count: len(healthy.messages) == count, "the healthy address", 30)
+    until(lambda: sender.send_due() or not incidents.unsent(site.jobs.database), "the marks", 30)
+    assert not slow.messages
+    slow.open.set()
+    sender.settle(60)
+    assert sorted(slow.titles) == sorted(healthy.titles)
+
+
 def test_an_alert_shows_no_secret_and_no_control_character(make_site, listener, monkeypatch):
     monkeypatch.setenv("PREFECT_API_AUTH_STRING", "admin:hunter22")
     site = make_site(notify=listener.address, lotus_miner="eyJhbGci.x:/ip4/127.0.0.1/tcp/1/http")
@@ -146,8 +213,8 @@ def test_what_is_held_back_goes_out_at_the_end(make_site, listener, start_watch)
     until(site.incidents, "the deadline's incident")
     report(Trouble.FALLBACK, "job", "out of memory")
     watching.close()
-    assert listener.titles == ["deadline at risk (1), fallback (1)"]
-    assert job in listener.messages[0]["message"]
+    assert sorted(listener.titles) == ["deadline at risk (1)", "fallback (1)"]
+    assert {each["job"] for each in listener.messages} == {job, None}
 
 
 def test_a_ledger_that_cannot_be_used_is_told_of_once(
@@ -161,7 +228,7 @@ def test_a_ledger_that_cannot_be_used_is_told_of_once(
 
     monkeypatch.setattr(incidents, "unsent", unusable)
     start_watch(site)
-    until(lambda: len(tries) > 2, "three tries")
+    until(lambda: len(tries) > 2 and listener.messages, "three tries")
     assert [each["message"] for each in listener.messages] == [
         "cannot use the ledger: the disk is full"
     ]

@@ -29,6 +29,7 @@ class Listener:
 
     def __init__(self):
         self.messages, self.code, self.open = [], 200, threading.Event()
+        self.refuses = lambda body: False
         self.open.set()
         listener = self
 
@@ -36,15 +37,16 @@ class Listener:
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 listener.open.wait(60)
-                if listener.code == 200:
+                if (code := 400 if listener.refuses(body) else listener.code) == 200:
                     listener.messages.append(body)
-                self.send_response(listener.code)
+                self.send_response(code)
                 self.end_headers()
 
             def log_message(self, *_):
                 pass
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server.socket.listen(64)
         self.address = f"json://ops:{TOKEN}@127.0.0.1:{self._server.server_port}/{TOKEN}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 

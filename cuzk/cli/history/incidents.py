@@ -47,7 +47,9 @@ def notify(cli: Invocation) -> None:
         )
     notifier = Notifier(cli.settings)
     failed = notifier.send(
-        Message(f"cuzk on {socket.gethostname()}: a test", "Alerts will arrive here like this.")
+        Message(
+            f"cuzk on {socket.gethostname()}: a test", "Alerts will arrive here like this.", "test"
+        )
     )
     results = [
         {"address": each.name, "sent": each not in failed, "error": failed.get(each)}

@@ -1,38 +1,38 @@
 """Turns recorded incidents into messages. It groups them into few, and loses none."""
 
-import logging
 import math
 import socket
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from cuzk.deadlines import show_moment
 from cuzk.incidents import Trouble
-from cuzk.notifier import Address, Message, Notifier
+from cuzk.notifier import Message, Notifier
+from cuzk.service.alerts.outbox import Outbox
 from cuzk.settings import Settings
 from cuzk.storage.history.wording import printable
 from cuzk.storage.ledger import incidents
 from cuzk.storage.ledger.database import Database
-from cuzk.storage.ledger.incidents import Unsent
+from cuzk.storage.ledger.incidents import Topic
 from cuzk.storage.ledger.models import IncidentRow
 
-RETRY_SECONDS = 30.0
+LAST_WORDS_SECONDS = 8.0
 _URGENT = (Trouble.POST_FAILED, Trouble.CRASH, Trouble.LEDGER_FAILED)
 """An incident of these kinds is sent at once, without waiting for others that may follow."""
+_GRAVE = (*_URGENT, Trouble.JOB_FAILED, Trouble.DEADLINE_MISSED)
+_WINNING_GAP_SECONDS = 5.0
+"""This is well under an epoch, so each lost block pages, and a flood of junk is still grouped."""
 _EXAMPLES = 3
-_LONGEST_EXAMPLE = 300
+_LONGEST_EXAMPLE = 235
 _OUTAGE_GAP_SECONDS = 3600.0
-_MOST_OWED = 100
-
-log = logging.getLogger("cuzk.alerts")
 
 
 @dataclass
 class _Burst:
-    """The unsent incidents of one kind: how many, when the first was seen and when the latest."""
+    """The unsent incidents of one topic: how many, when the first was seen and when the latest."""
 
     size: int
     began: float
@@ -43,92 +43,76 @@ class Alerts:
     """An incident counts as sent once one address has it. The others get the message later."""
 
     def __init__(self, database: Database, notifier: Notifier, settings: Settings) -> None:
-        self._database, self._notifier = database, notifier
+        self._database, self.outbox = database, Outbox(notifier)
         self._wait, self._gap = settings.notify_wait, settings.notify_gap
-        self._bursts: dict[Trouble, _Burst] = {}
-        self._sent_at: dict[Trouble, float] = defaultdict(lambda: -math.inf)
-        self._owed: dict[Address, deque[Message]] = defaultdict(lambda: deque(maxlen=_MOST_OWED))
-        self._unmarked: list[int] = []
-        self._retry_at = self._pay_at = self._outage_at = -math.inf
+        self._bursts: dict[Topic, _Burst] = {}
+        self._sent_at: dict[Topic, float] = defaultdict(lambda: -math.inf)
+        self._outage_at = -math.inf
 
     def send_due(self, everything: bool = False) -> None:
-        """Send the messages that are due. With `everything`, send all, since the process
-        is ending.
+        """Begin to send the messages that are due.
+
+        With `everything`, the process is ending: send all, and wait a little for the answers.
         """
+        self.outbox.advance(retry_now=everything)
+        now, taken = time.monotonic(), self.outbox.incident_ids()
+        for topic, unsent in incidents.unsent(self._database).items():
+            ids = [each for each in unsent if each not in taken]
+            if ids and (self._is_due(topic, len(ids), now) or everything):
+                self.outbox.add(self._message(topic, ids), ids)
+                self._sent_at[topic] = now
+                del self._bursts[topic]
         self._mark_sent()
-        now = time.monotonic()
-        due = [
-            each for each in incidents.unsent(self._database) if self._is_due(each, now, everything)
-        ]
-        if due and (everything or now >= self._retry_at):
-            if self._send(self._message(due)):
-                for kind, ids in due:
-                    self._sent_at[kind] = now
-                    self._unmarked += ids
-                    del self._bursts[kind]
-                self._mark_sent()
-            else:
-                self._retry_at = time.monotonic() + RETRY_SECONDS
-        if now >= self._pay_at:
-            self._pay()
+        if everything:
+            self.settle(LAST_WORDS_SECONDS)
+
+    def settle(self, seconds: float) -> None:
+        """Wait up to `seconds` for the sends that are under way, and record how they end."""
+        end = time.monotonic() + seconds
+        while self.outbox.wait(end - time.monotonic()):
+            self.outbox.advance()
+            self._mark_sent()
 
     def send_outage(self, reason: str) -> None:
-        """Report that the ledger cannot be used. That is the one incident which it cannot
-        record.
-        """
+        """Report that the ledger cannot be used, which is the one incident that it cannot hold."""
+        self.outbox.advance()
         if time.monotonic() >= self._outage_at:
             title = f"cuzk on {socket.gethostname()}: the ledger cannot be used"
-            sent = self._send(Message(title, printable(reason), "failure"))
-            self._outage_at = time.monotonic() + (_OUTAGE_GAP_SECONDS if sent else RETRY_SECONDS)
+            self.outbox.add(Message(title, printable(reason), Trouble.LEDGER_FAILED, "error"))
+            self._outage_at = time.monotonic() + _OUTAGE_GAP_SECONDS
+            self.outbox.wait(1)  # The process may be about to end.
 
-    def _is_due(self, unsent: Unsent, now: float, anyway: bool) -> bool:
-        kind, size = unsent.kind, len(unsent.ids)
-        burst = self._bursts.setdefault(kind, _Burst(size, now, now))
+    def _is_due(self, topic: Topic, size: int, now: float) -> bool:
+        burst = self._bursts.setdefault(topic, _Burst(size, now, now))
         if size != burst.size:
             burst.size, burst.grew = size, now
         over = now - burst.grew >= self._wait or now - burst.began >= max(self._gap, self._wait)
-        return anyway or ((over or kind in _URGENT) and now - self._sent_at[kind] >= self._gap)
+        gap = min(self._gap, _WINNING_GAP_SECONDS) if topic.is_winning else self._gap
+        return (over or topic.kind in _URGENT) and now - self._sent_at[topic] >= gap
 
     def _mark_sent(self) -> None:
-        """Record which incidents were sent.
+        if delivered := self.outbox.delivered:
+            incidents.mark(self._database, IncidentRow.notified, sorted(delivered))
+            delivered.clear()
 
-        Until the ledger takes that, no more is sent. Otherwise a full disk would repeat the
-        message.
-        """
-        if self._unmarked:
-            incidents.mark(self._database, IncidentRow.notified, self._unmarked)
-            self._unmarked = []
-
-    def _send(self, message: Message) -> bool:
-        failed = self._notifier.send(message)
-        sent = len(failed) < len(self._notifier.addresses)
-        for address, reason in failed.items():
-            log.warning("An alert did not reach %s, and is kept: %s", address.name, reason)
-            if sent:
-                self._owed[address].append(message)
-                self._pay_at = time.monotonic() + RETRY_SECONDS
-        return sent
-
-    def _pay(self) -> None:
-        for address, messages in self._owed.items():
-            while messages and not self._notifier.send(messages[0], [address]):
-                messages.popleft()
-        self._pay_at = time.monotonic() + RETRY_SECONDS
-
-    def _message(self, due: Sequence[Unsent]) -> Message:
-        lines = []
-        for kind, ids in due:
-            examples = incidents.newest(
-                self._database, _EXAMPLES, IncidentRow.id.in_(ids[:_EXAMPLES])
-            )
-            lines += [f"{kind.words}: {len(ids)}, from {show_moment(examples[-1]['at'])}"]
-            lines += map(_example, reversed(examples))
-            if more := len(ids) - len(examples):
-                lines.append(f"- and {more} more; `cuzk incidents` lists them")
-        counts = ", ".join(f"{kind.words} ({len(ids)})" for kind, ids in due)
-        grave = due[0].kind in (*_URGENT, Trouble.JOB_FAILED, Trouble.DEADLINE_MISSED)
-        title = f"cuzk on {socket.gethostname()}: {counts}"
-        return Message(title, "\n".join(lines), "failure" if grave else "warning")
+    def _message(self, topic: Topic, ids: Sequence[int]) -> Message:
+        chosen = IncidentRow.id.in_(ids[:_EXAMPLES])
+        examples = incidents.newest(self._database, _EXAMPLES, chosen)[::-1]
+        first, words = examples[0], "WinningPoSt failed" if topic.is_winning else topic.kind.words
+        lines = [f"{words}: {len(ids)}, from {show_moment(first['at'])}", *map(_example, examples)]
+        if more := len(ids) - len(examples):
+            lines.append(f"- and {more} more; `cuzk incidents` lists them")
+        severity = "error" if topic.kind in _GRAVE else "warning"
+        return Message(
+            title=f"cuzk on {socket.gethostname()}: {words} ({len(ids)})",
+            body="\n".join(lines),
+            kind=topic.kind,
+            severity="critical" if topic.is_winning else severity,
+            host=first["host"],
+            miner=incidents.miner_of(self._database, first["job_id"]),
+            job=first["job_id"],
+            incidents=len(ids),
+        )
 
 
 def _example(incident: dict[str, Any]) -> str:
