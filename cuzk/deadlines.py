@@ -12,6 +12,7 @@ from cuzk.settings.values import duration
 _FIRST_UNIX_TIME = 1e9
 """A bare number from here on is a moment, and no duration."""
 _LAST_MOMENT = datetime(3000, 1, 1).timestamp()
+_DATE_FORMATS = {6: "%y%m%d", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 Deadline = str | float | datetime | timedelta
 
@@ -24,6 +25,11 @@ def parse_deadline(given: Deadline | None, now: float | None = None) -> float | 
     if given is None:
         return None
     now = time.time() if now is None else now
+    if meant := _probably_meant(given, now):
+        raise InputError(
+            f"{given!r:.80} is no deadline, since a bare number counts seconds: "
+            f"write {meant}, or {float(str(given)):.15g}s"
+        )
     with suppress(ValueError, OverflowError):
         if 0 < (moment := _moment(given, now)) < _LAST_MOMENT:
             return moment
@@ -46,6 +52,26 @@ def show_span(seconds: float) -> str:
     return f"{hours} h {minutes} min" if hours < 48 else f"{hours // 24} d {hours % 24} h"
 
 
+def _probably_meant(given: Deadline, now: float) -> str | None:
+    """If this is a bare number that looks like a time of day or a date, return that spelling."""
+    text = str(given).strip()
+    is_typed = isinstance(given, str)
+    if is_typed and (found := re.fullmatch(r"(0?[1-9]|00|1[0-9]|2[0-3])\.([0-5][0-9])", text)):
+        return f"{found[1]:0>2}:{found[2]}"
+    if not re.fullmatch(r"[0-9]{2,14}", text):
+        return None
+    if text.startswith("0"):
+        digits = text.zfill(len(text) + len(text) % 2).ljust(4, "0")[:6]
+        return ":".join(re.findall("..", digits))
+    if len(text) in _DATE_FORMATS and (is_typed or len(text) != 10):  # Ten digits are a Unix time.
+        with suppress(ValueError):
+            date = datetime.strptime(text, _DATE_FORMATS[len(text)])
+            # Six digits are often seconds, so only a date close at hand is suspect.
+            if abs(date.year - datetime.fromtimestamp(now).year) <= (1 if len(text) == 6 else 20):
+                return f"{date:%Y-%m-%dT%H:%M}".removesuffix("T00:00")
+    return None
+
+
 def _moment(given: Deadline, now: float) -> float:
     if isinstance(given, timedelta):
         return now + given.total_seconds()
@@ -55,10 +81,7 @@ def _moment(given: Deadline, now: float) -> float:
     if re.match(r"[0-9]{4}-", text):
         return datetime.fromisoformat(text).timestamp()
     if re.match(r"[0-9]{1,2}:", text):
-        wanted = clock.fromisoformat(text if text[2] == ":" else f"0{text}")
+        wanted = clock.fromisoformat(f"0{text}" if text[1] == ":" else text)
         today = datetime.combine(datetime.fromtimestamp(now, wanted.tzinfo), wanted)
         return (today if today.timestamp() > now else today + timedelta(days=1)).timestamp()
-    parts = re.split(r"(?<=[a-zA-Z])\s*(?=[0-9])", text)
-    if len(parts) > 1 and not text[-1].isalpha():
-        raise ValueError("1h30 means minutes to most people, but a bare number is seconds")
-    return now + sum(map(duration, parts))
+    return now + duration(text)

@@ -1,5 +1,6 @@
 """The flow that submits files, from Prefect's UI or from another flow."""
 
+import os
 import time
 from contextlib import closing, suppress
 from pathlib import Path
@@ -60,7 +61,9 @@ def submit_files(
     """
     if not inputs or not all(name.strip() for name in inputs):
         return failure("inputs must name at least one file, and none may be empty")
-    paths, worker = [Path(name).absolute() for name in inputs], current_worker.get(None)
+    # A path that is pasted into the form often brings a space or a newline along.
+    names = [name if os.path.lexists(name) else name.strip() for name in inputs]
+    paths, worker = [Path(name).absolute() for name in names], current_worker.get(None)
     given = {
         "kind": type,
         "registered_proof": registered_proof,

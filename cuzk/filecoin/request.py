@@ -174,7 +174,10 @@ def request_of_files(files: Iterable[tuple[str, bytes]], **flags: str | None) ->
             stated, found = {}, [(source, Unreadable.of(error, data))]
         for name in (values.keys() & stated.keys()) - flagged.keys():
             if values[name] != stated[name]:
-                raise InputError(f"{source} has another {name} than the files before it")
+                raise InputError(
+                    f"{source} has another {name} than the files before it. These files are read "
+                    "as one request; for a batch of several, use `cuzk submit --each` or the inbox"
+                )
         values |= stated
         payloads += found
         size += sum(len(payload) for _, payload in found)

@@ -50,6 +50,8 @@ class _Arrival:
     deadline: float = math.inf
     fault: str | None = None
     needs_key_of: CircuitSpec | None = None
+    was_left: bool = False
+    """Whether a sweep has failed for it. Later ones try it again, but do not fail."""
 
     @property
     def age(self) -> float:
@@ -145,12 +147,16 @@ class Sweeper:
                 log.warning("Set %s aside: %s", path.name, arrival.fault)
                 self.outcomes[path.name] = Outcome.REJECTED
         except Exception as error:
+            if arrival.was_left:
+                return
+            arrival.was_left = True
             reason = f"it is left for the next sweep: {explain(error)}"
             log.warning("%s: %s", path.name, reason)
             self._record(Trouble.FILE_REJECTED, path, reason, DAY)
 
     def _submit(self, arrival: _Arrival, log: Log) -> None:
         path, worker, received_at, trace = arrival.path, self._worker, time.time(), Trace()
+        statement = None
         try:
             with trace.phase("load"):
                 request = read_request([path])
@@ -162,9 +168,15 @@ class Sweeper:
         except KeyFileError as error:
             log.warning("%s waits for its key: %s", path.name, error)
             self._record(Trouble.KEY_MISSING, path, str(error), DAY)
+            assert statement is not None
             arrival.needs_key_of, self._keys[statement.spec] = statement.spec, False
         except (InputError, ResourceError) as error:
             arrival.fault = str(error)
+        except Exception as error:
+            # Storage and memory may be back by the next sweep, but a parser would only fail again.
+            if statement is not None or isinstance(error, CuzkError | OSError | MemoryError):
+                raise
+            arrival.fault = f"cuzk cannot read it: {explain(error)}"
         else:
             if arrival.unchanged:
                 self._delivery.take(path, job.job_id)
@@ -198,7 +210,7 @@ def _rank(arrivals: list[_Arrival]) -> None:
     for arrival in sorted(arrivals, key=lambda each: -each.changed_at):
         if not arrival.ranked and time.monotonic() < end:
             arrival.ranked = True
-            with suppress(CuzkError):
+            with suppress(Exception):  # Whatever is wrong with it is told when it is taken.
                 request = read_request([arrival.path])
                 arrival.priority = Priority.of(request.kind)
                 arrival.deadline = parse_deadline(request.deadline, arrival.changed_at) or math.inf

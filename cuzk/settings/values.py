@@ -19,7 +19,9 @@ _SIZE_UNITS = {"": 1, "b": 1} | {
     for power, prefix in enumerate("kmgt", start=1)
     for suffix, base in (("", 1024), ("i", 1024), ("ib", 1024), ("b", 1000))
 }
-_DURATION_UNITS = {"": 1, "ms": Decimal("0.001"), "s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400} | {
+    unit: Decimal(10) ** -power for unit, power in (("ms", 3), ("us", 6), ("µs", 6), ("ns", 9))
+}
 _LOG_LEVELS = {"trace": "debug", "warn": "warning", "off": "critical"} | {
     level: level for level in ("debug", "info", "warning", "error", "critical")
 }
@@ -66,7 +68,7 @@ def _path(value: Any) -> Path:
 
 
 def _quantity(value: Any, units: dict[str, Any], expected: str) -> Decimal:
-    match = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*([a-z]*)", _word(value))
+    match = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*([a-zµ]*)", _word(value))
     if not match or match[2] not in units:
         raise ValueError(f"expected {expected}")
     return Decimal(match[1]) * Decimal(units[match[2]])
@@ -83,8 +85,13 @@ def show_size(count: int) -> str:
 
 
 def duration(value: Any) -> float:
-    """In seconds."""
-    return float(_quantity(value, _DURATION_UNITS, "a duration such as 90s, 5m, 12h or 7d"))
+    """Return the seconds in a duration. It may have several parts, as Go's 24h0m0s has."""
+    parts = re.split(r"(?<=[a-z])\s*(?=[0-9])", _word(value))
+    expected = "a duration such as 90s, 5m, 1h30m or 7d"
+    # 1h30 means minutes to most people, but a bare number is seconds.
+    if len(parts) > 1 and not parts[-1][-1].isalpha():
+        raise ValueError(f"expected {expected}, with a unit after each number")
+    return float(sum(_quantity(part, _DURATION_UNITS, expected) for part in parts))
 
 
 def _period(value: Any) -> float:

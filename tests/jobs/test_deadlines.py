@@ -4,6 +4,7 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 from sqlalchemy import select
 
-from cuzk.deadlines import parse_deadline
+from cuzk.deadlines import parse_deadline, show_moment
 from cuzk.engine import Priority
 from cuzk.errors import InputError
 from cuzk.filecoin.registry import Kind
@@ -28,6 +29,7 @@ NOON = datetime(2026, 3, 1, 12, tzinfo=UTC).timestamp()
     [
         *[("90m", 5400), (" 1H 30m", 5400), ("45", 45), (45, 45), (timedelta(days=1), 86400)],
         *[("2026-03-01T13:00Z", 3600), ("2026-03-01 12:00+01:00", -3600), (NOON + 7, 7)],
+        *[("1800", 1800), ("86400", 86400), ("259200", 259200), ("0", 0), ("0.25", 0.25)],
         *[("6:00Z", 18 * 3600), ("12:30Z", 1800), (datetime(2026, 3, 2, 12, tzinfo=UTC), 86400)],
     ],
 )
@@ -42,6 +44,42 @@ def test_a_deadline_is_a_time_or_a_duration(given, seconds):
 def test_anything_else_is_refused(given):
     with pytest.raises(InputError, match="is no deadline"):
         parse_deadline(given)
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        *[("0600", "06:00, or 600s"), ("06", "06:00, or 6s"), ("6.30", "06:30, or 6.3s")],
+        *[
+            ("20270301", "2027-03-01, or 20270301s"),
+            (20270301, "2027-03-01"),
+            ("260302", "2026-03-02"),
+        ],
+        *[("2026030206", "2026-03-02T06:00"), ("202603020630", "2026-03-02T06:30")],
+    ],
+)
+def test_a_number_that_looks_like_a_time_is_refused_with_both_spellings(given, meant):
+    with pytest.raises(InputError, match=f"write {meant}"):
+        parse_deadline(given, NOON)
+
+
+def test_no_text_gives_anything_but_a_moment_or_a_refusal():
+    rng = np.random.default_rng(0)
+    for _ in range(3000):
+        text = "".join(rng.choice(list("0016::.-+ZThm ٣"), rng.integers(1, 7)))
+        with suppress(InputError):
+            assert parse_deadline(text, NOON) > 0
+
+
+def test_submit_says_which_moment_it_understood(make_site, tmp_path):
+    (site := make_site()).take_commands()
+    site.file(path := tmp_path / "a.json", replace(site.request(), deadline="2h"))
+    for flags, span in ([], "2 h 0 min"), (["--deadline", "1800"], "30 min 0 s"):
+        moment = show_moment(site.run("submit", path, *flags)["deadline"])
+        assert f"The deadline, {moment}, is in {span}." in site.said
+    assert "is no deadline" in site.run("submit", path, "--deadline", "6:", code=2)["error"]
+    site.file(tmp_path / "b.json")
+    assert "--each" in site.run("submit", tmp_path, code=2)["error"]
 
 
 def queue(site, name, kind="porep", circuit="porep-32g", **options):

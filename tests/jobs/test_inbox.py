@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
@@ -9,6 +10,8 @@ from cuzk.errors import KeyFileError
 from cuzk.filecoin.registry import Kind
 from cuzk.jobs import sweeper
 from cuzk.jobs.inbox import Inbox
+from cuzk.jobs.worker import Worker
+from cuzk.storage.errors import StorageError
 from tests.rpc.rig import stamps
 
 
@@ -147,3 +150,27 @@ def test_only_proved_inputs_are_pruned(tmp_path):
     inbox = Inbox(tmp_path, tmp_path / "outbox")
     assert [inbox.prune(3600, 10), inbox.prune(3600, 9), inbox.prune(-1, 10)] == [0, 1, 1]
     assert {path.name for path in tmp_path.rglob("*") if path.is_file()} == {"waiting", "c"}
+
+
+def test_no_file_fails_a_sweep_twice(make_site, monkeypatch):
+    site, read, submit = make_site(), sweeper.read_request, Worker.submit
+    site.file(site.inbox / "typo", replace(site.request(), deadline="6:"))
+    site.file(site.inbox / "odd")
+    site.file(site.inbox / "sound")
+
+    def read_all_but_one(paths):
+        return [][0] if paths[0].name == "odd" else read(paths)
+
+    monkeypatch.setattr(sweeper, "read_request", read_all_but_one)
+    monkeypatch.setattr(Worker, "submit", Mock(side_effect=StorageError("the store is away")))
+    site.sweep()
+    assert site._sweeper.outcomes == {
+        "typo": "rejected",
+        "odd": "rejected",
+        "sound": "could not take",
+    }
+    site.sweep()
+    assert not site._sweeper.outcomes
+    monkeypatch.setattr(Worker, "submit", submit)
+    site.sweep()
+    assert site._sweeper.outcomes == {"sound": "took"}

@@ -146,6 +146,7 @@ def test_sizes_durations_and_lists():
     sizes = {"1TiB": 2**40, "1.5 GiB": 3 << 29, "32g": 32 * GIB, "2GB": 2 * 10**9, 77: 77}
     assert {text: values.size(text) for text in sizes} == sizes
     durations = {"5m": 300, "300s": 300, "60": 60, "250ms": 0.25, "7d": 604800}
+    durations |= {"24h0m0s": 86400, "1h30m": 5400, "1h 30m": 5400, "1m0.5s": 60.5, "500µs": 0.0005}
     assert {text: values.duration(text) for text in durations} == durations
     reserved = {0: ("winning", "wpost"), 1: ("porep",)}
     parse = RULES["reserved_devices"].parse

@@ -58,13 +58,11 @@ def submit(
     output: Destination = None,
 ) -> None:
     """Check an input, or a batch of them, and queue it for the service."""
-    from cuzk.deadlines import parse_deadline, show_moment
     from cuzk.jobs.queueing import queue_request
 
     if output and not wait:
         raise InputError("-o needs --wait; `cuzk status -o` collects proofs later")
-    if (by := parse_deadline(deadline)) is not None and by < time.time():
-        cli.note(f"The deadline, {show_moment(by)}, has already passed.")
+    by = _understood(cli, deadline)
     if each:
         label, folder = label or batches.new_label(), batches.proof_folder(output)
         with open_jobs(cli) as jobs:
@@ -75,6 +73,7 @@ def submit(
             2 if counts[batches.REFUSED] else int(wait and set(ended) != {"completed"})
         )
     file, received_at, request = cli.output(output, inputs), time.time(), cli.request(inputs)
+    by = by or _understood(cli, request.deadline)
     with open_jobs(cli) as jobs:
         state = queue_request(
             jobs, request, label=label, deadline=by, fresh=fresh, received_at=received_at
@@ -83,6 +82,16 @@ def submit(
             _status_of_job(cli, jobs, state, wait, file, None)
         else:
             _show(cli, jobs, state)
+
+
+def _understood(cli: Invocation, deadline: str | None) -> float | None:
+    """Read a deadline, and say which moment it was taken for."""
+    from cuzk.deadlines import parse_deadline, show_moment, show_span
+
+    if (by := parse_deadline(deadline, now := time.time())) is not None:
+        when = "has already passed" if by < now else f"is in {show_span(by - now)}"
+        cli.note(f"The deadline, {show_moment(by)}, {when}.")
+    return by
 
 
 @command()
