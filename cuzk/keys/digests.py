@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import math
 import os
 import threading
 import time
@@ -42,6 +43,7 @@ class DigestMemory:
         # The format's version is in the path, so releases never read each other's records.
         self._folder = home / "digests" / "v1"
         self._records: dict[Path, tuple[list[int], str]] = {}
+        self._hashed_at: dict[Path, float] = {}
         self._locks: dict[Path, threading.Lock] = {}
 
     def digest(self, path: Path, progress: Progress | None = None) -> str:
@@ -78,9 +80,17 @@ class DigestMemory:
                 return self._records[path][1]
         return None
 
+    def age(self, path: Path) -> float:
+        """Return the seconds since any process last hashed the file, or infinity if none has."""
+        moments = [self._hashed_at.get(path := path.resolve(), -math.inf)]
+        with suppress(OSError):
+            moments.append(self._record_path(path).stat().st_mtime)
+        return min(abs(time.time() - each) for each in moments)  # The clock may have stepped back.
+
     def remember(self, path: Path, digest: str) -> None:
         path = path.resolve()
         self._records[path] = record = _identity(path), digest
+        self._hashed_at[path] = time.time()
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             write_atomically(self._record_path(path), json.dumps(record).encode())

@@ -1,14 +1,18 @@
 """Hashing official and derived keys in the background: before their first use, and now and then."""
 
 import logging
+import math
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cuzk.errors import CancelledError, KeyFileError
 from cuzk.groth16.derived.file import open_derived
-from cuzk.incidents import Trouble, report
+from cuzk.incidents import DAY, Trouble, report
 from cuzk.keys.store import KeyStore, require_official_digest
+
+LOOK_SECONDS = 3600.0
 
 log = logging.getLogger(__name__)
 
@@ -27,28 +31,28 @@ class Scrubber:
     def close(self) -> None:
         self._closed.set()
 
-    def scrub(self, rehash: bool) -> None:
+    def scrub(self, max_age: float) -> None:
+        """Check each key, and read again those that were last hashed `max_age` or more ago.
+
+        The ages are kept on disk, so that a service that is often restarted still scrubs.
+        """
+        age = self._keys.digests.age
         # Smallest first, so that WinningPoSt's is soon done.
         for key in sorted(self._keys.list(), key=lambda key: key.size):
             if key.official and key.path.suffix == ".params":
-                try:
-                    self._check(key.path, rehash)
-                except KeyFileError as error:
-                    log.error("%s", error)
-                    report(Trouble.KEY_DAMAGED, key.path.name, error)
+                with _reporting(key.path):
+                    self._check(key.path, age(key.path) >= max_age)
         for key in self._keys.list_derived():
             if not key.problem:
-                try:
+                with _reporting(key.path):
+                    rehash = age(key.path) >= max_age
                     self._keys.derived.check(open_derived(key.path), rehash, self._stop_if_closed)
-                except KeyFileError as error:
-                    log.error("%s", error)
-                    report(Trouble.KEY_DAMAGED, key.path.name, error)
 
     def _run(self, interval: float) -> None:
         with suppress(CancelledError):
-            self.scrub(rehash=False)
-            while interval and not self._closed.wait(interval):
-                self.scrub(rehash=True)
+            self.scrub(interval or math.inf)
+            while interval and not self._closed.wait(min(interval, LOOK_SECONDS)):
+                self.scrub(interval)
 
     def _check(self, path: Path, rehash: bool) -> None:
         digests = self._keys.digests
@@ -58,3 +62,12 @@ class Scrubber:
     def _stop_if_closed(self, done: int, total: int) -> None:
         if self._closed.is_set():
             raise CancelledError("the scrub was stopped")
+
+
+@contextmanager
+def _reporting(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except KeyFileError as error:
+        log.error("%s", error)
+        report(Trouble.KEY_DAMAGED, path.name, error, lasts=DAY)

@@ -184,6 +184,9 @@ class Settings:
     )
     store_budget: v.Size = setting(16 * GIB, "Finished jobs are pruned to fit the store in it.")
     keep_for: v.Duration = setting(7 * 86400.0, "Finished jobs are pruned at this age.")
+    keep_details_for: v.Duration = setting(
+        0.0, "The ledger's single phases and incidents are deleted at this age; 0 is never."
+    )
     prune_schedule: v.Schedule = setting("1h", "An interval or a cron line.")
 
     regression_schedule: v.Schedule = setting("1h", "An interval or a cron line.")

@@ -5,8 +5,8 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -36,6 +36,7 @@ PATIENCE_SECONDS = 60.0
 BUSY_SECONDS = 5
 """A wait for a lock ends after this long. None of cuzk's own writes holds one for longer."""
 _MIGRATION_LOCK = 0x63757A6B
+_SYNC_NOW, _SYNC_LATER = "PRAGMA synchronous = FULL", "PRAGMA synchronous = NORMAL"
 _DISK_FAULTS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY")
 _LOCK_NOT_AVAILABLE = "55P03"
 
@@ -72,12 +73,11 @@ class Database:
             ) from None
         # SQLite's writers poll for their turn, which is slow, so our own threads queue on this
         # lock.
-        self._writer: AbstractContextManager[Any] = (
-            threading.Lock() if self.sqlite else nullcontext()
-        )
+        self._writer = threading.Lock()
         self._failing = False
         if self.sqlite:
             event.listen(self.engine, "connect", _configure_sqlite)
+            event.listen(self.engine, "checkin", _sync_again)
         try:
             self._upgrade(home)
         except exc.DBAPIError as error:
@@ -87,23 +87,27 @@ class Database:
         self.engine.dispose()
 
     def read(self, query: Callable[[Session], T]) -> T:
-        return self._transact(query, "BEGIN")
+        return self._transact(query, ["BEGIN"], PATIENCE_SECONDS)
 
-    def write(self, change: Callable[[Session], T]) -> T:
+    def write(self, change: Callable[[Session], T], synced: bool = True) -> T:
         """Apply `change` in one transaction, again if the database was away or busy.
 
         A commit may go through and its reply be lost, so `change` must bear being applied twice.
+        Unless it is `synced`, a power cut before the next synced write may undo it. That is for
+        progress of which nobody has been told, and spares the device a wait for the disk.
         """
-        with self._writer:
-            try:
-                result = self._transact(change, "BEGIN IMMEDIATE")
-            except StorageError as error:
-                if not self._failing:
-                    report(Trouble.LEDGER_FAILED, "the ledger", error, lasts=3600)
-                self._failing = True
-                raise
-            self._failing = False
-            return result
+        begin = ["BEGIN IMMEDIATE"] if synced else [_SYNC_LATER, "BEGIN IMMEDIATE"]
+        end = time.monotonic() + PATIENCE_SECONDS
+        try:
+            with self._turn_to_write():
+                result = self._transact(change, begin, end - time.monotonic())
+        except StorageError as error:
+            if not self._failing:
+                report(Trouble.LEDGER_FAILED, "the ledger", error, lasts=3600)
+            self._failing = True
+            raise
+        self._failing = False
+        return result
 
     def now(self, session: Session) -> float:
         """Return the database's time, so that all the hosts that share the ledger use one clock."""
@@ -132,11 +136,25 @@ class Database:
             return str(self._unusable(error))
         return None
 
-    def _transact(self, body: Callable[[Session], T], sqlite_begin: str) -> T:
+    @contextmanager
+    def _turn_to_write(self) -> Iterator[None]:
+        """Queue behind this process's other writers. The wait is part of the writer's patience."""
+        if not self.sqlite:
+            yield
+            return
+        if not self._writer.acquire(timeout=PATIENCE_SECONDS):
+            holder = writer_of(Path(self.engine.url.database or "")) or "another writer"
+            raise StorageError(f"cannot use the ledger at {self.name}: it is locked by {holder}")
+        try:
+            yield
+        finally:
+            self._writer.release()
+
+    def _transact(self, body: Callable[[Session], T], sqlite_begin: list[str], seconds: float) -> T:
         def attempt() -> T:
             with Session(self.engine, expire_on_commit=False) as session, session.begin():
-                if self.sqlite:
-                    session.connection().exec_driver_sql(sqlite_begin)
+                for statement in sqlite_begin if self.sqlite else ():
+                    session.connection().exec_driver_sql(statement)
                 return body(session)
 
         def warn_once(state: RetryCallState) -> None:
@@ -149,7 +167,7 @@ class Database:
                 before_sleep=warn_once,
                 retry=retry_if_exception(self._is_transient),
                 wait=wait_exponential(0.05, max=2),
-                stop=stop_after_delay(PATIENCE_SECONDS),
+                stop=stop_after_delay(seconds),
                 reraise=True,
             )(attempt)
         except exc.DBAPIError as error:
@@ -221,9 +239,12 @@ def _size(path: Path) -> int:
 
 def _configure_sqlite(connection: Any, _: object) -> None:
     connection.execute("PRAGMA foreign_keys = ON")
-    # With this setting a power cut may lose the last commits, but cannot corrupt the ledger.
-    # Syncing each commit would make it wait behind Zarr's large writes.
-    connection.execute("PRAGMA synchronous = NORMAL")
+    connection.execute(_SYNC_NOW)
+
+
+def _sync_again(connection: Any, _: object) -> None:
+    if connection is not None:  # It is None if it was found broken.
+        connection.execute(_SYNC_NOW)
 
 
 def _revision(connection: Connection) -> str | None:

@@ -1,4 +1,4 @@
-"""Frees the store of what nobody can need any more. Proofs and timings stay in the ledger.
+"""Frees the store of what nobody can need any more. Proofs and totals stay in the ledger.
 
 A checkpoint can be computed again and an input cannot, so all checkpoints go before any input.
 """
@@ -11,6 +11,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Row, func, select
 from sqlalchemy.orm import Session
 
+from cuzk.filecoin.registry import Kind
 from cuzk.pipeline import Stage
 from cuzk.storage.arrays import ArrayStore, input_age, is_checkpoint, name_in
 from cuzk.storage.ledger import interests, rows
@@ -22,9 +23,11 @@ _ARRIVAL_SECONDS = 3600
 """An input is stored before the ledger names it. One this young may still be on its way."""
 
 _REFUSED = JobRow.circuit.is_(None)
-_DONE_WITH = Run.status.in_((Status.COMPLETED, Status.CANCELLED)) | _REFUSED
-"""A failed job is not done with: it waits for a retry, unless its request could not be read."""
-_MAY_BE_RETRIED = (Run.status == Status.CANCELLED) & ~Run.direct & ~_REFUSED
+_IS_POST = JobRow.kind.in_((Kind.WPOST, Kind.WINNING))
+_FAILED_FOR_GOOD = (Run.status == Status.FAILED) & (Run.direct | _IS_POST)
+"""A failed sector waits for a retry. A PoSt is soon worthless, and a direct caller has gone."""
+_DONE_WITH = Run.status.in_((Status.COMPLETED, Status.CANCELLED)) | _REFUSED | _FAILED_FOR_GOOD
+_MAY_BE_RETRIED = (Run.status != Status.COMPLETED) & ~Run.direct & ~_REFUSED
 """Direct runs are left out, because any caller could fill the store with their saved requests."""
 _HAS_UNTOLD_INTEREST = (
     select(InterestRow.id)

@@ -195,7 +195,10 @@ class HeldRun:
         self._database.write(end)
 
     def _write(self, change: Callable[[Session, JobRow, Run], T]) -> T:
-        return self._database.write(lambda session: change(session, *self._lock(session)))
+        """Record a task's progress. It is not synced, since a task that is forgotten is redone."""
+        return self._database.write(
+            lambda session: change(session, *self._lock(session)), synced=False
+        )
 
     def _lock(self, session: Session) -> tuple[JobRow, Run]:
         job, run = rows.lock_job(session, self.job.job_id)

@@ -322,7 +322,7 @@ def test_a_scrub_finds_such_damage_before_a_job_does(tiny_engine, root, path):
     repeat_a_point(path)
     engine.keys.derived.trust(path)
     assert engine.job(sample()).derived_key
-    Scrubber(engine.keys).scrub(rehash=True)
+    Scrubber(engine.keys).scrub(max_age=0)
     assert not engine.job(sample()).derived_key
 
 

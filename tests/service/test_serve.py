@@ -150,7 +150,7 @@ def test_cancelling_stops_running_and_queued_jobs_from_either_side(served):
 @pytest.mark.slow
 def test_a_run_can_be_started_with_parameters(served):
     deployment = served.api(f"deployments/name/submit-files/{served.pool}")["id"]
-    parameters = {"inputs": [str(path := served.sample())], "label": "from the UI"}
+    parameters = {"inputs": [f" {(path := served.sample())}\n"], "label": "from the UI"}
     served.api(f"deployments/{deployment}/create_flow_run", parameters=parameters)
     [job] = until(
         lambda: [job for job in served.run("history") if job["label"] == "from the UI"], "the job"

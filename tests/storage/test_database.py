@@ -1,6 +1,6 @@
 import sqlite3
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
 import pytest
@@ -87,3 +87,28 @@ def test_a_restart_of_the_database_is_waited_out(tmp_path, postgres):
         restart.start()
         assert database.write(lambda session: session.scalar(text("SELECT 7"))) == 7
         restart.join()
+
+
+def test_a_write_is_synced_unless_it_says_otherwise(tmp_path):
+    def mode(session):
+        return {1: "NORMAL", 2: "FULL"}[session.scalar(text("PRAGMA synchronous"))]
+
+    with closing(Database(tmp_path)) as database:
+        modes = [database.write(mode), database.write(mode, synced=False), database.write(mode)]
+    assert modes == ["FULL", "NORMAL", "FULL"]
+
+
+def test_writers_wait_for_a_locked_ledger_side_by_side(tmp_path, monkeypatch):
+    monkeypatch.setattr("cuzk.storage.ledger.database.PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr("cuzk.storage.ledger.database.BUSY_SECONDS", 0.01)
+    with (
+        closing(Database(tmp_path)) as database,
+        closing(sqlite3.connect(tmp_path / "ledger.db")) as other,
+        ThreadPoolExecutor(40) as pool,
+    ):
+        other.execute("BEGIN IMMEDIATE")
+        writes = [pool.submit(database.write, database.now) for _ in range(40)]
+        assert not wait(writes, 15).not_done  # One after another, they would take 20 seconds.
+        assert all("is locked by" in str(each.exception()) for each in writes)
+        other.rollback()
+        database.write(database.now)
