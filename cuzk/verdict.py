@@ -1,13 +1,14 @@
 """Checking a whole proof against a statement, chain data or sectors, as the chain would."""
 
-from cuzk.curve import PROOF_BYTES
+from cuzk.curve import PROOF_BYTES, decode_proof
+from cuzk.errors import InputError
 from cuzk.filecoin.chain.aggregate_claim import AggregateClaim
 from cuzk.filecoin.chain.data import ChainData
 from cuzk.filecoin.statement import Statement
 from cuzk.groth16.verify import decode_key, verify_proof
 from cuzk.keys.store import KeyStore
 from cuzk.snarkpack import verify as snarkpack
-from cuzk.snarkpack.aggregate import aggregate_bytes
+from cuzk.snarkpack.aggregate import Aggregate, aggregate_bytes
 
 Claim = Statement | ChainData | AggregateClaim
 
@@ -26,6 +27,25 @@ def proof_bytes(claim: Claim) -> int:
 def uses_test_key(keys: KeyStore, claim: Claim) -> bool:
     official = keys.find_verifying_key(claim.spec).official
     return not official or (is_aggregate(claim) and not keys.find_srs().official)
+
+
+def find_malformation(claim: Statement | ChainData | None, proof: bytes) -> str | None:
+    """Say what is wrong with a proof's length or points. That takes no key.
+
+    With no claim, the proof may have any number of partitions, but is no aggregate.
+    """
+    size = proof_bytes(claim) if claim else PROOF_BYTES * max(len(proof) // PROOF_BYTES, 1)
+    if len(proof) != size:
+        return f"it has {len(proof)} bytes, and not {size}"
+    try:
+        if claim and is_aggregate(claim):
+            Aggregate.from_bytes(proof, claim.partitions)
+        else:
+            for first in range(0, size, PROOF_BYTES):
+                decode_proof(proof[first : first + PROOF_BYTES])
+    except InputError as error:
+        return str(error)
+    return None
 
 
 def find_fault(keys: KeyStore, statement: Claim, proof: bytes) -> str | None:

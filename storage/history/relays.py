@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import select
 
 from cuzk.storage.ledger.database import Database
-from cuzk.storage.ledger.models import JobRow, Relay, Verdict
+from cuzk.storage.ledger.models import JobRow, Relay, Verdict, WorkerRow
 
 _SUCCEEDED = (Verdict.VALID, Verdict.UNVERIFIED)
 
@@ -28,9 +28,14 @@ def disagreement(relay: Relay) -> str | None:
 def shadow_report(
     database: Database, since: float | None, until: float | None, kind: str | None
 ) -> dict[str, Any]:
-    """Return what `cuzk shadow --json` prints. Its keys are therefore public."""
+    """Return what `cuzk shadow --json` prints. Its keys are therefore public.
+
+    A call that a running shadow has yet to compare is only `waiting`. If that shadow dies, the
+    call is `lost`, so dead workers must have been recovered first.
+    """
+    is_waiting = select(WorkerRow.id).where(WorkerRow.id == Relay.worker_id).exists()
     query = (
-        select(Relay, JobRow.request.is_not(None))
+        select(Relay, JobRow.request.is_not(None), is_waiting)
         .outerjoin(JobRow, JobRow.id == Relay.job_id)
         .where(Relay.role == "shadow")
         .where(*([] if since is None else [Relay.received_at >= since]))
@@ -38,11 +43,14 @@ def shadow_report(
         .where(*([] if kind is None else [Relay.kind == kind]))
         .order_by(Relay.received_at)
     )
-    found = database.read(lambda session: session.execute(query).all())
+    seen = database.read(lambda session: session.execute(query).all())
+    found = [(relay, saved) for relay, saved, waits in seen if not waits]
+    proved = {relay.kind for relay, _ in found if relay.ours == Verdict.VALID}
+    missing = sorted({relay.kind for relay, *_ in seen} - proved)
     by_kind = defaultdict(list)
     for relay, _ in found:
         by_kind[relay.kind].append(relay)
-    waiting = (relay.job_id for relay, saved in found if saved and relay.ours == Verdict.NONE)
+    to_replay = (relay.job_id for relay, saved in found if saved and relay.ours == Verdict.NONE)
     return _counts([relay for relay, _ in found]) | {
         "kinds": {name: _counts(each) | _times(each) for name, each in sorted(by_kind.items())},
         "disagreeing": [
@@ -50,7 +58,10 @@ def shadow_report(
             for relay, saved in found
             if (summary := disagreement(relay))
         ],
-        "saved": list(dict.fromkeys(waiting)),
+        "saved": list(dict.fromkeys(to_replay)),
+        "waiting": len(seen) - len(found),
+        "missing": missing,
+        "passed": bool(proved) and not missing and not any(we_fell_short(r) for r, _ in found),
     }
 
 
@@ -73,6 +84,7 @@ def _counts(relays: Sequence[Relay]) -> dict[str, Any]:
         "disagreements": sum(disagreement(each) is not None for each in relays),
         "ours_alone_failed": sum(map(we_fell_short, relays)),
         "ours_untried": sum(each.ours == Verdict.NONE for each in relays),
+        "lost": sum(not each.job_id for each in relays),
         "theirs_unverified": sum(each.theirs == Verdict.UNVERIFIED for each in relays),
     }
 

@@ -293,6 +293,8 @@ class Relay(Base):
     theirs_error: Mapped[str | None]
     their_proof: Mapped[bytes | None]
     """The other prover's proof is kept only if it did not verify."""
+    worker_id: Mapped[str | None]
+    """The shadow that has seen the call and has yet to compare it. Until then `job_id` is empty."""
 
 
 class InterestRow(Base):

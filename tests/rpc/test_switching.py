@@ -10,6 +10,7 @@ from unittest.mock import Mock
 import grpc
 import httpx
 import pytest
+from sqlalchemy import func, select
 
 from cuzk import cli
 from cuzk.errors import DeviceError, DeviceLostError, InputError, KeyFileError
@@ -20,6 +21,7 @@ from cuzk.service.switching import roles
 from cuzk.settings import load_settings
 from cuzk.storage.errors import StorageError
 from cuzk.storage.history.relays import shadow_report
+from cuzk.storage.ledger.models import Relay
 from tests.golden_cases import CASES, golden_request
 from tests.rpc.rig import CANCELLED, COMPLETED, FAILED, TIMEOUT, StandInEngine, sample, stamps
 from tests.servers import until
@@ -244,6 +246,44 @@ def test_first_returns_no_proof_that_it_can_show_to_be_wrong(beside, other, run)
     other.script = lambda context: context.abort(grpc.StatusCode.INTERNAL, "theirs broke")
     assert "theirs broke" in rig.prove(POST).error_message
     until(lambda: sum(len(job["hand_overs"]) for job in run("history")[1]) == 3)
+
+
+def test_without_a_key_first_still_checks_length_and_points_and_cuts_junk_short(beside, other):
+    rig, request = beside("first", max_queued_bytes=1), sample(Kind.WINNING)
+    for other.proof in b"", POST_PROOF + bytes(8), POST_PROOF * 2, bytes(192), bytes(3 << 20):
+        result = rig.prove(request)
+        assert result.status == FAILED and "its proof is not valid" in result.error_message
+    for size in 3 << 20, 5 << 20:
+        junk = pb.ProveResponse(result={"status": FAILED, "error_message": "x" * size})
+        other.script = lambda _, junk=junk: junk.SerializeToString()
+        result = rig.prove(request)
+        assert result.status == FAILED and len(result.error_message) < 3000
+    assert "RESOURCE_EXHAUSTED" in result.error_message
+    stored = select(func.count(), func.max(func.length(Relay.their_proof)))
+    until(lambda: rig.jobs.database.read(lambda s: s.execute(stored).one()) == (7, 384), seconds=60)
+
+
+def test_a_shadow_passes_only_once_it_has_proved_each_kind_and_a_kill_leaves_a_known_gap(
+    beside, other, run
+):
+    rig = beside("shadow")
+    assert run("shadow")[0] == 1
+    rig.prove(POST)
+    report_of(rig, 1)
+    assert run("shadow")[0] == 0
+    rig.engine.held.add(Kind.POREP)
+    other.proof = SECTOR_PROOF
+    for _ in range(3):
+        rig.prove(SECTOR)
+    until(lambda: run("shadow")[1]["waiting"] == 3)
+    code, report = run("shadow")
+    assert (code, report["missing"], report["lost"]) == (1, ["porep"], 0)
+
+    rig.worker.lease._file.close()  # As the process's death would.
+    code, report = run("shadow")
+    counts = [report[name] for name in ("requests", "ours_untried", "lost", "waiting")]
+    assert (code, counts, report["missing"]) == (1, [4, 3, 3, 0], ["porep"])
+    rig.engine.held.clear()
 
 
 def test_a_late_post_goes_to_both_and_the_first_sound_proof_wins(beside, other):

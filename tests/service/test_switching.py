@@ -7,6 +7,7 @@ import pytest
 from cuzk.filecoin.request import read_request
 from cuzk.service.grpc.client import Client, submission
 from cuzk.service.grpc.schema import pb
+from cuzk.storage.history.relays import shadow_report
 from tests.servers import until
 
 pytestmark = pytest.mark.slow
@@ -27,7 +28,7 @@ def test_a_shadow_proves_on_the_cpu_behind_a_socks_proxy(served, make_home):
     home.environment["all_proxy"] = "socks5://127.0.0.1:1"
     service = home.serve("--other-prover", served.service.ready["grpc"], "--role", "shadow")
     prove(service, home)
-    until(lambda: home.run("shadow")["requests"])
+    until(lambda: shadow_report(home._jobs.database, None, None, None)["requests"])
     report = home.run("shadow")
     assert (report["ours_valid"], report["theirs_valid"], report["disagreements"]) == (1, 1, 0)
     path = home.sample()
@@ -50,7 +51,7 @@ def test_a_shadow_without_a_card_saves_for_a_replay_and_drains(served, make_home
         hold.unlink()
         assert len(call.result().result.proof) == 192
     assert service.wait() == 0
-    assert len(home.run("shadow")["saved"]) == 1
+    assert len(home.run("shadow", code=1)["saved"]) == 1
     report = home.run("shadow", "--replay")
     assert (report["requests"], report["ours_valid"], report["theirs_valid"]) == (1, 1, 1)
 

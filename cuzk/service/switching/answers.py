@@ -4,7 +4,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from cuzk.curve import PROOF_BYTES
 from cuzk.errors import CuzkError, InputError
 from cuzk.filecoin.by_kind import load_statement
 from cuzk.filecoin.chain.data import ChainData, Sector
@@ -17,9 +16,11 @@ from cuzk.service.grpc.schema import Message, pb
 from cuzk.storage.ledger import relays
 from cuzk.storage.ledger.models import Verdict
 from cuzk.storage.ledger.records import JobState
-from cuzk.verdict import find_fault
+from cuzk.verdict import find_fault, find_malformation
 
 _ERROR_CHARACTERS = 2000
+_MOST_KEPT_BYTES = 64 << 10
+"""No real sector's proof is larger, so a larger one is not stored."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ class Answer:
             return cls(Verdict.UNVERIFIED, None, milliseconds, result.proof)
         if result.status == pb.AwaitProofResponse.CANCELLED:
             return cls(Verdict.NONE, "it was cancelled")
-        return cls(Verdict.FAILED, result.error_message or "it gave no proof and no reason")
+        error = result.error_message[:_ERROR_CHARACTERS]
+        return cls(Verdict.FAILED, error or "it gave no proof and no reason")
 
     def verified(self, keys: KeyStore, claim: Statement | ChainData | None) -> "Answer":
         if self.proof is None:
@@ -46,21 +48,27 @@ class Answer:
                 raise InputError("the request's public data cannot be read")
             fault = find_fault(keys, claim, self.proof)
         except CuzkError as error:
-            if len(self.proof) >= PROOF_BYTES:
+            if not (fault := _malformation(claim, self.proof)):
                 return replace(self, error=f"its proof cannot be verified here: {error}")
-            fault = f"it has {len(self.proof)} bytes"
         if fault:
             return replace(self, verdict=Verdict.INVALID, error=f"its proof is not valid: {fault}")
         return replace(self, verdict=Verdict.VALID, error=None)
 
     def columns(self) -> dict[str, Any]:
         """Return the columns of a `Relay` that describe this answer."""
+        is_kept = self.verdict is not Verdict.VALID and len(self.proof or b"") <= _MOST_KEPT_BYTES
         return {
             "theirs": self.verdict,
             "theirs_ms": self.milliseconds,
             "theirs_error": self.error and self.error[:_ERROR_CHARACTERS],
-            "their_proof": None if self.verdict is Verdict.VALID else self.proof,
+            "their_proof": self.proof if is_kept else None,
         }
+
+
+def _malformation(claim: Statement | ChainData | None, proof: bytes) -> str | None:
+    with suppress(CuzkError):  # Chain data may be too odd to say how many partitions it has.
+        return find_malformation(claim, proof)
+    return find_malformation(None, proof)
 
 
 def stated_chain_data(request: Request) -> ChainData | None:

@@ -222,9 +222,12 @@ class First(Servicer):
         finally:
             self._ids_in_use.discard(request_id)
         answer = Answer.of(result, (time.monotonic() - started) * 1000)
-        if isinstance(statement := await asyncio.shield(checking), Statement):
-            verify = partial(answer.verified, self._engine.keys, statement)
-            answer = await self._in_thread(order, verify)
+        checked = await asyncio.shield(checking)
+        statement = checked if isinstance(checked, Statement) else None
+        answer = await self._in_thread(
+            order, partial(answer.verified, self._engine.keys, statement)
+        )
+        result.ClearField("error_message")
         if answer.error:
             log.warning("The other prover, on job %s: %.2000s", order.job_id, answer.error)
         return answer, result

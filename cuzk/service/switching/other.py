@@ -9,8 +9,10 @@ import grpc
 
 from cuzk.service.grpc.schema import MESSAGE_LIMITS, SERVICE
 
+_MOST_REPLY_BYTES = 4 << 20
+"""This is gRPC's own default. A real reply has a few KiB, and a larger one fails its call."""
 _OPTIONS = [
-    *MESSAGE_LIMITS,
+    *(dict(MESSAGE_LIMITS) | {"grpc.max_receive_message_length": _MOST_REPLY_BYTES}).items(),
     ("grpc.enable_http_proxy", 0),
     # By default, calls would go on failing for up to two minutes after it has restarted.
     ("grpc.initial_reconnect_backoff_ms", 100),

@@ -6,6 +6,7 @@ import uuid
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from google.protobuf.message import DecodeError
 
@@ -23,7 +24,7 @@ from cuzk.jobs.worker import Worker
 from cuzk.provenance import provenance
 from cuzk.service.grpc import wire
 from cuzk.service.grpc.recorder import Recorder, request_bytes
-from cuzk.service.grpc.schema import pb
+from cuzk.service.grpc.schema import Message, pb
 from cuzk.service.queue_thread import QueueThread
 from cuzk.service.switching.answers import Answer, stated_chain_data
 from cuzk.service.switching.forwarder import Call
@@ -46,8 +47,8 @@ class _Case:
     """A request, with the other prover's answer to it already checked."""
 
     request: Request
-    request_id: str
-    received_at: float
+    seen: dict[str, Any]
+    """The columns of its `Relay` that were known as soon as the call was."""
     facts: JobFacts
     theirs: Answer
 
@@ -58,39 +59,54 @@ class Shadow:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._stopping = settings, False
         self._current: Submission | None = None
-        self._unread = QueueThread("shadow-check", MAX_UNREAD_CALLS, MAX_UNREAD_BYTES)
+        self._unread = QueueThread("shadow-note", MAX_UNREAD_CALLS, MAX_UNREAD_BYTES)
+        self._unchecked = QueueThread("shadow-check", MAX_UNREAD_CALLS, MAX_UNREAD_BYTES)
         limits = settings.max_queued_jobs, settings.max_queued_bytes
         self._unproved = QueueThread("shadow-prove", *limits)
 
     def observe(self, call: Call, answer: Answer) -> None:
-        if not self._unread.offer(partial(self._check, call, answer), len(call.message)):
+        if not self._unread.offer(partial(self._note, call, answer), len(call.message)):
             log.error("A request is missing from the shadow: too many wait to be read")
 
     def start(self, worker: Worker, recorder: Recorder, metrics: Metrics) -> None:
         self._worker, self._recorder, self._metrics = worker, recorder, metrics
         self._provenance = provenance(worker.engine, self._settings)
         self._unread.start()
+        self._unchecked.start()
         self._unproved.start()
 
     def close(self, timeout: float) -> None:
         """Stop proving. The requests that are not yet proved are saved for a replay."""
         self._stopping = True
         self._unread.close(timeout)
+        self._unchecked.close(timeout)
         if current := self._current:
             current.cancel()
         self._unproved.close(timeout)
 
-    def _check(self, call: Call, answer: Answer) -> None:
+    def _note(self, call: Call, answer: Answer) -> None:
+        """Enter the call in the ledger before any slow work, so that a kill cannot hide it."""
         try:
             if call.method == "Prove":
                 submit = pb.ProveRequest.FromString(call.message).submit
             else:
                 submit = pb.SubmitProofRequest.FromString(call.message)
-            request = Request(wire.kind_of(submit), ())
+            kind = wire.kind_of(submit)
         except (DecodeError, InputError) as error:
             log.warning("A call that asks for no kind of proof is left out: %s", error)
             return
-        keys, refusal = self._worker.engine.keys, None
+        seen: dict[str, Any] = {"id": uuid.uuid4().hex, "role": "shadow", "kind": kind.value}
+        seen |= {"request_id": submit.request_id[:256], "received_at": call.received_at}
+        waiting = {"job_id": "", "ours": Verdict.NONE, "worker_id": self._worker.lease.worker_id}
+        database = self._worker.jobs.database
+        with suppress(StorageError):  # The recorder enters it later, with its result.
+            relays.add(database, Relay(**seen, **waiting, **answer.columns()))
+        if not self._unchecked.offer(partial(self._check, submit, seen, answer), len(call.message)):
+            log.error("A request is not compared: too many wait to be checked")
+            relays.amend(database, seen["id"], worker_id=None)
+
+    def _check(self, submit: Message, seen: dict[str, Any], answer: Answer) -> None:
+        request, keys, refusal = Request(wire.kind_of(submit), ()), self._worker.engine.keys, None
         try:
             request = wire.request_of(submit)
             statement = load_statement(request, self._settings.engine.threads)
@@ -102,7 +118,7 @@ class Shadow:
                 refused_facts(request),
                 answer.verified(keys, stated_chain_data(request)),
             )
-        case = _Case(request, submit.request_id, call.received_at, facts, theirs)
+        case = _Case(request, seen, facts, theirs)
         if refusal:
             self._record(case, direct_run(refusal, time.time()))
         elif not self._unproved.offer(partial(self._prove, case), request_bytes(request)):
@@ -135,12 +151,9 @@ class Shadow:
 
     def _record(self, case: _Case, run: DirectRun) -> None:
         relay = Relay(
-            id=uuid.uuid4().hex,
-            role="shadow",
-            kind=case.request.kind.value,
-            request_id=case.request_id[:256],
+            **case.seen,
             job_id=case.facts.job_id,
-            received_at=case.received_at,
+            worker_id=None,
             **relays.our_columns(run.state(case.facts)),
             **case.theirs.columns(),
         )
