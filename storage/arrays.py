@@ -86,8 +86,7 @@ class ArrayStore:
                         (self._folder / job_id).rmdir()
 
     def _check_version(self) -> None:
-        """Refuse a newer store. Its root is read as plain JSON, since our Zarr may not
-        understand it."""
+        """Refuse a newer store. Its root is read as plain JSON, which any version has."""
         with self._naming_errors():
             root = sync(self._store.get(_ROOT, default_buffer_prototype()))
             if root is None:

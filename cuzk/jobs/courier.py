@@ -75,22 +75,24 @@ class Courier:
         if self._prepare:
             self._prepare()
             self._prepare = None
+        # All are told before any is acknowledged, so a ledger that cannot be written delays none.
+        replies: dict[Reply, list[Notice]] = {reply: [] for reply in Reply}
         for notice in interests.due(self._jobs.database, self._party, self._owner):
-            if time.monotonic() >= self._retry_at.get(notice.interest.id, 0):
-                self._deliver(notice)
+            replies[self._try_telling(notice.interest, notice.job)].append(notice)
+        interests.acknowledge(self._jobs.database, replies[Reply.DONE], replies[Reply.STAYS])
 
-    def _deliver(self, notice: Notice) -> None:
-        interest = notice.interest
+    def _try_telling(self, interest: Interest, job: JobState | None) -> Reply:
+        if time.monotonic() < self._retry_at.get(interest.id, 0):
+            return Reply.NOT_YET
         try:
-            reply = self._tell(interest, notice.job)
+            reply = self._tell(interest, job)
         except Exception as error:
             self._retry_at[interest.id] = time.monotonic() + self._retry_after
             self._warn(interest.id, error)
-            return
+            return Reply.NOT_YET
         self._retry_at.pop(interest.id, None)
         self._troubles.pop(interest.id, None)
-        if reply is not Reply.NOT_YET:
-            interests.acknowledge(self._jobs.database, notice, stays=reply is Reply.STAYS)
+        return reply
 
     def _run(self) -> None:
         while True:

@@ -105,8 +105,7 @@ class Jobs:
         self._keep_to_budget()
 
     def _keep_to_budget(self) -> None:
-        """Prune at once, because any caller can send junk far faster than a schedule would prune
-        it."""
+        """Prune at once, since a caller can send junk faster than a schedule would prune it."""
         from cuzk.storage.ledger.pruning import prune_jobs
 
         with suppress(CuzkError):  # The run is recorded, and the next pruning makes up for this.

@@ -36,8 +36,7 @@ class Period:
     cancelled: int
     by_kind: dict[str, int]
     circuits: Rows
-    """Each circuit has its number of proofs, and their median and p95 seconds from request to
-    proof."""
+    """Each circuit's proofs, and their median and p95 seconds from request to proof."""
     failures: Rows
     incidents: dict[str, int]
     busy_share: float

@@ -55,8 +55,7 @@ class _Arrival:
 
     @property
     def age(self) -> float:
-        """Return the seconds since the file changed, even if a file server's clock is ahead of
-        ours."""
+        """Return the seconds since the file changed, even if a file server's clock is ahead."""
         return max(time.time() - self.changed_at, time.monotonic() - self.seen_at)
 
     @property

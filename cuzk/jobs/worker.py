@@ -190,8 +190,7 @@ class Worker:
         return self.engine.job(statement, Priority(priority) if priority else None, label)
 
     def _start_early(self, job: Job, job_id: str, fresh: bool) -> None:
-        """Give the job a head start, unless another has one. A paused work pool must idle the
-        cards."""
+        """Give only one job a head start, so that the cards rest while the pool is paused."""
         ledger = self.jobs.ledger
         if self.draining or ledger.unfinished_among(list(self._early)):
             return

@@ -47,8 +47,7 @@ class Dispatcher:
         self.client, self._worker, self._deployment = client, worker, deployment
         self._database = worker.jobs.database
         self.known: set[str | None] = set()
-        """The unfinished jobs' flow runs that this process has seen. If one is missing, it was
-        deleted."""
+        """The unfinished jobs' flow runs that we have seen. One that goes missing was deleted."""
         self._mark: tuple[int, ...] | None = None
         self._reviewed_at = time.monotonic()
         self._held: set[int] = set()
@@ -94,8 +93,7 @@ class Dispatcher:
         self._held, self._mark, self._reviewed_at = held, None, time.monotonic()
 
     def adopt(self, job: JobState) -> FlowRun:
-        """Give the job a flow run that this process will run by itself, and that no worker picks
-        up."""
+        """Give the job a flow run for this process to run. No worker picks it up."""
         return self._offer(job, Pending())
 
     def schedule(self, dispatch: Dispatch) -> None:

@@ -19,8 +19,7 @@ from cuzk.storage.ledger.records import JobState
 
 
 class Foreground:
-    """Its runs belong to the usual deployment, so a later `cuzk serve` shows them and can retry
-    them."""
+    """Its runs belong to the usual deployment, so a later `cuzk serve` can retry them."""
 
     def __init__(self, worker: Worker, server: PrefectServer) -> None:
         self._worker, self._server = worker, server

@@ -115,8 +115,7 @@ class Launcher:
         received_at: float | None = None,
         progress: Progress = lambda done, total: None,
     ) -> JobState:
-        """Prove the request and wait. Bad input raises, and a proof that fails returns a failed
-        state."""
+        """Prove the request and wait. Bad input raises, and a failed proof returns its state."""
         trace = _ProgressTrace()
         if received_at is None:
             received_at = time.time()

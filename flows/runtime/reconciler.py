@@ -122,8 +122,7 @@ class Reconciler:
         move_dispatch(self._database, dispatch, None)
 
     def _follow_events(self) -> None:
-        """Act on Retry and Change state. They apply to finished runs, so only an event tells of
-        them."""
+        """Act on Retry and Change state. Finished runs are not watched, so only events tell."""
         now = datetime.now(UTC)
         found = self._events(since=min(self._looked_at, now) - _LOOK_BACK)
         events = {event["id"]: event["resource"]["prefect.resource.id"] for event in found}

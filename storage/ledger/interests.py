@@ -151,16 +151,25 @@ def due(database: Database, party: Party, owner: str) -> list[Notice]:
     return sorted(notices, key=lambda notice: notice.added_at)
 
 
-def acknowledge(database: Database, notice: Notice, stays: bool) -> None:
-    """End the interest. One that `stays` is told again when its job is retried, or ends."""
-    # An interest that was recorded again meanwhile is a new one, and has not been told.
-    same: tuple[ColumnElement[bool], ...] = (
-        InterestRow.id == notice.interest.id,
-        InterestRow.added_at == notice.added_at,
-    )
-    told = notice.job.run_id if notice.job and notice.job.finished else None
-    change = update(InterestRow).values(told_run_id=told) if stays else delete(InterestRow)
-    database.write(lambda session: session.connection().execute(change.where(*same)))
+def acknowledge(
+    database: Database, done: Sequence[Notice] = (), staying: Sequence[Notice] = ()
+) -> None:
+    """End the interests that are `done`. The others are told again when their jobs change."""
+
+    def its_row(notice: Notice) -> ColumnElement[bool]:
+        """An interest that was recorded again meanwhile is a new one, and has not been told."""
+        return (InterestRow.id == notice.interest.id) & (InterestRow.added_at == notice.added_at)
+
+    def change(session: Session) -> None:
+        for notice in done:
+            session.connection().execute(delete(InterestRow).where(its_row(notice)))
+        for notice in staying:
+            told = notice.job.run_id if notice.job and notice.job.finished else None
+            row = update(InterestRow).where(its_row(notice))
+            session.connection().execute(row.values(told_run_id=told))
+
+    if done or staying:
+        database.write(change)
 
 
 def drop_lost_callers(database: Database) -> None:

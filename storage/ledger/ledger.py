@@ -255,8 +255,7 @@ class Ledger:
     def record_direct(
         self, facts: JobFacts, direct: DirectRun, request: tuple[str, int] | None = None
     ) -> None:
-        """Enter a direct run. It becomes the job's current run, unless one is under way or did
-        better."""
+        """Enter a direct run as the job's current one, unless one is under way or did better."""
         added: dict[str, object] | None = None
 
         def change(session: Session) -> None:

@@ -116,8 +116,7 @@ class Run(Base):
     priority: Mapped[int | None]
     deadline: Mapped[float | None]
     resumed: Mapped[bool] = mapped_column(default=False)
-    """The run began with some tasks already finished, so its own timings cover only part of a
-    proof."""
+    """The run began with some tasks finished, so its own timings cover only part of a proof."""
     crashes: Mapped[int] = mapped_column(default=0)
     """How many runs in a row crashed before it without finishing a task."""
     redone: Mapped[int] = mapped_column(default=0)

@@ -7,7 +7,8 @@ import pytest
 from cuzk.errors import CancelledError, DeviceError
 from cuzk.filecoin.registry import Kind
 from cuzk.pipeline import Stage, Task
-from cuzk.storage.ledger import pauses
+from cuzk.storage.errors import StorageError
+from cuzk.storage.ledger import interests, pauses
 from cuzk.storage.ledger.runs import claim_run
 from cuzk.trace import Phase
 from tests.rpc.rig import stamps
@@ -198,3 +199,18 @@ def test_files_that_the_ledger_has_no_interest_for_are_taken_up(site):
     site.deliver()
     names = f"a.{done[:8]}.proof", "a.proof", "b.proof"
     assert outbox(site) == dict(zip(names, map(stamps, requests), strict=False))
+
+
+def test_a_ledger_that_cannot_be_written_holds_up_no_delivery(site, monkeypatch):
+    def refuse(change):
+        raise StorageError("the disk is full")
+
+    proofs = {f"{name}.proof": drop(site, name)[1] for name in "ab"}
+    site.prove()
+    with monkeypatch.context() as patch, pytest.raises(StorageError):
+        patch.setattr(site.jobs.database, "write", refuse)
+        site.deliver()
+    assert outbox(site) == proofs
+    site.deliver()
+    assert outbox(site) == proofs and site.places() == ["done"] * 2
+    assert not interests.read(site.jobs.database, interests.Party.INBOX)

@@ -86,14 +86,14 @@ def test_an_interest_is_told_until_it_acknowledges_and_may_stay_for_a_retry(ledg
     ):
         [notice] = due(ledger)
         assert notice.job.status == status and due(ledger) == [notice]
-        interests.acknowledge(database, notice, stays=True)
+        interests.acknowledge(database, staying=[notice])
         assert due(ledger) == []
         next_step()
     [notice] = due(ledger)
     interests.record(database, notice.interest, JOB)  # The same party asks again meanwhile.
-    interests.acknowledge(database, notice, stays=False)
+    interests.acknowledge(database, done=[notice])
     [notice] = due(ledger)
-    interests.acknowledge(database, notice, stays=False)
+    interests.acknowledge(database, done=[notice])
     assert notice.job.proof and due(ledger) == []
 
 

@@ -63,8 +63,7 @@ class Broker:
         self._readers = ThreadPoolExecutor(4, "ledger")
         self._jobs: dict[str, Subscription] = {}
         self._admissions: dict[str, asyncio.Future[Subscription]] = {}
-        """The unfinished jobs by the digest of their requests' bytes, so that a repeat is not
-        parsed."""
+        """The unfinished jobs by their requests' digests, so that a repeat is not parsed."""
         self._loading: Counter[tuple[Kind, bool]] = Counter()
         self._backlog = Backlog({}, set())
         self._incidents: dict[str, int] = {}
@@ -177,8 +176,7 @@ class Broker:
         return self._incidents
 
     async def drain(self, timeout: float) -> None:
-        """Wait for every PoSt. Sealing gets only `timeout` seconds, since the ledger keeps its
-        jobs."""
+        """Wait for every PoSt, but only `timeout` seconds for sealing, which the ledger keeps."""
         deadline = time.monotonic() + timeout
         while any(
             lane.jobs and (lane.is_direct or time.monotonic() < deadline)
@@ -275,8 +273,7 @@ class Broker:
         return job.interest
 
     def _tell(self, interest: Interest, state: JobState | None) -> Reply:
-        """Pass a result to the event loop. This is the only method that runs on the courier's
-        thread."""
+        """Pass a result to the event loop. Only this method runs on the courier's thread."""
 
         def resolve() -> None:
             if state and (result := self._results.get(interest.id)) and not result.done():
