@@ -7,6 +7,7 @@ from prefect.client.schemas.filters import FlowFilter, FlowRunFilter, WorkPoolFi
 
 from cuzk.flows.inbox import IDLE, sweep_inbox
 from cuzk.jobs.worker import this_worker
+from cuzk.storage.ledger.ageing import age_out
 
 IDLE_SWEEPS_LAST = 3600
 
@@ -20,6 +21,8 @@ def prune() -> None:
     if inbox := worker.jobs.inbox:
         count = inbox.prune(worker.settings.keep_for, worker.settings.store_budget)
         logger.info("Deleted %d proved inputs from the inbox", count)
+    if max_age := worker.settings.keep_details_for:
+        logger.info("Deleted %d old phases and incidents", age_out(worker.jobs.database, max_age))
     forget_idle_sweeps(worker.settings.work_pool)
 
 

@@ -19,7 +19,6 @@ from cuzk.jobs.jobs import Jobs
 from cuzk.jobs.ledger_path import LedgerPath
 from cuzk.provenance import provenance
 from cuzk.storage.errors import DamagedError
-from cuzk.storage.ledger.ageing import age_out
 from cuzk.storage.ledger.leases import Lease
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.pruning import Pruned, prune
@@ -163,8 +162,6 @@ class Worker:
 
     def prune(self) -> Pruned:
         settings = self.settings
-        if settings.keep_details_for:
-            age_out(self.jobs.database, settings.keep_details_for)
         return prune(self.jobs.database, self.jobs.store, settings.keep_for, settings.store_budget)
 
     def _load(self, state: JobState, loaded: _Loaded | None, trace: Trace) -> Job:

@@ -229,7 +229,9 @@ def test_a_sector_leaves_little_in_prefect_and_the_oldest_runs_go_to_fit_its_bud
         assert size_after_trimming(0) == whole  # The run has only just ended.
         monkeypatch.setattr(server_database, "GRACE_SECONDS", -5)
         assert size_after_trimming(whole) == whole
-        assert 50_000 < whole - size_after_trimming(whole - 1) < 300_000
+        left = whole - size_after_trimming(whole - 1)
+        print(f"A run of ten partitions leaves {left} bytes")
+        assert 50_000 < left < 300_000
         assert (count("events WHERE event = 'cuzk.kept'"), count("flow_run")) == (public, runs - 1)
         assert not count("event_resources WHERE event_id NOT IN (SELECT id FROM events)")
         for table in "task_run", "log", "artifact":
