@@ -279,7 +279,7 @@ def test_a_shadow_passes_only_once_it_has_proved_each_kind_and_a_kill_leaves_a_k
     code, report = run("shadow")
     assert (code, report["missing"], report["lost"]) == (1, ["porep"], 0)
 
-    rig.worker.lease._file.close()  # As the process's death would.
+    rig.service._rpc._shadow._lease._file.close()  # As the process's death would.
     code, report = run("shadow")
     counts = [report[name] for name in ("requests", "ours_untried", "lost", "waiting")]
     assert (code, counts, report["missing"]) == (1, [4, 3, 3, 0], ["porep"])

@@ -33,11 +33,14 @@ from cuzk.settings import Settings
 from cuzk.storage.errors import StorageError
 from cuzk.storage.history.relays import disagreement
 from cuzk.storage.ledger import relays
+from cuzk.storage.ledger.leases import Lease
 from cuzk.storage.ledger.models import Relay, Verdict
 from cuzk.storage.ledger.pruning import prune
 from cuzk.storage.ledger.records import DirectRun, JobFacts
 
 MAX_UNREAD_CALLS, MAX_UNREAD_BYTES = 10_000, 2 << 30
+_LEASE_SECONDS = 1e9
+"""The lease needs no renewing, because its lock in the home shows when the process has died."""
 
 log = logging.getLogger("cuzk.shadow")
 
@@ -59,6 +62,7 @@ class Shadow:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._stopping = settings, False
         self._current: Submission | None = None
+        self._lease: Lease | None = None
         self._unread = QueueThread("shadow-note", MAX_UNREAD_CALLS, MAX_UNREAD_BYTES)
         self._unchecked = QueueThread("shadow-check", MAX_UNREAD_CALLS, MAX_UNREAD_BYTES)
         limits = settings.max_queued_jobs, settings.max_queued_bytes
@@ -83,6 +87,8 @@ class Shadow:
         if current := self._current:
             current.cancel()
         self._unproved.close(timeout)
+        if self._lease:
+            self._recorder.defer("the shadow's lease", self._lease.release)
 
     def _note(self, call: Call, answer: Answer) -> None:
         """Enter the call in the ledger before any slow work, so that a kill cannot hide it."""
@@ -97,13 +103,24 @@ class Shadow:
             return
         seen: dict[str, Any] = {"id": uuid.uuid4().hex, "role": "shadow", "kind": kind.value}
         seen |= {"request_id": submit.request_id[:256], "received_at": call.received_at}
-        waiting = {"job_id": "", "ours": Verdict.NONE, "worker_id": self._worker.lease.worker_id}
         database = self._worker.jobs.database
-        with suppress(StorageError):  # The recorder enters it later, with its result.
+        with suppress(StorageError, OSError):  # The recorder enters it later, with its result.
+            waiting = {"job_id": "", "ours": Verdict.NONE, "worker_id": self._hold_lease()}
             relays.add(database, Relay(**seen, **waiting, **answer.columns()))
         if not self._unchecked.offer(partial(self._check, submit, seen, answer), len(call.message)):
             log.error("A request is not compared: too many wait to be checked")
             relays.amend(database, seen["id"], worker_id=None)
+
+    def _hold_lease(self) -> str:
+        """Return the id of a lease that ends only with this shadow.
+
+        The worker's own lease will not do, since a worker with no card gives that up.
+        """
+        if self._lease is None:
+            lease = Lease(self._worker.jobs.database, self._settings.engine.home, _LEASE_SECONDS)
+            lease.renew()
+            self._lease = lease
+        return self._lease.worker_id
 
     def _check(self, submit: Message, seen: dict[str, Any], answer: Answer) -> None:
         request, keys, refusal = Request(wire.kind_of(submit), ()), self._worker.engine.keys, None
