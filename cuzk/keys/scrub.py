@@ -36,16 +36,15 @@ class Scrubber:
 
         The ages are kept on disk, so that a service that is often restarted still scrubs.
         """
-        age = self._keys.digests.age
         # Smallest first, so that WinningPoSt's is soon done.
         for key in sorted(self._keys.list(), key=lambda key: key.size):
             if key.official and key.path.suffix == ".params":
                 with _reporting(key.path):
-                    self._check(key.path, age(key.path) >= max_age)
+                    self._check(key.path, self._keys.digests.age(key.path) >= max_age)
         for key in self._keys.list_derived():
             if not key.problem:
                 with _reporting(key.path):
-                    rehash = age(key.path) >= max_age
+                    rehash = self._keys.digests.age(key.path) >= max_age
                     self._keys.derived.check(open_derived(key.path), rehash, self._stop_if_closed)
 
     def _run(self, interval: float) -> None:

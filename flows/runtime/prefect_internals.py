@@ -44,8 +44,8 @@ def server_app(with_ui: bool) -> Any:
     return create_app(ephemeral=not with_ui, final=True)
 
 
-def store_no_events_of(prefix: str) -> None:
-    """Keep the events whose names start with `prefix` out of the server's database.
+def store_no_events_of(*kinds: str) -> None:
+    """Keep the events whose names start with one of `kinds` out of the server's database.
 
     The server still receives them, so it records task runs from them and automations see them.
     """
@@ -55,6 +55,6 @@ def store_no_events_of(prefix: str) -> None:
     write_events = persister.write_events
 
     async def write_the_others(session: Any, events: list[Any]) -> None:
-        await write_events(session, [each for each in events if not each.event.startswith(prefix)])
+        await write_events(session, [each for each in events if not each.event.startswith(kinds)])
 
     persister.write_events = write_the_others

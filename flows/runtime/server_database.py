@@ -16,6 +16,7 @@ SCHEMA = Path(__file__).with_name("prefect_schema.sql.gz")
 """The empty database of the oldest Prefect that cuzk accepts; see tests/flows/prefect_schema.py."""
 GRACE_SECONDS = 600
 """A run that has just ended is kept, since the ledger may not have been compared with it yet."""
+_RECENT_SECONDS = 600
 _AT_ONCE = 20
 _PAUSE_SECONDS = 0.05
 
@@ -25,6 +26,12 @@ _OLDEST_RUNS = f"""
       AND +state_type IN ('COMPLETED', 'FAILED', 'CANCELLED', 'CRASHED')
     ORDER BY end_time LIMIT {_AT_ONCE}
 """  # The plus makes SQLite use the index of end_time, which spares it a sort.
+_PLAIN_TASKS_EARLIER_STATES = """
+    FROM task_run_state WHERE type IN ('PENDING', 'RUNNING') AND task_run_id IN (
+        SELECT id FROM task_run WHERE +state_type = 'COMPLETED' AND run_count = 1
+        AND flow_run_id IN (SELECT id FROM flow_run WHERE end_time > datetime(?, 'unixepoch'))
+    )
+"""  # These are a fifth of what a sector leaves, and the task run itself has their times.
 _PREFECTS_OLD_EVENTS = "FROM events WHERE occurred <= ? AND event LIKE 'prefect.%'"
 # The resources of events have an index on the resource, and none on the event.
 _THEIR_RESOURCES = f"""
@@ -49,14 +56,17 @@ def create_database(folder: Path) -> None:
 
 
 def trim_database(folder: Path, budget: int) -> None:
-    """Delete the oldest finished runs, and Prefect's events of their time, until the rest fits.
+    """Thin out the runs that have just ended, and delete the oldest until the rest fits.
 
-    The file does not shrink: SQLite uses the freed pages again.
+    Prefect's events of those runs' time go with them. The file does not shrink, since SQLite uses
+    the freed pages again.
     """
     with closing(
         sqlite3.connect(f"{(folder / 'prefect.db').as_uri()}?mode=rw", 30, uri=True)
     ) as db:
         db.execute("PRAGMA foreign_keys = ON")  # A run then takes its tasks and states with it.
+        with db:
+            db.execute(f"DELETE {_PLAIN_TASKS_EARLIER_STATES}", [time.time() - _RECENT_SECONDS])
         while used_bytes(db) > budget and _delete_oldest(db):
             time.sleep(_PAUSE_SECONDS)  # The server's own writes get a turn.
 

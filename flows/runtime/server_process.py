@@ -78,7 +78,8 @@ def main() -> None:
     import uvicorn
 
     descriptor, mode = sys.argv[1:]
-    store_no_events_of("prefect.task-run.")
+    # An event of the artifact collection holds a whole second copy of the artifact.
+    store_no_events_of("prefect.task-run.", "prefect.artifact-collection.")
     app = WaitWhileBusy(server_app(with_ui=mode == "resident"))
     config = uvicorn.Config(app, log_level="warning", timeout_keep_alive=120)
     uvicorn.Server(config).run([socket.socket(fileno=int(descriptor))])

@@ -30,7 +30,8 @@ def _old_phases(database: Database, before: float) -> Iterator[list[int]]:
     # A job that resumes takes its earlier runs' phases into its totals.
     going_on = select(Run.job_id).where(Run.status.in_(UNFINISHED))
     is_old = (Run.finished_at < before) & Run.job_id.not_in(going_on)
-    phases = select(PhaseRow.id, PhaseRow.started, is_old.label("is_old")).join(Attempt).join(Run)
+    columns = PhaseRow.id, PhaseRow.started, is_old.label("is_old")
+    phases = select(*columns).join_from(PhaseRow, Attempt).join_from(Attempt, Run)
     last = 0
     while True:
         later = phases.where(PhaseRow.id > last).order_by(PhaseRow.id)

@@ -226,6 +226,8 @@ def test_a_sector_leaves_little_in_prefect_and_the_oldest_runs_go_to_fit_its_bud
 
         public, runs = count("events WHERE event = 'cuzk.kept'"), count("flow_run")
         whole = size_after_trimming(1 << 40)
+        its_tasks = f"SELECT id FROM task_run WHERE flow_run_id = '{run_id}'"
+        assert count(f"task_run_state WHERE task_run_id IN ({its_tasks})") == 32
         assert size_after_trimming(0) == whole  # The run has only just ended.
         monkeypatch.setattr(server_database, "GRACE_SECONDS", -5)
         assert size_after_trimming(whole) == whole

@@ -73,7 +73,7 @@ def test_every_row_is_kept_and_its_jobs_go_on(released, tmp_path, database_url):
         with database.engine.connect() as connection:
             assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
         earlier = len(before.get("incidents", ()))
-        unsent = sum(len(each.ids) for each in incidents.unsent(database))
+        unsent = sum(map(len, incidents.unsent(database).values()))
         assert unsent == earlier  # Failures from before there were incidents raise no alert.
 
         ledger = Ledger(database)
