@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.aggregation import aggregate_on_the_cpu, largest_aggregate, non_interactive
+from benchmarks.blocks import first_winning_post, winning_post_while_sealing
 from benchmarks.latency import post_during
 from benchmarks.proofs import (
     beside_the_reference,
@@ -45,6 +46,7 @@ ROWS: dict[str, Callable[[Rig], Figures]] = {
     "winning": partial(warm, kind="winning"),
     "winning-16g": partial(warm, kind="winning", cap=16),
     "winning-cold": partial(cold, kind="winning"),
+    "winning-start": first_winning_post,
     "derive": partial(derivation, kind="porep"),
     "derive-10g": partial(derivation, kind="porep", cap=10),
     "porep-cold": partial(cold, kind="porep"),
@@ -59,6 +61,7 @@ ROWS: dict[str, Callable[[Rig], Figures]] = {
     "porep-16g": partial(warm, kind="porep", in_flight=2, cap=16),
     "porep-10g": partial(warm, kind="porep", cap=10),
     "post-during-porep": partial(post_during, kind="porep"),
+    "winning-while-sealing": partial(winning_post_while_sealing, cap=23),
     "derive-wpost": partial(derivation, kind="wpost"),
     "wpost-cold": partial(cold, kind="wpost"),
     "wpost": partial(warm, kind="wpost"),

@@ -66,12 +66,12 @@ def _serving(rig: Rig, circuit: str) -> Iterator[str]:
         ) as server,
     ):
         try:
-            yield _ready(server)["grpc"]
+            yield await_ready(server)["grpc"]
         finally:
             server.terminate()
 
 
-def _ready(server: "subprocess.Popen[str]") -> Figures:
+def await_ready(server: "subprocess.Popen[str]") -> Figures:
     text = ""
     for line in server.stdout or ():
         text += line

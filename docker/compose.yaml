@@ -89,7 +89,7 @@ services:
     build: { context: .., dockerfile: docker/Dockerfile, target: cuda }
     image: cuzk:cuda
     pull_policy: build
-    # One host of a fleet runs `serve`, for the schedules and gRPC; the others run `worker`.
+    # One host of a fleet runs `serve`, for the schedules and alerts; the others run `worker`.
     command: [serve]
     environment:
       PREFECT_API_URL: http://prefect:4200/api
@@ -104,9 +104,9 @@ services:
       CUZK_PRELOAD: ${CUZK_PRELOAD:-}
       CUZK_LISTEN: 0.0.0.0:9820
       CUZK_METRICS_LISTEN: 0.0.0.0:9821
-      # Callers on this host arrive from the network's gateway, and others from their own address.
-      # Those need FLEET_ADDRESS to be set, and their network to be named in .env.
-      CUZK_ALLOWED_NETWORKS: 172.29.82.1/32,${CUZK_ALLOWED_NETWORKS:-}
+      # Callers on this host arrive from the network's gateway or from HAProxy, and others from their
+      # own address. Those need FLEET_ADDRESS to be set, and their network to be named in .env.
+      CUZK_ALLOWED_NETWORKS: 172.29.82.1/32,172.29.82.201/32,${CUZK_ALLOWED_NETWORKS:-}
     volumes:
       - home:/var/lib/cuzk
       - ${PARAMS_FOLDER:-/var/tmp/filecoin-proof-parameters}:/params:ro
@@ -121,9 +121,25 @@ services:
           devices:
             - { driver: nvidia, count: all, capabilities: [gpu] }
     stop_grace_period: 10m
-    depends_on:
-      prefect: { condition: service_healthy }
-      s3: { condition: service_healthy }
+    # HAProxy must find it at the same address after an upgrade has replaced the container.
+    networks:
+      default: { ipv4_address: 172.29.82.200 }
+    # It has no depends_on, since PoSt needs none of the servers and the rest waits for them.
+
+  haproxy:
+    <<: *common
+    image: haproxy:2.6
+    environment:
+      BIND: 0.0.0.0:9830
+      HOST_A: 172.29.82.200:9820
+      HOST_B: # This passes on the value in .env, if there is one.
+    volumes:
+      - ./haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro
+    # It would pass any caller on to the worker, so only a Curio on this host may reach it.
+    ports:
+      - 127.0.0.1:9830:9830
+    networks:
+      default: { ipv4_address: 172.29.82.201 }
 
 configs:
   databases:

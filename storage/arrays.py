@@ -5,6 +5,7 @@ import re
 import secrets
 import shutil
 import time
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -56,6 +57,14 @@ class ArrayStore:
 
     def assignment(self, reference: str) -> Assignment:
         return Assignment(**self._get(reference, "bits", "elements"))
+
+    def check(self) -> None:
+        """Check that the store keeps what is written."""
+        name = f"probe-{uuid.uuid4().hex}"
+        try:
+            self.request(self.put_request(name, b"probe")[0])
+        finally:
+            self.delete(name, set(self.names(name)))
 
     def put_request(self, job_id: str, request: bytes) -> tuple[str, int]:
         name = f"input-{int(time.time())}"

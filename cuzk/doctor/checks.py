@@ -34,6 +34,7 @@ _INSTEAD = {
     "BELLMAN_NO_GPU": "To keep cuzk off the cards, set CUZK_BACKEND=cpu.",
     "BELLMAN_NUM_CPUS": "Set CUZK_THREADS.",
 }
+_NO_BLOCK = "this host cannot win a block"
 _CARD_REMEDY = (
     "Check that `nvidia-smi` shows the card, that CUDA_VISIBLE_DEVICES does not hide it, and that "
     "the extra cuda12 or cuda13, whichever suits the driver, is installed."
@@ -206,12 +207,17 @@ class _Examination:
         if self._usable:
             names = (key.circuit + ("" if key.official else " (test key)") for key in self._usable)
             yield Finding("keys", "ok", ", ".join(names))
+            if not any(key.circuit.startswith("winning-") for key in self._usable):
+                detail = f"there is no WinningPoSt key, so {_NO_BLOCK}"
+                remedy = "If it is to prove PoSt, run `cuzk params fetch winning-32g`, or -64g."
+                yield Finding("keys", "warning", detail, remedy)
         elif not any(key.problem for key in self._keys):
             folders = " or ".join(map(str, self._store.folders()))
             remedy = "Run `cuzk params fetch NAME`, or name their folder with --params."
             if self._sound:
                 remedy += " Test keys need --test-params."
-            yield Finding("keys", "warning", f"no usable proving key is in {folders}", remedy)
+            detail = f"no usable proving key is in {folders}, so {_NO_BLOCK}"
+            yield Finding("keys", "warning", detail, remedy)
 
     def _derived_files(self) -> Iterator[Finding]:
         usable = {(key.circuit, key.official) for key in self._usable}
@@ -237,11 +243,7 @@ class _Examination:
 
     def _array_store(self) -> Iterator[Finding]:
         store = ArrayStore(self._settings.engine.home, self._settings.store_url)
-        name = f"doctor-{time.time_ns()}"
-        try:
-            store.request(store.put_request(name, b"probe")[0])
-        finally:
-            store.delete(name, set(store.names(name)))
+        store.check()
         yield Finding("store", "ok", f"{store.name} keeps what is written")
 
     def _access(self) -> Iterator[Finding]:

@@ -172,6 +172,10 @@ class Engine:
                 return loaded
             raise
 
+    def require_provable(self, spec: CircuitSpec) -> None:
+        """Raises what `job` would, for want of a key or of room."""
+        self._usable_key(spec)
+
     def preload(self, spec: CircuitSpec) -> bool:
         """Loads a key on each device that would use it. True if it was loaded already."""
         key = self._usable_key(spec)

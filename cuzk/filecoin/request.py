@@ -118,7 +118,7 @@ class Request:
             and at + sum(sizes) == len(data)
         ):
             raise InputError("the stored request is damaged: its length is wrong")
-        return cls(payloads=tuple([_cut(data, at, at := at + size) for size in sizes]), **values)
+        return cls(payloads=tuple([cut(data, at, at := at + size) for size in sizes]), **values)
 
     def _public_data(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in (*_NUMBERS, *_BYTE_STRINGS)}
@@ -226,7 +226,7 @@ def _read_file(
     return stated, [(n, decode_base64(e, n).tobytes()) for n, e in zip(names, entries, strict=True)]
 
 
-def _cut(data: bytes, start: int, end: int) -> bytes:
+def cut(data: bytes, start: int, end: int) -> bytes:
     """A slice holds the GIL for as long as it copies, but a large join lets go of it."""
     return b"".join([data[at : min(at + _STEP, end)] for at in range(start, end, _STEP)])
 

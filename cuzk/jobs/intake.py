@@ -9,11 +9,14 @@ from cuzk.filecoin.chain.aggregate_claim import NON_INTERACTIVE
 from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.request import Request
 from cuzk.filecoin.statement import Statement
+from cuzk.jobs.decoder import Decoder
 from cuzk.keys.store import FoundKey
 from cuzk.storage.ledger.records import JobFacts
 from cuzk.trace import Trace
 
 _loading_a_sector = threading.Lock()
+sector_decoder = Decoder()
+"""A service that may have to win a block starts this."""
 
 
 def load_provable(request: Request, threads: int | None, trace: Trace) -> Statement:
@@ -24,7 +27,7 @@ def load_provable(request: Request, threads: int | None, trace: Trace) -> Statem
     """
     sealing = request.kind in (Kind.POREP, Kind.SNAP)
     with _loading_a_sector if sealing else nullcontext(), trace.phase("load"):
-        return load_statement(request, threads)
+        return (sector_decoder.load if sealing else load_statement)(request, threads)
 
 
 def circuit_name(statement: Statement) -> str:

@@ -33,9 +33,9 @@ LEAST_STORED_BYTES = 32 << 10
 class Jobs:
     """A process's ledger and store. Threads may share one. Any worker picks up what it queues."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, lazy: bool = False) -> None:
         self.settings = settings
-        self.database = Database(settings.engine.home, settings.database_url)
+        self.database = Database(settings.engine.home, settings.database_url, lazy)
         self.ledger = Ledger(self.database)
         self._changed = threading.Condition()
 

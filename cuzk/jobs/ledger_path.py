@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import tenacity
 
@@ -14,10 +14,12 @@ from cuzk.circuit.system import Assignment
 from cuzk.engine import Job
 from cuzk.errors import CancelledError, CuzkError
 from cuzk.pipeline import SUMS, Remedy, Stage, Task, remedy
-from cuzk.storage.arrays import ArrayStore
 from cuzk.storage.errors import DamagedError
 from cuzk.storage.ledger.runs import HeldRun
 from cuzk.trace import Trace
+
+if TYPE_CHECKING:  # Zarr is slow to import, and a service serves PoSt before it needs it.
+    from cuzk.storage.arrays import ArrayStore
 
 T = TypeVar("T")
 
@@ -33,7 +35,7 @@ class LedgerPath:
     back_off: tuple[float, ...] = (1.0, 4.0, 15.0)
     """The seconds before each retry of a task."""
 
-    def __init__(self, run: HeldRun, store: ArrayStore) -> None:
+    def __init__(self, run: HeldRun, store: "ArrayStore") -> None:
         self.run, self._store = run, store
         self.progressed_at = time.monotonic()
         self._results = run.results()

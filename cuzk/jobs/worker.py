@@ -8,7 +8,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cuzk.engine import Engine, Job, Priority
 from cuzk.errors import CuzkError, DeviceLostError, InputError, KeyFileError
@@ -21,10 +21,12 @@ from cuzk.provenance import provenance
 from cuzk.storage.errors import DamagedError
 from cuzk.storage.ledger.leases import Lease
 from cuzk.storage.ledger.models import Status
-from cuzk.storage.ledger.pruning import Pruned, prune
 from cuzk.storage.ledger.records import JobState, explain
 from cuzk.storage.ledger.runs import HeldRun, LeaseLostError, claim_run
 from cuzk.trace import Phase, Trace
+
+if TYPE_CHECKING:
+    from cuzk.storage.ledger.pruning import Pruned
 
 WATCH_SECONDS = 0.2
 _KEPT_STATEMENTS = 8
@@ -52,7 +54,8 @@ class _Loaded(NamedTuple):
 
 
 class Worker:
-    def __init__(self, engine: Engine, jobs: Jobs) -> None:
+    def __init__(self, engine: Engine, jobs: Jobs, lazy: bool = False) -> None:
+        """A `lazy` worker leaves the first renewal of its lease to its caller."""
         self.engine, self.jobs, self.settings = engine, jobs, jobs.settings
         self.lease = Lease(jobs.database, engine.settings.home, self.settings.lease)
         self.fatal: CuzkError | None = None
@@ -68,7 +71,8 @@ class Worker:
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="lease", daemon=True)
-        self.lease.renew()
+        if not lazy:
+            self.lease.renew()
         self._watcher.start()
 
     def close(self) -> None:
@@ -86,6 +90,10 @@ class Worker:
             self.jobs.recover()
         except CuzkError as error:  # The lease still runs out, and any process then recovers them.
             log.warning("this worker's jobs are not queued again yet: %s", error)
+
+    @property
+    def holds_runs(self) -> bool:
+        return bool(self._paths)
 
     @property
     def resident(self) -> bool:
@@ -160,7 +168,9 @@ class Worker:
             if path.run.job.job_id == job_id:
                 path.pause()
 
-    def prune(self) -> Pruned:
+    def prune(self) -> "Pruned":
+        from cuzk.storage.ledger.pruning import prune  # It imports Zarr, which PoSt does without.
+
         settings = self.settings
         return prune(self.jobs.database, self.jobs.store, settings.keep_for, settings.store_budget)
 

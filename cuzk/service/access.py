@@ -14,6 +14,7 @@ from urllib.parse import unquote
 import grpc
 
 from cuzk.errors import InputError
+from cuzk.incidents import Trouble, report
 from cuzk.settings.values import Network
 
 LOOPBACK = (ip_network("127.0.0.0/8"), ip_network("::1"))
@@ -26,17 +27,20 @@ log = logging.getLogger("cuzk.rpc")
 
 
 class Guard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
-    def __init__(self, allowed: Sequence[Network]) -> None:
-        self._allowed = tuple(allowed)
+    def __init__(self, allowed: Sequence[Network], certified: bool = False) -> None:
+        """If `certified`, TLS has already refused every caller without a valid certificate."""
+        self.allowed, self._certified = tuple(allowed), certified
 
     def refusal(self, host: str) -> str | None:
         """Return why a caller with this IP address is refused, or None if it is served."""
+        if self._certified:
+            return None
         try:
             address = ip_address(host.partition("%")[0])
         except ValueError:
             return _refuse(host)
         address = getattr(address, "ipv4_mapped", None) or address
-        served = any(address in network for network in (*LOOPBACK, *self._allowed))
+        served = any(address in network for network in (*LOOPBACK, *self.allowed))
         return None if served else _refuse(str(address))
 
     def peer_refusal(self, peer: str) -> str | None:
@@ -51,7 +55,12 @@ class Guard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
 
     def announce(self, address: str) -> None:
         host = address.rpartition(":")[0].strip("[]")
-        if address.startswith("unix:") or self._allowed or host in ("localhost", "::1"):
+        if (
+            address.startswith("unix:")
+            or self.allowed
+            or self._certified
+            or host in ("localhost", "::1")
+        ):
             return
         if not host.startswith("127."):
             log.warning("Listening on %s, but serving only loopback callers. %s", address, ADVICE)
@@ -66,6 +75,8 @@ class Guard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
 
         async def check(context: Any) -> None:
             if refusal := self.peer_refusal(context.peer()):
+                if context.peer():  # The call is left unread, so it may have been a PoSt.
+                    report(Trouble.REQUEST_REFUSED, "a caller over gRPC", refusal, lasts=600)
                 await context.abort(grpc.StatusCode.PERMISSION_DENIED, refusal)
 
         async def reply_once(request: Any, context: Any) -> Any:

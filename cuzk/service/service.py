@@ -4,7 +4,8 @@ import logging
 import os
 import socket
 import threading
-from concurrent.futures import wait
+import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -13,126 +14,124 @@ from filelock import FileLock, Timeout
 from cuzk.engine import Engine
 from cuzk.errors import CuzkError, DeviceLostError, InputError
 from cuzk.filecoin.registry import spec_named
-from cuzk.flows.runtime.server import PrefectServer
+from cuzk.flows.runtime.server import START_SECONDS, PrefectServer
 from cuzk.flows.runtime.server_password import password_file
 from cuzk.host import freeze_garbage_collection
 from cuzk.incidents import Trouble, report
 from cuzk.jobs.inbox import outbox_of
+from cuzk.jobs.intake import sector_decoder
 from cuzk.jobs.jobs import Jobs
 from cuzk.jobs.service_socket import Receiver
 from cuzk.jobs.worker import Worker
 from cuzk.keys.scrub import Scrubber
-from cuzk.service.lotus.link import LotusLink
+from cuzk.service.layers import Layer
+from cuzk.service.readiness import Readiness
+from cuzk.service.reloading import merge
 from cuzk.service.rpc_server import RpcServer
 from cuzk.service.switching.roles import check_role, open_engine
+from cuzk.service.tls import check_tls, read_certificates
 from cuzk.service.watch import Watch
+from cuzk.service.without_prefect import WithoutPrefect
 from cuzk.settings import Settings
+from cuzk.storage.errors import StorageError
 from cuzk.storage.home import make_home
 
 if TYPE_CHECKING:
     from cuzk.flows.runtime.poller import Poller
+    from cuzk.service.lotus.link import LotusLink
+
+PREFECT_PATIENCE_SECONDS = 120.0
+"""Sealing goes on without Prefect once its server has been silent for this long."""
+_FAR_PREFECT_SECONDS = 30.0
+_LAST_FLOWS_SECONDS = 30.0
 
 log = logging.getLogger("cuzk.service")
 
 
 class Service:
-    """A worker that stays running.
+    """Starts in layers, and stops in the reverse order, so that PoSt is first and last.
 
-    The `head` also does what a fleet needs only once: the schedules, the inbox and gRPC.
+    With `head`, it also does what a fleet needs only once: schedules, the inbox and alerts.
     """
 
     worker: Worker
+    readiness: Readiness
+    _rpc: RpcServer
 
     def __init__(self, settings: Settings, head: bool) -> None:
         self.settings, self._head = settings, head
         self._closing = ExitStack()
-        self._rpc: RpcServer | None = None
+        """This closes what a PoSt needs."""
+        self._closing_first = ExitStack()
+        """This closes all the rest, while PoSt is still served."""
         self._lotus: LotusLink | None = None
         self._watch: Watch | None = None
+        self._prefect: PrefectServer | None = None
         self._poller: Poller | None = None
-        self._only_relaying = False
-        self._relays = head and bool(settings.other_prover)
-        """Whether to go on without the engine, so that callers can still reach the other prover."""
+        self._addresses: dict[str, str] = {"ui": ""}
+        self._offering = threading.Lock()
+        self._has_started = self._only_relaying = False
+        self._relays = bool(settings.other_prover)
+        """If so, the process outlives its engine: callers reach the other prover through it."""
 
-    def start(self) -> dict[str, Any]:
-        """Return the service's addresses once it is ready. Call `close` even if this raises."""
-        settings, closing = self.settings, self._closing
-        if self._head:
-            check_role(settings)
+    def start(self) -> dict[str, str]:
+        """Try each layer once, and return the addresses. Call `close` even if this raises."""
+        check_role(self.settings)
         self._lock_home()
         folders = self._make_folders()
-        if self._head or settings.metrics_listen:
-            self._rpc = RpcServer(settings, takes_calls=self._head)
-            closing.callback(self._rpc.close)
-        if self._head and settings.lotus_miner:
-            self._lotus = LotusLink(settings)
-            closing.callback(self._lotus.close)
-        jobs = Jobs(settings)
-        closing.callback(jobs.close)
-        self._watch = Watch(jobs, self._head)
-        self._watch.start()
-        closing.callback(self._watch.close)
-        self._prefect = PrefectServer(settings, resident=True)
-        closing.callback(self._prefect.close)
-        engine, unable = open_engine(settings) if self._relays else (Engine(settings.engine), None)
-        closing.enter_context(engine)
-        self.worker = Worker(engine, jobs)
-        self.worker.fatal = unable
-        closing.callback(self.worker.close)
-        addresses = {"ui": self._prefect.ui_url}
-        self._offer(addresses | {"ready": False})
-
-        log.info("the ledger is %s, and the store %s", jobs.database.name, jobs.store.name)
-        preloads = () if unable else settings.preload
-        for name in preloads if self._needs_preloads else ():
-            # A missing key is refused before any caller is let in.
-            engine.keys.locate(spec_named(name), ".params")
-        engine.start()
+        try:
+            self._start_post()
+        finally:
+            if self._watch:  # Its threads open the ledger, which would slow the first PoSt.
+                self._watch.start()
+        self._launch_children()
+        self._start_storage()
+        self._load_keys()
+        self._start_sealing()
         freeze_garbage_collection()
-        if self._rpc:
-            self._rpc.start(self.worker)
-            # Callbacks run in reverse, so gRPC closes before the engine and the ledger that it
-            # uses.
-            closing.callback(self._rpc.close)
-            if self._head:
-                addresses["grpc"] = self._rpc.address
-            if self._rpc.metrics_address:
-                addresses["metrics"] = f"http://{self._rpc.metrics_address}/metrics"
-        for name in preloads:  # PoSt is served meanwhile, and goes ahead of these loads.
-            self._preload(name)
-        scrubber = Scrubber(engine.keys)
-        scrubber.start(settings.scrub_every)
-        closing.callback(scrubber.close)
-        if not unable:
-            self._start_polling()
-            closing.callback(Receiver(self.worker).close)
-        self._watch.emit_to(self._prefect)
-        if self._lotus:
-            self._lotus.start(self.worker)
-            # The link closes before the ledger, from which it returns the last results.
-            closing.callback(self._lotus.close)
-            addresses["lotus"] = self._lotus.address
-        addresses |= folders
-        if file := password_file(settings.engine.home):
-            addresses["ui_password_file"] = str(file)
-        freeze_garbage_collection()
-        self._offer(addresses | {"ready": True})
-        return addresses
+        self._addresses |= folders
+        if file := password_file(self.settings.engine.home):
+            self._addresses["ui_password_file"] = str(file)
+        self._has_started = True
+        self._offer()
+        return self._addresses
 
-    def run(self, stop: threading.Event) -> None:
+    def run(self, stop: threading.Event, on_tick: Callable[[], None] = lambda: None) -> None:
         """Serve until `stop`, then finish the jobs in hand. Raises if the process must end now."""
         while not stop.wait(0.2):
             self._check()
-        log.info("draining: finishing the jobs in hand, and taking no more")
+            on_tick()
+        self.readiness.phase = "it is draining"
         if self._lotus:
             self._lotus.drain()
-        answered = self._rpc.drain() if self._rpc else None
-        self._offer({**(self.worker.lease.offer or {}), "ready": False})
-        while answered and not wait([answered], 0.2).done:
-            self._check()
-        self.worker.draining, self._relays = True, False
-        while self._poller and not self._poller.wait(0.2):
-            self._check()
+        answered = self._rpc.drain()
+        log.info("draining: finishing the jobs in hand, and taking only PoSt")
+        self._offer()
+        self._wait_until(answered.done)
+        self.worker.draining = True
+        self._wait_until(lambda: bool(self.worker.fatal) or not self.worker.holds_runs)
+        # A flow that proves nothing may wait for good, as on a webhook that never answers.
+        end = time.monotonic() + _LAST_FLOWS_SECONDS
+        self._wait_until(self._has_no_flow_runs, lambda: time.monotonic() > end)
+        self._wait_until(lambda: bool(self.worker.fatal) or not self.worker.holds_runs)
+        self._closing_first.close()
+        self._wait_until(self._rpc.answer_last_posts().done)
+
+    def reload(self, wanted: Settings) -> None:
+        """Take over those of the settings that can change. If this raises, nothing has changed."""
+        assert self._watch is not None
+        check_tls(wanted)
+        settings, changed, left = merge(self.settings, wanted)
+        alerts = self._watch.alerts_for(settings)
+        if self._rpc.tls:
+            self._rpc.tls.certificates = read_certificates(settings, "tls_client_ca")
+        if any(name.startswith("notify") for name in changed):
+            self._watch.use(alerts)
+        self._rpc.reconfigure(settings)
+        self.settings = self.worker.settings = self.worker.jobs.settings = settings
+        log.info("reloaded the settings; changed: %s", ", ".join(changed) or "none")
+        if left:
+            log.warning("These settings change only with a restart: %s", ", ".join(left))
 
     def announce_failure(self, error: CuzkError) -> None:
         """Send the alert at once, since the service may never be started again."""
@@ -146,7 +145,140 @@ class Service:
             self._watch.close()
 
     def close(self) -> None:
-        self._closing.close()
+        with self._closing:
+            self._closing_first.close()
+
+    def _start_post(self) -> None:
+        """Open gRPC and the engine. Nothing here waits for the ledger, the store or Prefect."""
+        settings, closing, closing_first = self.settings, self._closing, self._closing_first
+        self._rpc = RpcServer(settings)
+        closing.callback(self._rpc.close)
+        if self._head and settings.lotus_miner:
+            from cuzk.service.lotus.link import LotusLink
+
+            self._lotus = LotusLink(settings)
+            closing.callback(self._lotus.close)
+        jobs = Jobs(settings, lazy=True)
+        closing.callback(jobs.close)
+        self._watch = Watch(jobs, self._head)
+        closing_first.callback(self._watch.close)
+        closing_first.callback(self._close_prefect)
+        engine, unable = open_engine(settings) if self._relays else (Engine(settings.engine), None)
+        closing.enter_context(engine)
+        self.worker = Worker(engine, jobs, lazy=True)
+        self.worker.fatal = unable
+        closing.callback(self._close_worker)
+        self.readiness = Readiness(self.worker, self._rpc, self._offer)
+        closing_first.callback(self.readiness.close)
+        self.worker.lease.offer = self._facts()
+        for name in settings.preload if self._needs_preloads else ():
+            engine.keys.locate(spec_named(name), ".params")  # Before any caller is let in.
+        engine.start()
+        if not unable:
+            self.readiness.load_winning_keys()
+        freeze_garbage_collection()
+        self._rpc.start(self.worker, self.readiness.reasons)
+        closing.callback(self._rpc.close)  # Before the engine and the ledger that it uses.
+        log.info("PoSt is served at %s", self._rpc.address)
+        self._addresses["grpc"] = self._rpc.address
+        if self._rpc.web_url:
+            self._addresses["metrics"] = f"{self._rpc.web_url}/metrics"
+
+    def _launch_children(self) -> None:
+        """These processes start while the keys are loaded."""
+        if self.readiness.can_win:
+            sector_decoder.start()
+            self._closing.callback(sector_decoder.close)
+        try:
+            self._launch_prefect()
+        except InputError:
+            raise
+        except Exception as error:
+            log.debug("Prefect's layer will meet this again: %s", error)
+
+    def _start_storage(self) -> None:
+        jobs = self.worker.jobs
+
+        def open_ledger() -> None:
+            self.worker.lease.renew()
+            jobs.recover()  # Otherwise the last crash would go untold until the keys are loaded.
+
+        def open_store() -> None:
+            jobs.store.check()
+            log.info("the ledger is %s, and the store %s", jobs.database.name, jobs.store.name)
+
+        self._start_layer(Layer("the ledger", Trouble.LEDGER_FAILED, open_ledger, 10))
+        self._start_layer(Layer("the store", Trouble.LEDGER_FAILED, open_store, 60))
+
+    def _load_keys(self) -> None:
+        """PoSt is served meanwhile, and goes first."""
+        for name in () if self.worker.fatal else self.settings.preload:
+            self._preload(name)
+        self.readiness.start()
+        scrubber = Scrubber(self.worker.engine.keys)
+        scrubber.start(self.settings.scrub_every)
+        self._closing_first.callback(scrubber.close)
+        self.readiness.phase = None
+        self._rpc.show_health(not self.readiness.reasons())
+
+    def _start_sealing(self) -> None:
+        prefect = Layer("Prefect's server", Trouble.CRASH, self._start_prefect, 300)
+
+        def prefect_is_away() -> bool:
+            if self._poller:
+                return time.monotonic() - self._poller.heard_at > PREFECT_PATIENCE_SECONDS
+            return prefect.fault is not None
+
+        self._start_layer(prefect)
+        without_prefect = WithoutPrefect(self.worker, self._head, prefect_is_away)
+        without_prefect.start()
+        self._closing_first.callback(without_prefect.close)
+        if not self.worker.fatal:
+            self._closing_first.callback(Receiver(self.worker).close)
+        if self._lotus:
+            self._lotus.start(self.worker)
+            self._closing_first.callback(self._lotus.close)
+            self._addresses["lotus"] = self._lotus.address
+
+    def _start_layer(self, layer: Layer) -> None:
+        self._closing_first.callback(layer.close)
+        layer.start()
+
+    def _launch_prefect(self) -> PrefectServer:
+        if self._prefect is None:
+            self._prefect = PrefectServer(self.settings, resident=True)
+            self._addresses["ui"] = self._prefect.ui_url
+        return self._prefect
+
+    def _start_prefect(self) -> None:
+        assert self._watch is not None
+        try:
+            server = self._launch_prefect()
+            if not self.worker.fatal:
+                self._start_polling()
+        except Exception:
+            self._close_prefect()
+            raise
+        self._watch.emit_to(server)
+
+    def _close_prefect(self) -> None:
+        server, self._prefect = self._prefect, None
+        if server:
+            server.close()
+
+    def _close_worker(self) -> None:
+        try:
+            self.worker.close()
+        except CuzkError as error:
+            log.warning("The lease is left to run out: %s", error)
+
+    def _has_no_flow_runs(self) -> bool:
+        return self._poller is None or self._poller.wait(0)
+
+    def _wait_until(self, *conditions: Callable[[], bool]) -> None:
+        while not any(condition() for condition in conditions):
+            self._check()
+            time.sleep(0.05)
 
     def _check(self) -> None:
         if self.worker.fatal is not None and not self._relays:
@@ -172,6 +304,7 @@ class Service:
         log.info("loading the key of %s", name)
         try:
             self.worker.engine.preload(spec_named(name))
+            self.readiness.by_default.append(name)
         except CuzkError as error:
             if self._needs_preloads or (isinstance(error, DeviceLostError) and not self._relays):
                 raise
@@ -188,11 +321,24 @@ class Service:
                 f"cuzk is already serving from {home}; stop it, or give this one another CUZK_HOME"
             ) from None
 
-    def _offer(self, facts: dict[str, Any]) -> None:
+    def _offer(self) -> None:
+        """Tell gRPC's health service and the ledger whether the service is ready."""
+        self._rpc.show_health(not self.readiness.reasons())
+        with self._offering:
+            self.worker.lease.offer = self._facts()
+        with suppress(StorageError):  # The next renewal of the lease carries the offer too.
+            self.worker.lease.renew()
+
+    def _facts(self) -> dict[str, Any] | None:
+        if self.worker.fatal:
+            return None
         engine = self.settings.engine
-        keys = {"params": engine.params and str(engine.params), "test_params": engine.test_params}
-        self.worker.lease.offer = None if self.worker.fatal else facts | keys
-        self.worker.lease.renew()
+        return self._addresses | {
+            "ready": self._has_started and self.readiness.phase is None,
+            "faults": self.readiness.faults(),
+            "params": engine.params and str(engine.params),
+            "test_params": engine.test_params,
+        }
 
     def _make_folders(self) -> dict[str, str]:
         inbox, outbox = self.settings.inbox, outbox_of(self.settings)
@@ -211,15 +357,16 @@ class Service:
         from cuzk.flows.runtime.client import connect
         from cuzk.flows.runtime.deployments import clear_chores
 
-        with connect(self._prefect) as client:
+        with connect(self._launch_prefect()) as client:
             clear_chores(client, self.settings.work_pool, ["SCHEDULED"])
 
     def _start_polling(self) -> None:
         from cuzk.flows.runtime.poller import Poller
 
-        self._prefect.wait()
-        poller = Poller(self.worker, self._prefect, self._head)
+        server = self._launch_prefect()
+        server.wait(START_SECONDS if server.is_child else _FAR_PREFECT_SECONDS)
+        poller = Poller(self.worker, server, self._head)
         poller.start()
         self._poller = poller
         if self._head:
-            self._prefect.on_clock_step = self._reschedule
+            server.on_clock_step = self._reschedule

@@ -18,6 +18,7 @@ from cuzk.notifier import Notifier
 from cuzk.service.alerts.checks import late_jobs, low_disks
 from cuzk.service.alerts.events import Emitter
 from cuzk.service.alerts.messages import Alerts
+from cuzk.settings import Settings
 from cuzk.storage.errors import StorageError
 from cuzk.storage.ledger import incidents
 from cuzk.storage.ledger.records import explain
@@ -36,20 +37,16 @@ class Watch:
 
     def __init__(self, jobs: Jobs, head: bool) -> None:
         self._jobs, self._head = jobs, head
-        notifies = head and jobs.settings.notify
-        self._alerts = (
-            Alerts(jobs.database, Notifier(jobs.settings), jobs.settings) if notifies else None
-        )
+        self._alerts = self.alerts_for(jobs.settings)
         self._reported: deque[Incident] = deque(maxlen=_MOST_UNRECORDED)
         self._found: dict[tuple[str, str], float] = {}
         self._closed = threading.Event()
         self._closing = ExitStack()
         self._threads: dict[str, threading.Thread] = {}
+        # Incidents are kept from now on, for the threads to record once they are started.
+        self._closing.enter_context(listening(self._reported.append))
 
     def start(self) -> None:
-        self._closing.enter_context(listening(self._reported.append))
-        # Otherwise the last crash would go unreported until the keys are loaded.
-        self._jobs.recover()
         self._every(TICK_SECONDS, "alerts", self._alert, partial(self._alert, everything=True))
         self._every(CHECK_SECONDS, "checks", self._check)
         self._every(TRIM_SECONDS, "memory", give_back_memory, at_once=False)
@@ -61,6 +58,15 @@ class Watch:
     def emit_to(self, server: PrefectServer) -> None:
         if self._head:
             self._every(TICK_SECONDS, "events", Emitter(self._jobs.database, server).emit)
+
+    def alerts_for(self, settings: Settings) -> Alerts | None:
+        """Raises if an address is wrong."""
+        if not (self._head and settings.notify):
+            return None
+        return Alerts(self._jobs.database, Notifier(settings), settings)
+
+    def use(self, alerts: Alerts | None) -> None:
+        self._alerts = alerts
 
     def close(self) -> None:
         """Stop the threads. Alerts that were being held back are sent, if that is quick."""
@@ -103,13 +109,14 @@ class Watch:
         self._threads[name].start()
 
     def _alert(self, everything: bool = False) -> None:
+        alerts = self._alerts
         try:
             self._record_reported()
-            if self._alerts:
-                self._alerts.send_due(everything)
+            if alerts:
+                alerts.send_due(everything)
         except StorageError as error:
-            if self._alerts:
-                self._alerts.send_outage(str(error))
+            if alerts:
+                alerts.send_outage(str(error))
             raise
 
     def _record_reported(self) -> None:

@@ -129,6 +129,9 @@ class Settings:
     preload: v.Listed[v.CircuitName] = setting(
         (), "Circuits whose keys the service loads before it is ready."
     )
+    required: v.Listed[v.CircuitName] = setting(
+        (), "Circuits without which the service is not ready, if not the preloaded and WinningPoSt."
+    )
     log_format: v.Word[Literal["text", "json"]] = setting("text", "How a service logs.")
     log_level: v.LogLevel = setting("info", "debug, info, warning or error.")
     gateway: v.Text = setting(_GATEWAYS[0], "Where `params fetch` downloads from first.")
@@ -137,10 +140,15 @@ class Settings:
     listen: v.GrpcAddress = setting("127.0.0.1:9820", "gRPC: HOST:PORT or unix:///PATH.")
     socket_mode: v.FileMode = setting("600", "Permissions of the gRPC socket.")
     metrics_listen: Annotated[v.HostAndPort | None, v.none_if("", "auto", "off")] = setting(
-        None, "HOST:PORT for /metrics and /status over HTTP."
+        "127.0.0.1:9821", "HOST:PORT for /ready, /live, /metrics and /status over HTTP, or off."
     )
     allowed_networks: v.Listed[v.Network] = setting(
         (), "Networks whose callers are served, besides loopback."
+    )
+    tls_cert: v.Auto[v.Location] = setting(None, "The service's certificate, in PEM.")
+    tls_key: v.Auto[v.Location] = setting(None, "That certificate's key.")
+    tls_client_ca: v.Auto[v.Location] = setting(
+        None, "Callers need TLS, and a certificate from an authority in this file."
     )
     max_queued_jobs: Annotated[v.Whole, Field(ge=1)] = setting(
         64, "Unfinished gRPC jobs in each lane."
@@ -150,13 +158,16 @@ class Settings:
         600.0, "A job is cancelled this long after its last caller hung up; 0 is never."
     )
     drain_timeout: v.Duration = setting(
-        60.0, "At shutdown, how long queued sealing requests are still started."
+        60.0, "At shutdown, how long queued sealing and the other prover are waited for."
     )
     scrub_every: v.Duration = setting(
         7 * 86400.0, "How often the service hashes official keys again; 0 is never."
     )
 
     other_prover: v.Auto[v.GrpcAddress] = setting(None, "Another prover's gRPC address.")
+    other_prover_ca: v.Auto[v.Location] = setting(
+        None, "It is reached with TLS, and has a certificate from an authority in this file."
+    )
     role: v.Auto[v.Word[Literal["shadow", "first"]]] = setting(
         None, "Beside the other prover: shadow or first."
     )

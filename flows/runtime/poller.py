@@ -65,6 +65,8 @@ class Poller:
         self._running: dict[UUID, PoolQueue] = {}
         self._slot_freed = threading.Event()
         self._heartbeat_at = -math.inf
+        self.heard_at = time.monotonic()
+        """When the last poll went through."""
         self._thread = threading.Thread(target=self._work, name="poller", daemon=True)
 
     def start(self) -> None:
@@ -112,7 +114,7 @@ class Poller:
                     self._fill_slots(dispatcher)
                 if poll_is_due:
                     self._send_heartbeat(dispatcher.client)
-                    failing = False
+                    failing, self.heard_at = False, time.monotonic()
             except Exception as error:
                 if not failing:
                     log.warning("cannot take work just now: %s", explain(error))

@@ -44,7 +44,8 @@ log = logging.getLogger("cuzk.ledger")
 
 
 class Database:
-    def __init__(self, home: Path, url: str | None = None) -> None:
+    def __init__(self, home: Path, url: str | None = None, lazy: bool = False) -> None:
+        """A `lazy` ledger is opened by its first use, and by each later one until that succeeds."""
         make_home(home)
         try:
             address = make_url(url or "sqlite://")
@@ -78,10 +79,9 @@ class Database:
         if self.sqlite:
             event.listen(self.engine, "connect", _configure_sqlite)
             event.listen(self.engine, "checkin", _sync_again)
-        try:
-            self._upgrade(home)
-        except exc.DBAPIError as error:
-            raise self._unusable(error) from None
+        self._home, self._is_open, self._opening = home, False, threading.Lock()
+        if not lazy:
+            self._open()
 
     def close(self) -> None:
         self.engine.dispose()
@@ -136,6 +136,18 @@ class Database:
             return str(self._unusable(error))
         return None
 
+    def _open(self) -> None:
+        with self._opening:
+            try:
+                if not self._is_open:
+                    self._upgrade(self._home)
+                    self._is_open = True
+            except exc.DBAPIError as error:
+                raise self._unusable(error) from None
+            finally:
+                if not self._is_open:
+                    self.engine.dispose()  # The file may be another by the next try.
+
     @contextmanager
     def _turn_to_write(self) -> Iterator[None]:
         """Queue behind this process's other writers. The wait is part of the writer's patience."""
@@ -151,6 +163,11 @@ class Database:
             self._writer.release()
 
     def _transact(self, body: Callable[[Session], T], sqlite_begin: list[str], seconds: float) -> T:
+        try:
+            self._open()
+        except InputError as error:  # The ledger is at fault, and not the request that met it.
+            raise StorageError(str(error)) from None
+
         def attempt() -> T:
             with Session(self.engine, expire_on_commit=False) as session, session.begin():
                 for statement in sqlite_begin if self.sqlite else ():

@@ -274,7 +274,7 @@ class Ledger:
                 run.status = Status.COMPLETED
                 rows.add_proof(session, job, run, direct.proof, direct.partition_proofs)
             else:
-                rows.end_run(session, run, direct.error)
+                rows.end_run(session, run, direct.error, handed_over=direct.handed_over)
             run.finished_at = direct.finished_at
             rows.set_timings(run, direct.state(facts).timings_ms)
             if run.status == Status.COMPLETED:

@@ -71,6 +71,8 @@ class DirectRun:
     redone: int = 0
     label: str | None = None
     provenance: dict[str, Any] = field(default_factory=dict)
+    handed_over: bool = False
+    """Another prover has the request, so a failure of this run is no incident yet."""
 
     def state(self, facts: JobFacts) -> "JobState":
         """Describe the job as this run left it, without asking the ledger."""

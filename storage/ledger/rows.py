@@ -150,11 +150,17 @@ def blame(row: Run | Attempt, error: BaseException) -> None:
     row.cause, row.error = type(error).__name__, explain(error)
 
 
-def end_run(session: Session, run: Run, error: BaseException, crashed: bool = False) -> None:
+def end_run(
+    session: Session,
+    run: Run,
+    error: BaseException,
+    crashed: bool = False,
+    handed_over: bool = False,
+) -> None:
     run.status = Status.CRASHED if crashed else status_after(error)
     run.finished_at = time.time()
     blame(run, error)
-    if run.status == Status.FAILED:
+    if run.status == Status.FAILED and not handed_over:
         is_post = session.get_one(JobRow, run.job_id).kind in (Kind.WPOST, Kind.WINNING)
         add_incident(
             session, run, Trouble.POST_FAILED if is_post else Trouble.JOB_FAILED, explain(error)

@@ -107,6 +107,9 @@ class StandInEngine:
     def job(self, statement, priority=None, label=None):
         return StandInJob(self, statement, priority)
 
+    def require_provable(self, spec):
+        self.find_key(spec)
+
     def provenance(self):
         return {"backend": "stand-in"}
 
@@ -160,6 +163,7 @@ class Rig:
             self._closed.set()
             self._thread.join()
             self.client.channel.close()
+            self.service.readiness.close()
             self.server.close()
             self.worker.draining = True
             getattr(self.engine, "held", set()).clear()

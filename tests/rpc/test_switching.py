@@ -15,6 +15,7 @@ from sqlalchemy import func, select
 from cuzk import cli
 from cuzk.errors import DeviceError, DeviceLostError, InputError, KeyFileError
 from cuzk.filecoin.registry import Kind
+from cuzk.incidents import listening
 from cuzk.keys.store import KeyStore
 from cuzk.service.grpc.schema import MESSAGE_LIMITS, SERVICE, pb
 from cuzk.service.switching import roles
@@ -215,12 +216,13 @@ def test_first_keeps_to_itself_what_it_can_prove_and_bad_input(beside, other):
     rig = beside("first", working=True)
     assert rig.prove(POST).proof == stamps(POST)
     assert rig.result(rig.submit(SECTOR).job_id).proof == stamps(SECTOR)
-    refusals = [rig.prove(BAD_POST)]
+    bad_sector = replace(SECTOR, miner_id=1)
+    refusals = [rig.prove(bad_sector)]
     assert not other.calls
     lose_the_card(rig)
-    refusals.append(rig.prove(BAD_POST))
+    refusals.append(rig.prove(bad_sector))
     assert len(other.calls) == 1
-    assert all(each.status == FAILED and "randomness" in each.error_message for each in refusals)
+    assert all(each.status == FAILED and "miner" in each.error_message for each in refusals)
 
 
 @pytest.mark.parametrize("fault", [KeyFileError, DeviceError, DeviceLostError])
@@ -229,7 +231,7 @@ def test_first_hands_over_what_it_cannot_prove(fault, beside, other, run):
     rig.engine.faults[Kind.WPOST].append(fault("our trouble"))
     result = rig.prove(POST, request_id="mine")
     assert (result.status, result.proof) == (COMPLETED, POST_PROOF)
-    assert pb.ProveRequest.FromString(other.calls[0][1]).submit.request_id == "mine"
+    assert pb.ProveRequest.FromString(other.calls[0][1]).submit.request_id.startswith("mine-")
     assert rig.metrics()['cuzk_hand_overs_total{proof_kind="window_post"}'] == 1
     until(lambda: [job for job in run("history")[1] if job["hand_overs"]])
     [handed] = run("history", result.job_id)[1]["hand_overs"]
@@ -242,7 +244,6 @@ def test_first_returns_no_proof_that_it_can_show_to_be_wrong(beside, other, run)
     assert wrong.status == FAILED and not wrong.proof
     assert "max_queued_bytes" in wrong.error_message and "not valid" in wrong.error_message
     assert rig.prove(sample(Kind.WINNING)).proof == POST_PROOF  # There is no key to check it with.
-    assert "randomness" in rig.prove(BAD_POST).error_message and len(other.calls) == 2
     other.script = lambda context: context.abort(grpc.StatusCode.INTERNAL, "theirs broke")
     assert "theirs broke" in rig.prove(POST).error_message
     until(lambda: sum(len(job["hand_overs"]) for job in run("history")[1]) == 3)
@@ -286,6 +287,32 @@ def test_a_shadow_passes_only_once_it_has_proved_each_kind_and_a_kill_leaves_a_k
     rig.engine.held.clear()
 
 
+def test_a_post_that_we_refuse_goes_over_and_fails_only_if_both_do(beside, other):
+    rig, heard = beside("first"), []
+    with listening(heard.append):
+        assert rig.prove(BAD_POST).proof == POST_PROOF
+        until(lambda: rig.metrics()['cuzk_incidents_total{kind="fallback"}'])
+        assert rig.metrics()["cuzk_proofs_failed_total"] == 0
+        other.script = lambda context: context.abort(grpc.StatusCode.INTERNAL, "theirs broke")
+        failure = rig.prove(BAD_POST).error_message
+    assert "randomness" in failure and "theirs broke" in failure
+    assert [each.kind for each in heard] == ["fallback", "fallback", "post_failed"]
+    until(lambda: rig.metrics()['cuzk_incidents_total{kind="post_failed"}'])
+    until(lambda: not rig.server._broker.recorder._writes.items)
+    assert rig.metrics()['cuzk_incidents_total{kind="post_failed"}'] == 1
+    assert rig.metrics()["cuzk_proofs_failed_total"] == 1
+
+
+def test_a_drain_does_not_wait_for_ever_on_the_other_prover(beside, other):
+    rig = beside("shadow", drain_timeout="100ms")
+    other.gate.clear()
+    call = rig.start_proving(POST)
+    until(lambda: other.calls)
+    rig.server.drain().result(30)
+    rig.server.answer_last_posts().result(30)
+    assert not call.done()
+
+
 def test_a_late_post_goes_to_both_and_the_first_sound_proof_wins(beside, other):
     rig = beside("first", window_post_patience="50ms")
     rig.engine.held.add(Kind.WPOST)
@@ -314,3 +341,10 @@ def test_a_queued_sector_is_handed_over_when_the_card_is_lost(beside, other):
     job_id = rig.submit(POST).job_id
     assert rig.client.CancelProof(job_id=job_id).was_running
     assert rig.result(job_id).status == CANCELLED
+
+
+def test_a_large_sector_is_handed_over_whole(beside, other):
+    rig = beside("first", max_queued_bytes=1)
+    large = replace(SECTOR, payloads=(SECTOR.payloads[0] + b" " * (2 << 20),))
+    rig.prove(large)
+    assert pb.ProveRequest.FromString(other.calls[0][1]).submit.vanilla_proof == large.payloads[0]

@@ -1,9 +1,12 @@
 """What Curio's client depends on, spelled by hand so that it cannot drift with our schema."""
 
+import base64
+import json
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import grpc
 import pytest
@@ -13,7 +16,9 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from cuzk.engine import Priority
 from cuzk.engine.status import DeviceStatus, EngineStatus, KeyStatus
+from cuzk.errors import CuzkError
 from cuzk.filecoin.registry import Kind
+from cuzk.service import service, without_prefect
 from cuzk.service.grpc import schema
 from cuzk.service.grpc.wire import status_of
 from cuzk.service.web.metrics import Load, Metrics
@@ -119,6 +124,24 @@ def test_prove_by_field_numbers(rig, case, kind):
     assert (result[2], result.get(4), result[3]) == (COMPLETED, None, stamps(request))
     assert rig.engine.started == [(request.kind, Priority.HIGH)]
     assert decode(call(rig, "AwaitProof", encode((1, result[1])))) == result
+
+
+def test_the_snark_markets_two_shapes(start, monkeypatch):
+    """Go writes its C1, with the keys in alphabetical order. Its Snap has no sector_size."""
+    monkeypatch.setattr(without_prefect, "TICK_SECONDS", 0.1)
+    monkeypatch.setattr(service.Service, "_start_prefect", Mock(side_effect=CuzkError("no")))
+    rig, porep, snap = start(working=False), sample(Kind.POREP), sample(Kind.SNAP)
+    envelope = json.loads(porep.payloads[0])
+    c1 = json.dumps(json.loads(base64.b64decode(envelope["Phase1Out"])), sort_keys=True)
+    number, inner = envelope["SectorNum"], base64.b64encode(c1.encode()).decode()
+    text = json.dumps({"SectorNum": number, "Phase1Out": inner, "SectorSize": 2048}).encode()
+    porep_fields = (1, b"ps-porep-1000-1-7"), (2, 1), (3, 2048), (4, 5), (10, text), (20, number)
+    snap_fields = (1, b"ps-snap-1000-1-8"), (2, 2), *((11, each) for each in snap.payloads), (20, 1)
+    snap_fields += (30, snap.comm_r_old), (31, snap.comm_r_new), (32, snap.comm_d_new)
+    for request, fields in (porep, porep_fields), (snap, snap_fields):
+        submit = encode(*fields, (5, 2), (21, 1000))
+        result = decode(decode(call(rig, "Prove", encode((1, submit))))[1])
+        assert (result.get(4), result.get(3)) == (None, stamps(request))
 
 
 def test_the_older_schema_and_odd_priorities(rig):

@@ -5,7 +5,6 @@ import signal
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import grpc
 import pytest
 
 from cuzk.engine import Engine, EngineSettings
@@ -44,8 +43,7 @@ def test_defect_11_started_as_upstream_is_it_drains_on_sigterm(
         job = client.stub("SubmitProof")(submit).job_id
         service.send_signal(signal.SIGTERM)
         until(lambda: "draining" in home.log())
-        with pytest.raises(grpc.RpcError, match="shutting down"):
-            until(lambda: not client.stub("SubmitProof")(submit))
+        assert client.stub("SubmitProof")(submit).job_id == job  # PoSt is taken to the end.
         hold.unlink()
         assert service.wait(240) == 0
         assert not list(Path(folder).iterdir())

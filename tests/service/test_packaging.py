@@ -44,7 +44,8 @@ def test_every_variable_is_a_real_setting():
 
 def test_compose_publishes_on_loopback_and_has_no_default_secret():
     for service in yaml.safe_load(COMPOSE)["services"].values():
-        assert all(port.startswith("${FLEET_ADDRESS:-127.0.0.1}:") for port in service["ports"])
+        loopback = ("${FLEET_ADDRESS:-127.0.0.1}:", "127.0.0.1:")
+        assert all(port.startswith(loopback) for port in service["ports"])
         if "build" in service:
             assert f"FROM runtime AS {service['build']['target']}\n" in DOCKERFILE
     assert set(re.findall(r"\$\{\w+_(?:PASSWORD|SECRET)(.*?)\}", COMPOSE)) == {":?"}
@@ -65,10 +66,25 @@ def test_compose_publishes_what_the_worker_listens_on_and_admits_only_its_own_ho
     assert all(map(guard.refusal, ("10.0.0.7", "172.16.0.7", "192.168.1.7", "203.0.113.7")))
 
 
+def test_composes_haproxy_reaches_the_worker_and_only_this_host_reaches_it():
+    services = yaml.safe_load(COMPOSE)["services"]
+    proxy, worker = services["haproxy"], services["worker"]
+    source, target = (each["networks"]["default"]["ipv4_address"] for each in (proxy, worker))
+    assert proxy["environment"]["HOST_A"] == f"{target}:9820"
+    assert f"{source}/32" in worker["environment"]["CUZK_ALLOWED_NETWORKS"]
+    assert proxy["ports"] == ["127.0.0.1:9830:9830"]
+    assert (ROOT / "docker" / proxy["volumes"][0].partition(":")[0]).exists()
+
+
 def test_the_unit_insists_on_a_card_and_lets_its_driver_start():
     lines = UNIT.splitlines()
     assert "Environment=CUZK_BACKEND=cuda" in lines and "NoNewPrivileges" not in UNIT
     assert any(line.startswith("After=") and "remote-fs.target" in line for line in lines)
+
+
+def test_the_unit_reloads_always_restarts_and_leaves_upstreams_folder_alone():
+    wanted = {"ExecReload=/bin/kill -HUP $MAINPID", "Restart=always", "RuntimeDirectory=cuzk"}
+    assert wanted <= set(UNIT.splitlines()) and "RestartPrevent" not in UNIT
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")

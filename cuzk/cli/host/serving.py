@@ -1,12 +1,16 @@
 """The resident commands: serve and worker."""
 
+import gc
+import logging
 import os
 import signal
 import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from cuzk.backends.cuda.waking import wake_cards
 from cuzk.cli import options
 from cuzk.cli.app import Invocation, command
 from cuzk.cli.exits import word_failures
@@ -14,11 +18,25 @@ from cuzk.cli.logs import as_logged, log_as_service
 from cuzk.cli.options import flag
 from cuzk.errors import CuzkError, InputError
 
+if TYPE_CHECKING:
+    from cuzk.settings import Settings
+
+log = logging.getLogger("cuzk.service")
+
+_CLOSING_SECONDS = 15.0
 _ROLES = (
     "shadow: the other prover answers and cuzk compares. "
     "first: cuzk answers and falls back to the other prover."
 )
 WORKER: options.Flags = (
+    flag(
+        "listen",
+        str,
+        "Service",
+        "Where gRPC listens: HOST:PORT or unix:///PATH.",
+        "-l",
+        metavar="ADDR",
+    ),
     flag(
         "preload",
         str,
@@ -31,14 +49,6 @@ WORKER: options.Flags = (
     flag("log_format", str, "Service", "How the log is written.", metavar="text|json"),
 )
 HEAD: options.Flags = (
-    flag(
-        "listen",
-        str,
-        "Service",
-        "Where gRPC listens: HOST:PORT or unix:///PATH.",
-        "-l",
-        metavar="ADDR",
-    ),
     flag("ui_host", str, "Service", "Where Prefect's UI listens.", metavar="HOST"),
     flag("ui_port", int, "Service", "The UI's port; 0 takes a free one.", metavar="N"),
     flag("other_prover", str, "Switching", "Another prover's gRPC address.", metavar="ADDR"),
@@ -65,7 +75,7 @@ def serve(cli: Invocation) -> None:
 
 @command(WORKER, options.KEYS, options.ENGINE)
 def worker(cli: Invocation) -> None:
-    """Join a fleet: take jobs from the Prefect server at PREFECT_API_URL."""
+    """Join a fleet: serve gRPC, and take jobs from the Prefect server at PREFECT_API_URL."""
     if not os.environ.get("PREFECT_API_URL"):
         raise InputError(
             "set PREFECT_API_URL to the fleet's Prefect server, as http://HOST:4200/api"
@@ -76,17 +86,36 @@ def worker(cli: Invocation) -> None:
 
 
 def _run_service(cli: Invocation, head: bool) -> None:
-    log_as_service(cli.settings.log_level, as_json=cli.settings.log_format == "json")
+    hung_up = threading.Event()
+    signal.signal(signal.SIGHUP, lambda number, frame: hung_up.set())
+    _set_up_log(cli.settings)
     word_failures(as_logged)
+    # A shadow may have to leave the cards alone.
+    if cli.settings.engine.backend != "cpu" and cli.settings.role != "shadow":
+        wake_cards(cli.settings.engine.devices)
+    gc.disable()  # Imports leave no garbage, and the first PoSt would wait for the searches.
     from cuzk.flows.runtime.server_password import how_to_see
     from cuzk.service.service import Service
+    from cuzk.settings import load_settings
 
+    gc.freeze()
+    gc.enable()
     service, stop = Service(cli.settings, head), threading.Event()
 
     def on_signal(number: int, frame: object) -> None:
         if stop.is_set():
             _end_at_once("stopping at once", 128 + number)
         stop.set()
+
+    def reload_if_asked() -> None:
+        if hung_up.is_set():
+            hung_up.clear()
+            try:
+                service.reload(load_settings(cli.flags, cli.config))
+                _set_up_log(service.settings)
+            except Exception as error:
+                unexpected = not isinstance(error, CuzkError)
+                log.error("The settings stay as they were: %s", error, exc_info=unexpected)
 
     try:
         signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
@@ -95,12 +124,18 @@ def _run_service(cli: Invocation, head: bool) -> None:
         signal.signal(signal.SIGINT, on_signal)
         where = ", ".join(f"{name} {address}" for name, address in addresses.items())
         hint = [how_to_see(file)] if (file := addresses.get("ui_password_file")) else []
-        cli.emit({"status": "ready", **addresses}, f"cuzk is ready: {where}", *hint)
+        if faults := service.readiness.faults():
+            facts = {"status": "not ready", **addresses, "faults": faults}
+            cli.emit(facts, f"cuzk is serving, but is not ready: {where}", *faults, *hint)
+        else:
+            cli.emit({"status": "ready", **addresses}, f"cuzk is ready: {where}", *hint)
         try:
-            service.run(stop)
+            service.run(stop, reload_if_asked)
         except CuzkError as error:
             service.announce_failure(error)
             _end_at_once(str(error), 1)
+        # No PoSt is served from here on, so a ledger that hangs must not hold up the next service.
+        threading.Timer(_CLOSING_SECONDS, _end_at_once, ("closing took too long", 0)).start()
     except CuzkError as error:
         service.announce_failure(error)
         raise
@@ -110,6 +145,10 @@ def _run_service(cli: Invocation, head: bool) -> None:
     with suppress(OSError):
         sys.stdout.flush()
     os._exit(0)
+
+
+def _set_up_log(settings: "Settings") -> None:
+    log_as_service(settings.log_level, as_json=settings.log_format == "json")
 
 
 def _end_at_once(reason: str, code: int) -> None:

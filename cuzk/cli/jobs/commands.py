@@ -135,12 +135,15 @@ def status(
         services, backlog = jobs.services(), forecast(jobs)
     faults = [obstacle] if obstacle else []
     for service in services:
+        if service["local"]:
+            faults += service.get("faults", [])
         if check and service["local"] and service["ready"] and (fault := _prefect_fault(service)):
             service["ready"] = False
             faults.append(fault)
     lines = [
         f"Service on {service['host']}, process {service['pid']}: "
-        f"{'ready' if service['ready'] else 'not ready'}, UI at {service['ui']}"
+        f"{'ready' if service['ready'] and not service.get('faults') else 'not ready'}, "
+        + (f"UI at {service['ui']}" if service["ui"] else "with no UI")
         for service in services
     ]
     lines += [how_to_see(file) for each in services if (file := each.get("ui_password_file"))]
@@ -160,7 +163,8 @@ def status(
 def _prefect_fault(service: dict[str, Any]) -> str | None:
     from cuzk.flows.runtime.server import answers
 
-    ui = service["ui"]
+    if not (ui := service["ui"]):
+        return "Prefect's server could not be started"
     return None if answers(f"{ui}/api") else f"Prefect's server at {ui} does not answer"
 
 

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -23,7 +24,7 @@ from cuzk.jobs.direct import direct_run
 from cuzk.jobs.submission import Submission
 from cuzk.jobs.worker import Worker
 from cuzk.provenance import provenance
-from cuzk.service.grpc.lanes import LANE_OF, Lane
+from cuzk.service.grpc.lanes import LANE_OF, Lane, is_post
 from cuzk.service.grpc.recorder import Recorder, request_bytes
 from cuzk.service.grpc.subscription import Subscription
 from cuzk.service.web.metrics import Metrics
@@ -53,11 +54,16 @@ class UnavailableError(CuzkError):
     """The service cannot answer now, but may later."""
 
 
+class DrainingError(UnavailableError):
+    """The service is stopping, and takes no more sealing."""
+
+
 class Broker:
     def __init__(self, worker: Worker, metrics: Metrics) -> None:
         self.lanes = {name: Lane(name, worker.settings) for name in dict.fromkeys(LANE_OF.values())}
         self.recorder = Recorder(worker.jobs)
         self.draining = False
+        self._hands_over = worker.settings.role == "first"
         self._worker, self._metrics = worker, metrics
         self._provenance = provenance(worker.engine, worker.settings)
         self._readers = ThreadPoolExecutor(4, "ledger")
@@ -82,12 +88,14 @@ class Broker:
         request, size = submission.request, request_bytes(submission.request)
         if size > _SMALL_BYTES:
             await asyncio.to_thread(lambda: request.digest)
-        if self.draining:
-            raise UnavailableError("cuzk is shutting down")
+        lane = self.lanes[LANE_OF[request.kind]]
         spelling = uuid.uuid4().hex if submission.afresh else request.digest
-        admission = self._admissions.get(spelling)
-        if admission is None or (admission.done() and not admission.result().serves_repeats):
-            lane = self.lanes[LANE_OF[request.kind]]
+        # Curio gives a Snap only three tries, with no wait between them.
+        if request.kind is Kind.SNAP and not (self._hands_over or self._admitted(spelling)):
+            await lane.wait_for_room(size, give_up=lambda: self.draining)
+        if self.draining and not lane.is_direct:
+            raise DrainingError("cuzk is shutting down")
+        if (admission := self._admitted(spelling)) is None:
             lane.enter(size)
             admission = self._admissions[spelling] = asyncio.Future()
             self._spawn(self._handle(submission, lane, spelling, admission))
@@ -102,11 +110,20 @@ class Broker:
         state = direct_run(error, time.time()).state(facts)
         job = self._register(Subscription(facts.job_id, kind))
         job.answer_to(request_id)
-        self._metrics.count_direct(state, ())
-        is_post = kind in (Kind.WPOST, Kind.WINNING)
-        report(Trouble.POST_FAILED if is_post else Trouble.JOB_FAILED, state.subject, error)
+        if not self.goes_to_other_prover(state):
+            self.count_failure(state)
         self._finish(job, state)
         return job
+
+    def goes_to_other_prover(self, state: JobState) -> bool:
+        """Whether this is a failed PoSt that the other prover may still make good."""
+        return self._hands_over and state.status == Status.FAILED and is_post(state.kind)
+
+    def count_failure(self, state: JobState) -> None:
+        """Tell of a failure that the ledger will not."""
+        self._metrics.count_direct(state, ())
+        trouble = Trouble.POST_FAILED if is_post(state.kind) else Trouble.JOB_FAILED
+        report(trouble, state.subject, state.error)
 
     async def find(self, name: str) -> Subscription:
         """Find a job by its id, or by a request_id that only one recent job came with."""
@@ -175,14 +192,12 @@ class Broker:
             self._incidents = await self._read(counting, LEDGER_SECONDS / 4)
         return self._incidents
 
-    async def drain(self, timeout: float) -> None:
-        """Wait for every PoSt, but only `timeout` seconds for sealing, which the ledger keeps."""
+    async def wait_until_idle(self, posts: bool, timeout: float) -> None:
+        """Wait up to `timeout` seconds for a moment with no PoSt in hand, or with no sealing."""
         deadline = time.monotonic() + timeout
-        while any(
-            lane.jobs and (lane.is_direct or time.monotonic() < deadline)
-            for lane in self.lanes.values()
-        ):
-            await asyncio.sleep(0.05)
+        lanes = [lane for lane in self.lanes.values() if lane.is_direct == posts]
+        while any(lane.jobs for lane in lanes) and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
 
     def close(self) -> None:
         """Stop the direct jobs. Queued jobs stay in the ledger, for the next process to finish."""
@@ -196,6 +211,13 @@ class Broker:
             lane.close()
         self._readers.shutdown(wait=False, cancel_futures=True)
         self._courier.close(timeout=0)
+
+    def _admitted(self, spelling: str) -> asyncio.Future[Subscription] | None:
+        """Return the admission that a repeat of these bytes can join."""
+        admission = self._admissions.get(spelling)
+        if admission and admission.done() and not admission.result().serves_repeats:
+            return None
+        return admission
 
     async def _handle(
         self,
@@ -256,7 +278,10 @@ class Broker:
                 return self._finish(job, queued)
         run = submission.run(self._provenance)
         state = run.state(submission.facts)
-        self._metrics.count_direct(state, run.phases)
+        if self.goes_to_other_prover(state):
+            run = replace(run, handed_over=True)
+        else:
+            self._metrics.count_direct(state, run.phases)
         self.recorder.add(submission.request, submission.facts, run)
         self._finish(job, state)
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeVar
 
 from cuzk.errors import CuzkError
@@ -17,8 +18,15 @@ LANE_OF = {
     Kind.WPOST: "window_post",
     Kind.WINNING: "winning_post",
 }
+MOST_WAITING_BYTES = 1 << 30
+"""The requests that wait for room in a lane may be this large in all: about 110 Snaps."""
+_GIVE_UP_SECONDS = 1.0
 _PARSERS = 2
 """A lane parses only this many inputs at once, since each takes several times its size."""
+
+
+def is_post(kind: str) -> bool:
+    return kind in (Kind.WPOST, Kind.WINNING)
 
 
 class QueueFullError(CuzkError):
@@ -35,7 +43,23 @@ class Lane:
         self.bytes = 0
         self._max_jobs, self._max_bytes = settings.max_queued_jobs, settings.max_queued_bytes
         self._threads = ThreadPoolExecutor(self._max_jobs, name)
+        self._waiting_bytes, self._left = 0, asyncio.Event()
         self._parsers = asyncio.Semaphore(_PARSERS)
+
+    async def wait_for_room(self, size: int, give_up: Callable[[], bool]) -> None:
+        """Return when `enter` would succeed, or at once if the request may not wait."""
+        if size > self._max_bytes or self._waiting_bytes + size > MOST_WAITING_BYTES:
+            return
+        self._waiting_bytes += size
+        try:
+            while not give_up() and (
+                self.jobs >= self._max_jobs or self.bytes + size > self._max_bytes
+            ):
+                self._left.clear()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._left.wait(), _GIVE_UP_SECONDS)
+        finally:
+            self._waiting_bytes -= size
 
     def enter(self, size: int) -> None:
         if self.jobs >= self._max_jobs:
@@ -53,6 +77,7 @@ class Lane:
     def leave(self, size: int) -> None:
         self.jobs -= 1
         self.bytes -= size
+        self._left.set()
 
     async def parse(self, step: Callable[[], T]) -> T:
         async with self._parsers:

@@ -16,9 +16,9 @@ from cuzk.filecoin.registry import spec_named
 from cuzk.incidents import Trouble, report
 from cuzk.jobs.submission import Submission
 from cuzk.jobs.worker import Worker
-from cuzk.service.grpc import wire
-from cuzk.service.grpc.broker import Broker, UnavailableError
-from cuzk.service.grpc.lanes import QueueFullError
+from cuzk.service.grpc import lifting, wire
+from cuzk.service.grpc.broker import Broker, DrainingError, UnavailableError
+from cuzk.service.grpc.lanes import QueueFullError, is_post
 from cuzk.service.grpc.schema import AFRESH, SERVICE, Message, message_types, pb
 from cuzk.service.grpc.subscription import Subscription
 from cuzk.service.kinds import KINDS
@@ -53,6 +53,8 @@ class Servicer:
         self._key_threads = ThreadPoolExecutor(8, "keys")
         self._on_gpus = self._engine.provenance()["backend"] == "cuda"
         self._started = time.monotonic()
+        self.stopping = asyncio.Event()
+        """This is set once the server takes no more calls."""
 
     def handlers(self) -> Any:
         """Requests are taken as streams, which is the same on the wire.
@@ -70,15 +72,15 @@ class Servicer:
     def close(self) -> None:
         self._key_threads.shutdown(wait=False, cancel_futures=True)
 
-    async def Prove(self, message: Message) -> Message:
+    async def Prove(self, message: Message, c1: bytes = b"") -> Message:
         if not message.HasField("submit"):
             raise InputError("the request has no submit field")
-        job = await self._submit(message.submit)
-        del message  # The wait may be long, and the input is large.
+        job = await self._submit(message.submit, c1)
+        del message, c1  # The wait may be long, and the input is large.
         return pb.ProveResponse(result=wire.result_of(await self._broker.wait(job)))
 
-    async def SubmitProof(self, message: Message) -> Message:
-        job = await self._submit(message)
+    async def SubmitProof(self, message: Message, c1: bytes = b"") -> Message:
+        job = await self._submit(message, c1)
         job.detached = True
         position = 0 if job.outcome.done() else job.position
         return pb.SubmitProofResponse(job_id=job.job_id, queue_position=position)
@@ -128,10 +130,10 @@ class Servicer:
         freed = await asyncio.wrap_future(evicting)
         return pb.EvictSrsResponse(was_loaded=freed > 0, freed_bytes=freed)
 
-    async def _submit(self, submit: Message) -> Subscription:
+    async def _submit(self, submit: Message, c1: bytes) -> Subscription:
         kind = wire.kind_of(submit)
         try:
-            request = wire.request_of(submit)
+            request = wire.request_of(submit, c1)
         except InputError as error:
             return self._broker.refuse(kind, submit.request_id, error)
         try:
@@ -140,31 +142,40 @@ class Servicer:
         except QueueFullError as error:
             log.warning("Refused the request %.100r: %s", submit.request_id, error)
             self._metrics.count_rejection(kind)
-            report(Trouble.REQUEST_REFUSED, f"{kind} over gRPC", error, lasts=60)
+            if is_post(kind) and self._worker.settings.role != "first":
+                report(Trouble.POST_FAILED, f"{kind} over gRPC", f"it was refused: {error}")
+            else:
+                report(Trouble.REQUEST_REFUSED, f"{kind} over gRPC", error, lasts=60)
             raise
 
     def _handler(self, method: Any) -> Callable[[Any, Any], Awaitable[bytes]]:
         request_type, _ = message_types(method)
         serve = getattr(self, method.name)
+        may_have_a_c1 = request_type in (pb.ProveRequest, pb.SubmitProofRequest)
 
-        async def read(context: Any) -> Message:
+        async def read(context: Any) -> tuple[Any, ...]:
             data = await context.read()
             if data is grpc.aio.EOF:
                 raise InputError("the call carried no message")
             try:
-                return request_type.FromString(data)
+                if may_have_a_c1 and len(data) > lifting.LEAST_BYTES:
+                    return await asyncio.to_thread(lifting.lift_c1, data, request_type)
+                return (request_type.FromString(data),)
             except DecodeError:
                 raise InputError(f"the message is not a {method.input_type.name}") from None
 
         async def handle(_: Any, context: Any) -> bytes:
             _afresh.set(AFRESH in [tuple(entry) for entry in context.invocation_metadata()])
             try:
-                return bytes((await serve(await read(context))).SerializeToString())
+                return bytes((await serve(*await read(context))).SerializeToString())
             except Exception as error:
                 if not isinstance(error, CuzkError):
                     log.exception("Unexpected failure in %s", method.name)
                 code = next(code for kind, code in _CODES if isinstance(error, kind))
                 details = explain(error)[:_DETAILS_CHARACTERS]
+                is_held = isinstance(error, DrainingError)
+            if is_held:  # A prompt refusal would use up all of a Snap's tries during one drain.
+                await self.stopping.wait()
             await context.abort(code, details)
             raise AssertionError("abort always raises")
 

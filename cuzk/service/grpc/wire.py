@@ -33,13 +33,15 @@ def priority_of(submit: Message) -> Priority | None:
     return Priority(submit.priority) if 1 <= submit.priority <= 4 else Priority.NORMAL
 
 
-def request_of(submit: Message) -> Request:
+def request_of(submit: Message, c1: bytes = b"") -> Request:
     """Fields that a kind has no use for are left out: cuzk-bench fills them with defaults.
 
-    On the wire, a field that is 0 or empty cannot be told from one that is absent.
+    On the wire, a field that is 0 or empty cannot be told from one that is absent. `c1` is the
+    field vanilla_proof, if that has been lifted out of the message.
     """
     kind = kind_of(submit)
-    single = (c1,) if (c1 := submit.vanilla_proof) else ()
+    c1 = c1 or submit.vanilla_proof
+    single = (c1,) if c1 else ()
     miner_id = submit.miner_id or None
     if kind is Kind.POREP:
         payloads = single or tuple(submit.vanilla_proofs)

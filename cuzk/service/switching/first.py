@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
@@ -23,7 +23,7 @@ from cuzk.jobs.direct import direct_run
 from cuzk.jobs.worker import Worker
 from cuzk.service.grpc import wire
 from cuzk.service.grpc.broker import KEPT_RESULTS, Broker
-from cuzk.service.grpc.lanes import LANE_OF
+from cuzk.service.grpc.lanes import LANE_OF, is_post
 from cuzk.service.grpc.schema import Message, pb
 from cuzk.service.grpc.servicer import Servicer
 from cuzk.service.grpc.subscription import Subscription
@@ -47,6 +47,8 @@ class _Order:
     """One caller's request, whichever prover answers it."""
 
     submit: Message
+    c1: bytes
+    """This is the field vanilla_proof, for as long as it is lifted out of `submit`."""
     kind: Kind
     detached: bool
     received_at: float = field(default_factory=time.time)
@@ -82,21 +84,20 @@ class First(Servicer):
         }
         self._checkers = {lane: ThreadPoolExecutor(2, "first") for lane in LANE_OF.values()}
         self._submitted: dict[str, asyncio.Task[Message]] = {}
-        self._ids_in_use: set[str] = set()
 
     def close(self) -> None:
         super().close()
         for threads in self._checkers.values():
             threads.shutdown(wait=False, cancel_futures=True)
 
-    async def Prove(self, message: Message) -> Message:
+    async def Prove(self, message: Message, c1: bytes = b"") -> Message:
         if not message.HasField("submit"):
             return await super().Prove(message)
-        order = _Order(message.submit, wire.kind_of(message.submit), detached=False)
+        order = _Order(message.submit, c1, wire.kind_of(message.submit), detached=False)
         return pb.ProveResponse(result=await self._answer(order))
 
-    async def SubmitProof(self, message: Message) -> Message:
-        order = _Order(message, wire.kind_of(message), detached=True)
+    async def SubmitProof(self, message: Message, c1: bytes = b"") -> Message:
+        order = _Order(message, c1, wire.kind_of(message), detached=True)
         answer = asyncio.create_task(self._answer(order))
         answer.add_done_callback(lambda _: order.named.set())
         await order.named.wait()
@@ -146,7 +147,7 @@ class First(Servicer):
     async def _prove_ourselves(self, order: _Order) -> JobState:
         if self._worker.fatal:
             raise CuzkError(str(self._worker.fatal))
-        order.job = await self._submit(order.submit)
+        order.job = await self._submit(order.submit, order.c1)
         order.job.detached |= order.detached
         order.named.set()
         return await self._broker.wait(order.job)
@@ -168,8 +169,12 @@ class First(Servicer):
         return explain(error) if (error := ours.exception()) else ours.result().error
 
     async def _hand_over(self, order: _Order, ours: asyncio.Task[JobState], reason: str) -> Message:
+        if order.c1:
+            order.submit.vanilla_proof, order.c1 = order.c1, b""
         checking = asyncio.create_task(self._in_thread(order, partial(self._check, order.submit)))
-        if self._trouble(ours) and isinstance(refusal := await checking, InputError):
+        # A PoSt goes over even if cuzk finds fault with it, since that check may be what is wrong.
+        may_refuse = not is_post(order.kind)
+        if may_refuse and self._trouble(ours) and isinstance(refusal := await checking, InputError):
             return self._refusal(order, refusal)
         order.named.set()
         job_id, has_run = order.job_id, order.job is not None
@@ -186,7 +191,7 @@ class First(Servicer):
                 await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
             if theirs.done():
                 answer, result = theirs.result()
-                if isinstance(refusal := await checking, InputError):
+                if may_refuse and isinstance(refusal := await checking, InputError):
                     return self._refusal(order, refusal)
                 if answer.verdict in (Verdict.VALID, Verdict.UNVERIFIED):
                     result.job_id = job_id
@@ -196,6 +201,9 @@ class First(Servicer):
                 return wire.result_of(state)
             ours_said = self._trouble(ours) or reason
             both = f"{ours_said}. The other prover failed too: {answer.error}"
+            if is_post(order.kind):
+                failure = direct_run(CuzkError(both), order.received_at)
+                self._broker.count_failure(failure.state(order.spare))
             return pb.AwaitProofResponse(
                 job_id=job_id, status="FAILED", error_message=both.encode(errors="replace")
             )
@@ -209,9 +217,7 @@ class First(Servicer):
         message, started = pb.ProveRequest(submit=order.submit), time.monotonic()
         # Upstream gives one proof to all callers that share an id, and the partitions of a deadline
         # do share one.
-        if message.submit.request_id in self._ids_in_use:
-            message.submit.request_id += f"-{order.spare.job_id[:8]}"
-        self._ids_in_use.add(request_id := message.submit.request_id)
+        message.submit.request_id += f"-{order.spare.job_id[:8]}"
         try:
             reply = await self._other.call("Prove", message.SerializeToString())
             result = pb.ProveResponse.FromString(reply).result
@@ -219,8 +225,6 @@ class First(Servicer):
             return Answer(Verdict.FAILED, describe(error)), None
         except DecodeError:
             return Answer(Verdict.FAILED, "its answer cannot be read"), None
-        finally:
-            self._ids_in_use.discard(request_id)
         answer = Answer.of(result, (time.monotonic() - started) * 1000)
         checked = await asyncio.shield(checking)
         statement = checked if isinstance(checked, Statement) else None
@@ -252,6 +256,7 @@ class First(Servicer):
         jobs, recorder = self._worker.jobs, self._broker.recorder
         if job_id is None:
             job_id, run = order.spare.job_id, direct_run(CuzkError(reason), order.received_at)
+            run = replace(run, handed_over=is_post(order.kind))
             empty = Request(order.kind, ())
             recorder.defer(job_id, partial(jobs.record_direct, empty, order.spare, run, save=False))
         relay = Relay(
@@ -271,10 +276,11 @@ class First(Servicer):
 def _final(ours: asyncio.Task[JobState]) -> JobState | None:
     """Return how cuzk's job ended, if the other prover could do no better.
 
-    That is so after a proof, a refusal of bad input, or a cancellation.
+    That is so after a proof, a refusal of a sector's bad input, or a cancellation.
     """
     if not ours.done() or ours.exception():
         return None
     state = ours.result()
     bad_request = state.bad_input and state.cause != KeyFileError.__name__
-    return state if state.status != Status.FAILED or bad_request else None
+    is_refused = bad_request and not is_post(state.kind)
+    return state if state.status != Status.FAILED or is_refused else None

@@ -11,6 +11,7 @@ from cuzk.service.grpc.schema import MESSAGE_LIMITS, SERVICE
 
 _MOST_REPLY_BYTES = 4 << 20
 """This is gRPC's own default. A real reply has a few KiB, and a larger one fails its call."""
+_PROBE_SECONDS = 10.0
 _OPTIONS = [
     *(dict(MESSAGE_LIMITS) | {"grpc.max_receive_message_length": _MOST_REPLY_BYTES}).items(),
     ("grpc.enable_http_proxy", 0),
@@ -23,9 +24,12 @@ _OPTIONS = [
 class OtherProver:
     """A channel to the other prover. Only the event loop may use it."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, credentials: Any = None) -> None:
         self.address = address
-        self._channel = grpc.aio.insecure_channel(address, _OPTIONS)
+        if credentials:
+            self._channel = grpc.aio.secure_channel(address, credentials, _OPTIONS)
+        else:
+            self._channel = grpc.aio.insecure_channel(address, _OPTIONS)
         self._calls: set[asyncio.Task[Any]] = set()
 
     def call(
@@ -43,10 +47,21 @@ class OtherProver:
         stub = self._channel.unary_unary(f"/{SERVICE.full_name}/{method}")
         return stub(message, timeout=timeout, metadata=tuple(metadata))
 
+    async def fault(self, probe: bool) -> str | None:
+        """Say why it is of no use. Only a `probe` makes a call, which a frozen prover needs."""
+        if probe:
+            try:
+                await self.call("GetStatus", b"", _PROBE_SECONDS)
+            except grpc.aio.AioRpcError as error:
+                return f"the other prover at {self.address} does not answer: {describe(error)}"
+        elif self._channel.get_state(True) is grpc.ChannelConnectivity.TRANSIENT_FAILURE:
+            return f"the other prover at {self.address} cannot be reached"
+        return None
+
     async def drain(self, timeout: float) -> None:
-        """Wait for every call that is under way, and up to `timeout` seconds for later ones."""
-        earlier, deadline = set(self._calls), time.monotonic() + timeout
-        while self._calls & earlier or (self._calls and time.monotonic() < deadline):
+        """Wait up to `timeout` seconds for a moment when no call is under way."""
+        deadline = time.monotonic() + timeout
+        while self._calls and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
 
     async def close(self) -> None:

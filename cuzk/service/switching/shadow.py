@@ -35,7 +35,6 @@ from cuzk.storage.history.relays import disagreement
 from cuzk.storage.ledger import relays
 from cuzk.storage.ledger.leases import Lease
 from cuzk.storage.ledger.models import Relay, Verdict
-from cuzk.storage.ledger.pruning import prune
 from cuzk.storage.ledger.records import DirectRun, JobFacts
 
 MAX_UNREAD_CALLS, MAX_UNREAD_BYTES = 10_000, 2 << 30
@@ -187,6 +186,8 @@ class Shadow:
         """Record the run and the relay. The request itself is saved only if `store_budget` has
         room.
         """
+        from cuzk.storage.ledger.pruning import prune  # It imports Zarr, which PoSt does without.
+
         jobs, settings = self._worker.jobs, self._settings
         room = settings.store_budget - max(request_bytes(request), LEAST_STORED_BYTES)
         save = bool(request.payloads) and room >= 0

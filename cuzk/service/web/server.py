@@ -1,12 +1,14 @@
 """The service's HTTP server. The pages of `metrics_listen` and Lotus's worker API both use it."""
 
 import socket
+import ssl
 import threading
 
 import uvicorn
 from starlette.types import ASGIApp
 
 from cuzk.errors import InputError
+from cuzk.proxies import is_loopback
 
 _LAST_REPLIES_SECONDS = 2
 
@@ -29,9 +31,10 @@ class HttpServer:
         except OSError as error:
             raise InputError(f"{setting}: cannot listen on {address}: {error}") from None
         self.address = f"{host}:{self._socket.getsockname()[1]}"
+        self.is_on_loopback = is_loopback(self._socket.getsockname()[0])
         self._thread: threading.Thread | None = None
 
-    def start(self, app: ASGIApp) -> None:
+    def start(self, app: ASGIApp, tls: ssl.SSLContext | None = None) -> None:
         config = uvicorn.Config(
             app,
             lifespan="off",
@@ -44,6 +47,8 @@ class HttpServer:
             headers=[("Connection", "close")],
             timeout_graceful_shutdown=_LAST_REPLIES_SECONDS,
         )
+        config.load()
+        config.ssl = tls
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(
             target=self._server.run, args=([self._socket],), name="http", daemon=True
