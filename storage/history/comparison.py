@@ -11,7 +11,14 @@ import numpy as np
 from cuzk.errors import InputError
 from cuzk.storage.history.selection import Selection
 from cuzk.storage.history.series import Series, Workload, read_provenance, read_series
-from cuzk.storage.history.statistics import ALPHA, FEWEST_RUNS, Estimate, difference, typical
+from cuzk.storage.history.statistics import (
+    ALPHA,
+    FEWEST_RUNS,
+    Estimate,
+    difference,
+    relative_change,
+    typical,
+)
 from cuzk.storage.ledger.database import Database
 
 _SLIGHTEST_SECONDS = 0.0002
@@ -53,16 +60,14 @@ class Comparison:
     a: float
     b: float
     change: Estimate
+    relative: Estimate
+    """The change as a fraction of A's time."""
     threshold: float
     verdict: Verdict
     phases: list[PhaseChange]
     """The phases that changed come first, in order of their part in the whole change."""
     provenance: dict[str, tuple[list[Any], list[Any]]] = field(default_factory=dict)
     """For each fact of provenance that differs, the values that each side had."""
-
-    @property
-    def relative(self) -> Estimate:
-        return self.change.scaled(1 / self.a if self.a else 0)
 
     @property
     def causes(self) -> list[PhaseChange]:
@@ -102,7 +107,8 @@ def compare(a: Series, b: Series, threshold: float, alpha: float = ALPHA) -> Com
     else:
         verdict = Verdict.SLOWER if change.value > 0 else Verdict.FASTER
     runs, after = (len(a), len(b)), before + change.value
-    return Comparison(runs, before, after, change, threshold, verdict, phases)
+    relative = relative_change(a.total, b.total, alpha)
+    return Comparison(runs, before, after, change, relative, threshold, verdict, phases)
 
 
 def compare_sides(

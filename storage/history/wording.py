@@ -28,8 +28,10 @@ def interval(estimate: "Estimate") -> str:
 
 
 def percent(estimate: "Estimate") -> str:
-    if estimate.low is None or estimate.high is None:
+    if estimate.low is None:
         return f"{estimate.value:+.1%}"
+    if estimate.high is None:
+        return f"{estimate.value:+.1%} ({estimate.low:+.1%} or more)"
     return f"{estimate.value:+.1%} ({estimate.low:+.1%} to {estimate.high:+.1%})"
 
 
@@ -46,7 +48,7 @@ def verdict(comparison: "Comparison", b: str = "B", a: str = "A") -> str:
         Verdict.TOO_FEW: f"Too few runs to tell: each side needs at least {FEWEST_RUNS}",
     }[comparison.verdict]
     high = comparison.relative.high
-    if comparison.verdict == Verdict.SAME and high is not None and high > comparison.threshold:
+    if comparison.verdict == Verdict.SAME and (high is None or high > comparison.threshold):
         judgement += ", but there are too few runs to rule one out"
     return f"{judgement}. {figures(comparison)}."
 
