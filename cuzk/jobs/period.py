@@ -15,6 +15,8 @@ from cuzk.incidents import DAY, Trouble
 from cuzk.jobs.forecast import forecast
 from cuzk.jobs.jobs import Jobs
 from cuzk.storage.history.pace import Pace
+from cuzk.storage.history.selection import IS_COMPLETED
+from cuzk.storage.history.windows import ended_lately
 from cuzk.storage.history.wording import duration, printable
 from cuzk.storage.ledger import incidents
 from cuzk.storage.ledger.models import JobRow, Run, Status
@@ -181,8 +183,8 @@ def _last_sector(jobs: Jobs) -> tuple[str, int] | None:
     query = (
         select(JobRow.circuit, JobRow.partitions)
         .join_from(Run, JobRow)
-        .where(Run.status == Status.COMPLETED, JobRow.kind.in_((Kind.POREP, Kind.SNAP)))
-        .order_by(Run.id.desc())
+        .where(IS_COMPLETED, JobRow.kind.in_((Kind.POREP, Kind.SNAP)), ended_lately())
+        .order_by(Run.finished_at.desc())
         .limit(1)
     )
     row = jobs.database.read(lambda session: session.execute(query).first())

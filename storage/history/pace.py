@@ -17,10 +17,12 @@ from typing import Any
 
 from sqlalchemy import Select, select
 
+from cuzk.storage.history.selection import IS_COMPLETED
+from cuzk.storage.history.windows import ended_lately
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.models import JobRow, Run, Status
 
-_WHOLE = (Run.status == Status.COMPLETED) & ~Run.resumed
+_WHOLE = IS_COMPLETED & ~Run.resumed
 _RUNS = 300
 _SAMPLES, _FEWEST_SAMPLES = 30, 3
 _LONGEST_PAUSE = 10.0
@@ -87,7 +89,7 @@ class Pace:
             .where(~Run.direct, Run.started_at.is_not(None), *self._where)
         )
         # A crashed run ends when it is noticed, which may be hours after it stopped.
-        ended = query.where(Run.finished_at > 0, Run.status != Status.CRASHED)
+        ended = query.where(ended_lately(), Run.status != Status.CRASHED)
         queries = (
             query.where(Run.status == Status.RUNNING),
             ended.order_by(Run.finished_at.desc()).limit(_RUNS),
@@ -102,8 +104,8 @@ class Pace:
         query = (
             select(work_ms / 1000 / JobRow.partitions)
             .join_from(Run, JobRow)
-            .where(_WHOLE, JobRow.circuit == circuit, work_ms > 0, *self._where)
-            .order_by(Run.id.desc())
+            .where(_WHOLE, JobRow.circuit == circuit, work_ms > 0, ended_lately(), *self._where)
+            .order_by(Run.finished_at.desc())
             .limit(_SAMPLES)
         )
         return self._database.read(

@@ -8,6 +8,10 @@ from cuzk.storage.ledger.models import JobRow, Run, Status
 
 WARM_UP = "warm-up"
 """The label of a proof that only readies a service for those that are timed."""
+IS_COMPLETED = Run.status.not_in([each for each in Status if each != Status.COMPLETED])
+"""Given an equality, SQLite would read nearly every run by its status, and ignore the window."""
+BY_ID = Run.id + 0
+"""Given the bare id to sort by, SQLite would likewise read every run, to spare itself the sort."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,8 +38,11 @@ class Selection:
         found = [
             getattr(JobRow if hasattr(JobRow, name) else Run, name) == value
             for name, value in vars(self).items()
-            if value is not None and name not in ("since", "until")
+            if value is not None and name not in ("since", "until", "status")
         ]
+        if self.status is not None:
+            is_completed = self.status == Status.COMPLETED
+            found.append(IS_COMPLETED if is_completed else Run.status == self.status)
         if self.since is not None:
             found.append(Run.received_at >= self.since)
         if self.until is not None:
@@ -45,7 +52,7 @@ class Selection:
     def proofs(self) -> list[ColumnElement[bool]]:
         """Return the conditions for completed runs. A warm-up counts only by its label."""
         real = [Run.label.is_distinct_from(WARM_UP)] if self.label is None else []
-        return [Run.status == Status.COMPLETED, *real, *self.conditions()]
+        return [IS_COMPLETED, *real, *self.conditions()]
 
     def whole_proofs(self) -> list[ColumnElement[bool]]:
         """Return the conditions for runs that made a whole proof, whose times can be compared."""

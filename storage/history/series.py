@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sqlalchemy import BigInteger, Select, Text, cast, func, select
 from sqlalchemy.orm import Session
 
-from cuzk.storage.history.selection import Selection
+from cuzk.storage.history.selection import BY_ID, Selection
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.models import JobRow, Level, Run, TotalRow
 
@@ -79,7 +79,7 @@ def read_series(
     """Read each workload's proofs. Without a `level`, only their total times are read."""
     chosen = select(Run.id).join_from(Run, JobRow).where(*selection.whole_proofs())
     columns = Run.received_at, Run.total_ms, JobRow.circuit, JobRow.partitions, Run.label
-    runs = chosen.add_columns(*columns).order_by(Run.id)
+    runs = chosen.add_columns(*columns).order_by(BY_ID)
 
     def query(session: Session) -> dict[Workload, Series]:
         found = session.connection().execute(runs).all()

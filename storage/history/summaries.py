@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sqlalchemy import BigInteger, Select, cast, func, select
 
-from cuzk.storage.history.selection import Selection
+from cuzk.storage.history.selection import BY_ID, Selection
 from cuzk.storage.history.series import Seconds, read_series
 from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.models import Attempt, JobRow, Level, Run, Status, TotalRow
@@ -47,7 +47,7 @@ def percentiles_by_label(database: Database, selection: Selection) -> Rows:
         select(JobRow.circuit, JobRow.partitions, Run.label, Run.total_ms)
         .join_from(Run, JobRow)
         .where(*selection.whole_proofs())
-        .order_by(Run.id.desc())
+        .order_by(BY_ID.desc())
     )
     times: dict[tuple[str, int, str | None], list[float]] = {}
     for circuit, size, label, total_ms in _all(database, query):

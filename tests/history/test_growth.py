@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 from functools import partial
 
-from sqlalchemy import func, select
+from sqlalchemy import Pool, event, func, select
 
 from cuzk.errors import DeviceError
 from cuzk.filecoin.request import Request
@@ -13,6 +13,8 @@ from cuzk.incidents import Incident, Trouble
 from cuzk.jobs.direct import direct_run
 from cuzk.jobs.jobs import Jobs
 from cuzk.settings import load_settings
+from cuzk.storage.history import windows
+from cuzk.storage.history.report import page
 from cuzk.storage.ledger import incidents
 from cuzk.storage.ledger.ageing import age_out
 from cuzk.storage.ledger.leases import Lease
@@ -59,3 +61,30 @@ def test_the_requests_of_failed_posts_stay_within_the_budget_and_age(tmp_path):
         lease.release()
         assert pruned(3600, 0).jobs == 2 and jobs.request(queued.job_id)
         assert pruned(-1, math.inf).kept_bytes == 0
+
+
+def test_older_runs_cost_a_report_and_a_summary_nothing(ledger, cuzk, tmp_path, monkeypatch):
+    """The cost is counted in the steps of SQLite's virtual machine, which no other load changes."""
+    steps = []
+
+    def count_steps(connection, _):
+        connection.set_progress_handler(lambda: steps.append(1), 10)
+
+    def cost():
+        steps.clear()
+        assert cuzk("summary", "--json")["proofs"] == 5
+        cuzk("report", "-o", tmp_path / "page")
+        return len(steps)
+
+    monkeypatch.setattr(windows, "WINDOW_RUNS", 10)
+    monkeypatch.setattr(page, "_MOST_TRACKS", 0)  # Drawing is slow.
+    post = {"partitions": 1, "facts": {"kind": "wpost", "circuit": "wpost-2k"}}
+    event.listen(Pool, "connect", count_steps)
+    try:
+        record(ledger, seeded(0), 10, time.time() - 50 * 86400, **post)
+        record(ledger, seeded(0), 5, time.time() - 3600, **post)
+        few = cost()
+        record(ledger, seeded(0), 100, time.time() - 90 * 86400, **post)
+        assert cost() < 1.03 * few
+    finally:
+        event.remove(Pool, "connect", count_steps)

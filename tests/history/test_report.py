@@ -1,11 +1,16 @@
 import base64
 import json
+import math
+import re
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
 from cuzk.errors import CancelledError, DeviceError
+from cuzk.storage.history import windows
+from cuzk.storage.history.report import page as page_module
+from cuzk.storage.history.statistics import difference, relative_change
 from tests.history.simulation import ON_DEVICE, START, record, seeded
 from tests.servers import program
 
@@ -114,3 +119,47 @@ def test_unlike_proofs_share_no_line(ledger, cuzk, tmp_path):
 def test_a_cancelled_job_is_no_failure(ledger, cuzk):
     record(ledger, seeded(0), error=CancelledError("the job was cancelled"), partitions=1)
     assert cuzk("history", "--by", "cause", "--json") == []
+
+
+def test_a_label_has_one_verdict_without_the_queue_against_the_last_with_enough_runs(
+    ledger, cuzk, tmp_path
+):
+    rng = seeded(0)
+    record(ledger, rng, 10, label="before", partitions=1, slow={"queue": 40})
+    record(ledger, rng, 1, START + 600, "one", partitions=1)
+    record(ledger, rng, 2, START + 700, "two", partitions=1)
+    record(ledger, rng, 10, START + 900, "night", partitions=1, slow={"ntt": 5})
+    [marked] = cuzk("report", "-o", tmp_path / "page.html", "--json")["regressions"]
+    page = (tmp_path / "page.html").read_text()
+    [growth] = re.findall(r"D is slower than A, .* became .*?, \+([0-9.]+)%", page)
+    assert float(growth) / 100 == pytest.approx(marked["relative_change"]["value"], abs=0.05)
+    assert "is faster" not in page and page.count("too few to compare") == 2
+
+
+def test_a_percentage_has_an_interval_that_is_possible_and_agrees_with_the_verdict():
+    rng, covered = seeded(1), 0
+    for n in range(1000):
+        ratio = (0.2, 1, 5)[n % 3]
+        a, b = (scale * rng.lognormal(0, 0.3, rng.integers(3, 12)) for scale in (1, ratio))
+        found = relative_change(a, b)
+        high = math.inf if found.high is None else found.high
+        assert -1 <= found.low < found.value < high
+        assert (not found.low <= 0 <= high) == difference(a, b).beyond_noise
+        covered += found.low <= ratio - 1 <= high
+    assert covered > 920
+
+
+def test_without_since_the_report_covers_only_the_latest_runs(ledger, cuzk, tmp_path, monkeypatch):
+    def drawn(*flags):
+        since = cuzk("report", "-o", tmp_path / "page", "--json", *flags)["since"]
+        return since, int(re.findall(r"Proofs: (\d+)", (tmp_path / "page").read_text())[0])
+
+    monkeypatch.setattr(page_module, "_MOST_TRACKS", 0)  # Drawing is slow.
+    monkeypatch.setattr(page_module, "chosen_timeline", lambda *_: None)
+    record(ledger, seeded(0), 2, START - 40 * 86400, "old", partitions=1)
+    record(ledger, seeded(0), 4, partitions=1)
+    assert drawn() == (START + 180 - 30 * 86400, 4)
+    assert drawn("--label", "old") == (None, 2)
+    monkeypatch.setattr(windows, "WINDOW_RUNS", 3)
+    assert drawn() == (START + 60, 3)
+    assert drawn("--since", "2001-01-01")[1] == 6

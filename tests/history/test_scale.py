@@ -66,7 +66,7 @@ def fill(database):
 
 
 @pytest.mark.long
-def test_queries_over_a_million_tasks(either_ledger, cuzk, capsys):
+def test_queries_over_a_million_tasks(either_ledger, cuzk, capsys, tmp_path):
     database = either_ledger
     fill(database)
     assert ask(database, "SELECT COUNT(*) AS n FROM cuzk_tasks")[0]["n"] >= 1_000_000
@@ -81,6 +81,8 @@ def test_queries_over_a_million_tasks(either_ledger, cuzk, capsys):
             for by in ("stage", "phase", "day", "label", "partition", "cause", "hour")
         ),
         "compare old new",
+        "summary",
+        f"report -o {tmp_path / 'report.html'}",
     ]
     actions |= {line: partial(cuzk, *line.split(), "--json") for line in commands}
     end = START + (60 * SEED_RUNS << DOUBLINGS)

@@ -28,9 +28,14 @@ def report(
     ] = None,
     threshold: options.Threshold = "10",
 ) -> None:
-    """Write one HTML page: trends with regressions marked, phases, and a job's timeline."""
+    """Write one HTML page: trends with regressions marked, phases, and a job's timeline.
+
+    Without --since it covers the last 30 days of the chosen runs, and at most 50,000 of them.
+    """
+    from cuzk.deadlines import show_moment
     from cuzk.storage.history.report.page import chosen_timeline, render
     from cuzk.storage.history.report.perfetto import trace_json
+    from cuzk.storage.history.windows import default_window
 
     least, selection = options.fraction(threshold), chosen_runs(cli)
     page_file, trace_file = cli.output(output), cli.output(trace, [output])
@@ -39,7 +44,10 @@ def report(
         timeline = chosen_timeline(jobs.ledger, selection, job)
         if trace and timeline is None:
             raise InputError("there is no completed job to trace")
-        page, regressions = render(jobs.database, selection, timeline, least)
+        window = default_window(jobs.database, selection)
+        if window.since and selection.since is None:
+            cli.note(f"Runs before {show_moment(window.since)} are left out; --since takes more.")
+        page, regressions = render(jobs.database, window, timeline, least)
     page_file.write(page.encode())
     if trace_file and timeline:
         trace_file.write(trace_json(timeline))
@@ -47,6 +55,7 @@ def report(
         {
             "path": str(output),
             "trace": trace and str(trace),
+            "since": window.since,
             "job_id": timeline and timeline.job.job_id,
             "regressions": [regression.to_json() for regression in regressions],
         },
