@@ -130,7 +130,8 @@ def _parts(text: str) -> Iterator[str]:
 
 
 def _secrets(settings: Settings) -> list[str]:
-    found = [*settings.notify, (settings.lotus_miner or "").partition(":")[0]]
+    tokens = [each.partition(":")[0] for each in settings.lotus_miner or () if ":" in each]
+    found = [*settings.notify, *tokens]
     for url in (*settings.notify, settings.database_url, settings.store_url):
         with suppress(ValueError):
             found.append(unquote(urlsplit(url or "").password or ""))

@@ -236,7 +236,7 @@ class Service:
         if not self.worker.fatal:
             self._closing_first.callback(Receiver(self.worker).close)
         if self._lotus:
-            self._lotus.start(self.worker)
+            self._lotus.start(self.worker, self._offer)
             self._closing_first.callback(self._lotus.close)
             self._addresses["lotus"] = self._lotus.address
 
@@ -333,12 +333,15 @@ class Service:
         if self.worker.fatal:
             return None
         engine = self.settings.engine
-        return self._addresses | {
+        facts = self._addresses | {
             "ready": self._has_started and self.readiness.phase is None,
             "faults": self.readiness.faults(),
             "params": engine.params and str(engine.params),
             "test_params": engine.test_params,
         }
+        # These are no part of readiness, since a broken link must not turn PoSts away.
+        links = {"lotus_links": self._lotus.states if self._lotus else []}
+        return facts | links if self._head and self._has_started else facts
 
     def _make_folders(self) -> dict[str, str]:
         inbox, outbox = self.settings.inbox, outbox_of(self.settings)

@@ -18,6 +18,7 @@ from cuzk.notifier import Notifier
 from cuzk.service.alerts.checks import late_jobs, low_disks
 from cuzk.service.alerts.events import Emitter
 from cuzk.service.alerts.messages import Alerts
+from cuzk.service.lotus.health import broken_links
 from cuzk.settings import Settings
 from cuzk.storage.errors import StorageError
 from cuzk.storage.ledger import incidents
@@ -130,7 +131,8 @@ class Watch:
     def _check(self) -> None:
         """Report new incidents only, since a backlog may have thousands of known ones."""
         now, earlier, self._found, cpu = time.monotonic(), self._found, {}, time.thread_time()
-        for check in (low_disks(self._jobs.settings), late_jobs(self._jobs) if self._head else ()):
+        of_the_head = (broken_links(self._jobs), late_jobs(self._jobs)) if self._head else ()
+        for check in (low_disks(self._jobs.settings), *of_the_head):
             for incident in check:
                 key = incident.kind, incident.subject
                 if now - earlier.get(key, now - DAY) >= incident.lasts:

@@ -176,8 +176,10 @@ class Settings:
     )
     window_post_patience: v.Duration = setting(300.0, "The same for a WindowPoSt.")
 
-    lotus_miner: v.Auto[v.Text] = setting(
-        None, "A lotus-miner to work for: TOKEN:ADDRESS, as in MINER_API_INFO.", secret=True
+    lotus_miner: v.Auto[v.Listed[v.Text]] = setting(
+        None,
+        "The lotus-miners to work for: each as TOKEN:ADDRESS, or a file of those.",
+        secret=True,
     )
     lotus_listen: v.HostAndPort = setting("127.0.0.1:3457", "HOST:PORT for the miner's calls.")
     lotus_address: v.Auto[v.HostAndPort] = setting(

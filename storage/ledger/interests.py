@@ -85,6 +85,29 @@ def read(database: Database, party: Party, **columns: str) -> list[tuple[Interes
     return [(_interest(row), row.job_id) for row in found]
 
 
+def wanting(database: Database, party: Party) -> list[tuple[Interest, JobState]]:
+    """Return the party's interests that have a job and have not been given up, oldest first."""
+    query = (
+        rows.select_states()
+        .add_columns(InterestRow)
+        .join(InterestRow, InterestRow.job_id == JobRow.id)
+        .where(InterestRow.party == party, InterestRow.wants)
+        .order_by(InterestRow.added_at)
+    )
+    found = database.read(lambda session: session.execute(query).all())
+    return [(_interest(row), rows.job_state(*state)) for *state, row in found]
+
+
+def still_wants(database: Database, interest: Interest) -> bool:
+    query = select(InterestRow.wants).filter_by(id=interest.id)
+    return bool(database.read(lambda session: session.scalar(query)))
+
+
+def give_up(session: Session, job_id: str, party: Party) -> None:
+    """The party is still told how the job ended, but nothing more is done on its behalf."""
+    session.execute(update(InterestRow).filter_by(job_id=job_id, party=party).values(wants=False))
+
+
 def amend(database: Database, interest: Interest) -> None:
     """Store new details for an interest, if it is still there."""
     change = update(InterestRow).filter_by(id=interest.id).values(details=interest.details)

@@ -244,6 +244,7 @@ class Ledger:
 
         def change(session: Session) -> JobState:
             job, run = rows.lock_job(session, job_id)
+            interests.give_up(session, job_id, interests.Party.LOTUS)
             if run.status == Status.FAILED and job.circuit is not None:
                 run = rows.queue_run(session, job, run)
             if run.status in UNFINISHED:

@@ -34,6 +34,13 @@ _HAS_UNTOLD_INTEREST = (
     .where(InterestRow.job_id == JobRow.id, InterestRow.told_run_id.is_(None))
     .exists()
 )
+_IS_HELD_FOR_LOTUS = (Run.status == Status.FAILED) & (
+    select(InterestRow.id)
+    .where(InterestRow.job_id == JobRow.id, InterestRow.party == interests.Party.LOTUS)
+    .where(InterestRow.wants)
+    .exists()
+)
+"""Such an input is kept at any age, since an error brings Lotus nearer to sealing it again."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,7 @@ def prune_jobs(database: Database, store: ArrayStore, max_age: float, budget: in
     used = int(database.read(lambda session: session.scalar(total)) or 0)
     oldest_kept = time.time() - max_age
     input_is_needed = (_HAS_UNTOLD_INTEREST | _MAY_BE_RETRIED) & (Run.finished_at >= oldest_kept)
+    input_is_needed |= _IS_HELD_FOR_LOTUS
     pruned, freed = set(), 0
     for with_input, chosen in (False, JobRow.checkpoint_bytes > 0), (True, ~input_is_needed):
         for job_id, run_id, finished_at in _oldest(database, chosen):

@@ -7,26 +7,11 @@ import shutil
 import httpx
 import pytest
 
-from cuzk import cli
 from cuzk.proxies import bypass_proxies
 from tests.filecoin.test_chain import PROOF, b64, lotus_json
 from tests.golden_cases import CASES, golden_expected, golden_files
 
 KEYS = ("--params", CASES.parent / "params", "--test-params")
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("CUZK_HOME", str(tmp_path / "home"))
-
-    def run_command(*words):
-        code = cli.run([*map(str, words), "--json"])
-        printed = capsys.readouterr()
-        run_command.notes = printed.err
-        return code, json.loads(printed.out)
-
-    return run_command
 
 
 def test_a_porep_is_verified_from_flags(run, tmp_path):

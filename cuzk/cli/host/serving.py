@@ -53,7 +53,7 @@ HEAD: options.Flags = (
     flag("ui_port", int, "Service", "The UI's port; 0 takes a free one.", metavar="N"),
     flag("other_prover", str, "Switching", "Another prover's gRPC address.", metavar="ADDR"),
     flag("role", str, "Switching", _ROLES, metavar="shadow|first"),
-    flag("lotus_miner", str, "Lotus", "A lotus-miner to work for.", metavar="TOKEN:ADDRESS"),
+    flag("lotus_miner", str, "Lotus", "A file with each miner's TOKEN:ADDRESS.", metavar="FILE"),
     flag("lotus_listen", str, "Lotus", "Where the miner calls cuzk.", metavar="HOST:PORT"),
     flag("inbox", Path, "Inbox", "A folder of inputs to prove.", metavar="DIR"),
     flag("outbox", Path, "Inbox", "The folder for the inbox's proofs.", metavar="DIR"),
@@ -70,6 +70,9 @@ HEAD: options.Flags = (
 @command(HEAD, WORKER, options.KEYS, options.ENGINE)
 def serve(cli: Invocation) -> None:
     """Run Prefect's server and UI, the resident worker and the gRPC service."""
+    from cuzk.service.lotus.credentials import check_sources
+
+    check_sources(cli.flags.get("lotus_miner"), configured=bool(cli.settings.lotus_miner))
     _run_service(cli, head=True)
 
 

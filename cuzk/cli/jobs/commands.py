@@ -110,6 +110,7 @@ def status(
     gc.set_threshold(50_000)  # Collections would take a third of the time for a long backlog.
     from cuzk.jobs.forecast import forecast
     from cuzk.jobs.jobs import Jobs
+    from cuzk.service.lotus.health import health
 
     if label is not None:
         if job is not None or check or partition_proofs:
@@ -133,7 +134,10 @@ def status(
             for each in unfinished:
                 jobs.follow(each.job_id)
         services, backlog = jobs.services(), forecast(jobs)
+        lotus = health(jobs, services)
     faults = [obstacle] if obstacle else []
+    if any(each["local"] and "lotus_links" in each for each in services):
+        faults += [f"{miner}: {fault}" for miner, fault in lotus.faults.items()]
     for service in services:
         if service["local"]:
             faults += service.get("faults", [])
@@ -150,8 +154,9 @@ def status(
     cli.emit(
         {"services": services, "jobs": [each.to_json() for each in backlog.jobs]}
         | backlog_json(backlog)
-        | {"faults": faults},
+        | {"faults": faults, "lotus": lotus.links},
         *(lines or ["No service is running."]),
+        *lotus.lines,
         *(f"Fault: {fault}" for fault in faults),
         job_table(backlog.jobs) if backlog.jobs else "No job is unfinished.",
         *backlog_lines(backlog),

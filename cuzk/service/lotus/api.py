@@ -7,7 +7,6 @@ from typing import Annotated, Any
 import msgspec
 import psutil
 
-from cuzk.errors import CuzkError
 from cuzk.filecoin.formats.spelling import parse_commitment
 from cuzk.filecoin.registry import GIB, MIB, Challenges, Kind, ProofType, proof_type, proof_types
 from cuzk.filecoin.request import Request
@@ -42,11 +41,16 @@ class WorkerApi:
 
     def __init__(self, worker: Worker, calls: Calls) -> None:
         self.draining = False
+        self.offered: list[Kind] = []
+        """The kinds of proof that can be made just now."""
         self._worker, self._calls, self._session = worker, calls, uuid.uuid4()
 
     @property
     def takes_tasks(self) -> bool:
         return not (self.draining or self._worker.fatal)
+
+    def renew_session(self) -> None:
+        self._session = uuid.uuid4()
 
     def Version(self) -> int:
         return VERSION
@@ -65,8 +69,8 @@ class WorkerApi:
         return []
 
     def TaskTypes(self) -> dict[str, dict[str, Any]]:
-        kinds = self._worker.settings.lotus_kinds if self.takes_tasks else ()
-        return {TASKS[Kind(kind)]: {} for kind in kinds}
+        kinds = self.offered if self.takes_tasks else ()
+        return {TASKS[kind]: {} for kind in kinds}
 
     def Info(self) -> dict[str, Any]:
         engine, memory = self._worker.engine, total_memory()
@@ -92,7 +96,7 @@ class WorkerApi:
     def SealCommit2(self, sector: SectorRef, c1: bytes | None) -> dict[str, Any]:
         known = proof_type(Kind.POREP, sector.proof_type)
         owner = sector.id.miner, sector.id.number
-        return self._accept(Request(Kind.POREP, (c1 or b"",), known.number, *owner))
+        return self._calls.accept(Request(Kind.POREP, (c1 or b"",), known.number, *owner))
 
     def ProveReplicaUpdate2(
         self,
@@ -114,11 +118,6 @@ class WorkerApi:
             comm_r_new=parse_commitment(new_sealed.text, "newSealed", sealed=True),
             comm_d_new=parse_commitment(new_unsealed.text, "newUnsealed", sealed=False),
         )
-        return self._accept(request)
-
-    def _accept(self, request: Request) -> dict[str, Any]:
-        if not self.takes_tasks:
-            raise CuzkError(f"cuzk takes no tasks: {self._worker.fatal or 'it is shutting down'}")
         return self._calls.accept(request)
 
 

@@ -7,7 +7,6 @@ from http import HTTPStatus
 from typing import Any
 
 import msgspec
-from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -40,7 +39,9 @@ class JsonRpc:
         names = (name for name in dir(api) if name[0].isupper())
         self._methods = {f"Filecoin.{name}": getattr(api, name) for name in names}
         self._admit = admit
-        self.app = Starlette(routes=[Route(PATH, self._serve, methods=["POST"])])
+
+    def route(self, path: str) -> Route:
+        return Route(path, self._serve, methods=["POST"])
 
     async def _serve(self, request: Request) -> Response:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
