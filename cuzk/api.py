@@ -14,7 +14,7 @@ from cuzk.errors import InputError
 from cuzk.filecoin import request as requests
 from cuzk.filecoin.by_kind import load_statement, make_sample
 from cuzk.filecoin.chain import chain_json, sectors_json
-from cuzk.filecoin.chain.aggregate_claim import AggregateClaim, too_few
+from cuzk.filecoin.chain.aggregate_claim import AggregateClaim, chain_objections
 from cuzk.filecoin.chain.data import ChainData
 from cuzk.filecoin.formats.proof_files import parse_proof
 from cuzk.filecoin.registry import spec_named
@@ -197,7 +197,7 @@ class Prover:
         trace, started = Trace(), time.perf_counter()
         with trace.phase("load"):
             claim = _claim_of(sectors)
-        if warning := too_few(sectors):
+        for warning in chain_objections(sectors):
             log.warning("%s", warning)
         job = self._engine.aggregation(claim)
         return Proof(

@@ -13,7 +13,7 @@ from prefect import State, flow, get_run_logger
 from prefect.states import Completed
 
 from cuzk.errors import CuzkError, DeviceLostError, InputError, KeyFileError
-from cuzk.filecoin.chain.aggregate_claim import sector_limits
+from cuzk.filecoin.chain.aggregate_claim import chain_objections, sector_limits
 from cuzk.filecoin.chain.sectors_json import sectors_json
 from cuzk.filecoin.formats.spelling import parse_miner
 from cuzk.files import write_atomically
@@ -31,7 +31,8 @@ from cuzk.tasks.stages import run_alone
 @flow(name="aggregate", persist_result=False)
 def aggregate(miner_id: str | None = None, now: bool = False) -> State[Any]:
     """Aggregate each miner's finished sectors once there are enough, or the oldest has waited long
-    enough, or `now`. Write each aggregate to the outbox, with its list of sectors.
+    enough, or `now`. Write each aggregate to the outbox, with its list of sectors. Sectors that
+    came from Curio or Lotus are left out, since those commit their own.
 
     Args:
         miner_id: Only this miner's sectors, as in f01000.
@@ -63,8 +64,8 @@ def _due(worker: Worker, group: Sequence[Finished], now: bool) -> Iterator[list[
 
     settings, (fewest, most) = worker.settings, sector_limits(group[0].sector.proof_type)
     enough = max(fewest, min(settings.aggregate_sectors, most))
-    for first in range(0, len(current), most):
-        included = current[first : first + most]
+    for first in range(0, len(current), enough):
+        included = current[first : first + enough]
         overdue = now or time.time() - (included[0].job.finished_at or 0) >= settings.aggregate_wait
         if len(included) >= enough or (overdue and len(included) >= fewest):
             yield included
@@ -101,6 +102,8 @@ def _aggregate(worker: Worker, included: Sequence[Finished]) -> list[str]:
         worker.fatal = run.error
     if run.error:
         return [f"job {facts.job_id}: {run.error}"]
+    for objection in chain_objections(chosen):
+        get_run_logger().warning("Aggregate %s: %s", facts.job_id, objection)
     sectors.assign(jobs.database, included, facts.job_id)
     publish(jobs.database, jobs.ledger.state(facts.job_id))
     return []

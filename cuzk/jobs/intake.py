@@ -1,22 +1,27 @@
 """From a request to a statement that can be proved, and to what the ledger knows of it."""
 
+import logging
 import threading
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 from cuzk.filecoin.by_kind import load_statement
-from cuzk.filecoin.chain.aggregate_claim import NON_INTERACTIVE
+from cuzk.filecoin.chain.aggregate_claim import NON_INTERACTIVE, seal_objections
 from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.request import Request
 from cuzk.filecoin.statement import Statement
 from cuzk.jobs.decoder import Decoder
 from cuzk.keys.store import FoundKey
+from cuzk.storage.ledger.models import LEFT_TO_ITS_NODE
 from cuzk.storage.ledger.records import JobFacts
 from cuzk.trace import Trace
 
 _loading_a_sector = threading.Lock()
 sector_decoder = Decoder()
 """A service that may have to win a block starts this."""
+
+log = logging.getLogger(__name__)
 
 
 def load_provable(request: Request, threads: int | None, trace: Trace) -> Statement:
@@ -27,7 +32,12 @@ def load_provable(request: Request, threads: int | None, trace: Trace) -> Statem
     """
     sealing = request.kind in (Kind.POREP, Kind.SNAP)
     with _loading_a_sector if sealing else nullcontext(), trace.phase("load"):
-        return (sector_decoder.load if sealing else load_statement)(request, threads)
+        statement = (sector_decoder.load if sealing else load_statement)(request, threads)
+    if request.kind is Kind.POREP:
+        comm_d = bytes.fromhex(statement.public_data()["comm_d"])
+        for objection in seal_objections(statement.proof_type, {statement.sector_number: comm_d}):
+            log.warning("%s", objection)
+    return statement
 
 
 def circuit_name(statement: Statement) -> str:
@@ -47,6 +57,12 @@ def job_facts(statement: Statement, key: FoundKey) -> JobFacts:
         test_key=not key.official,
         seal=_seal(statement),
     )
+
+
+def node_job_facts(statement: Statement, key: FoundKey) -> JobFacts:
+    """Describe the job of a request from Curio or Lotus, which commit their own sectors."""
+    facts = job_facts(statement, key)
+    return replace(facts, seal=facts.seal and facts.seal | LEFT_TO_ITS_NODE)
 
 
 def _seal(statement: Statement) -> dict[str, Any] | None:

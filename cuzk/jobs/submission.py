@@ -12,7 +12,7 @@ from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.request import Request
 from cuzk.filecoin.statement import Statement
 from cuzk.jobs.direct import direct_run
-from cuzk.jobs.intake import job_facts, load_provable, refused_facts
+from cuzk.jobs.intake import load_provable, node_job_facts, refused_facts
 from cuzk.jobs.worker import Worker
 from cuzk.storage.ledger.interests import Interest
 from cuzk.storage.ledger.records import DirectRun, JobFacts, JobState
@@ -52,7 +52,7 @@ class Submission:
                     f"a WindowPoSt request is one partition of at most {statement.spec.sectors} "
                     f"sectors, and this one has {len(self.request.payloads)}"
                 )
-            facts = job_facts(statement, engine.find_key(statement.spec))
+            facts = node_job_facts(statement, engine.find_key(statement.spec))
             job = engine.job(statement, self._priority, f"{facts.circuit} {facts.job_id}")
             self._statement, self._job, self.facts = statement, job, facts
 

@@ -236,7 +236,9 @@ class Settings:
     aggregate_schedule: v.Auto[v.Schedule] = setting(
         None, "When to gather finished sectors into aggregates, if at all."
     )
-    aggregate_sectors: v.Count = setting(819, "How many of a miner's sectors are enough for one.")
+    aggregate_sectors: v.Count = setting(
+        256, "The most sectors in one aggregate, and enough for it."
+    )
     aggregate_wait: v.Duration = setting(86400.0, "How long the oldest may wait for enough.")
     inbox_schedule: v.Schedule = setting("15s", "An interval or a cron line.")
     inbox_patience: v.Duration = setting(

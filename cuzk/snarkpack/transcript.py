@@ -35,6 +35,11 @@ class Transcript:
         self.ys.append(y)
         return pow(y, -1, R), y
 
+    def skip(self) -> tuple[int, int]:
+        """Return x and y for the first round of version 1, which ignores that round's message."""
+        self.ys.append(self._last)
+        return pow(self._last, -1, R), self._last
+
     def end(self, last: Round, final: Final) -> int:
         """The point at which the final keys are opened."""
         a, b, c, keys = final

@@ -32,6 +32,8 @@ def find_fault(
         folded = _fold(folded, message, *transcript.fold(message))
     z = transcript.end(aggregate.rounds[-1], final)
     if folded != _summary(final, _evaluate(transcript.v_factors(), transcript.r)):
+        if _is_version_1(aggregate, binding):
+            return "it was made with SnarkPack V1, and the chain takes only V2"
         return (
             "its rounds do not lead to its final values: it is damaged, or was made for other "
             "sectors, seeds or another order"
@@ -47,6 +49,19 @@ def find_fault(
     if whole.z_ab != groth16_side(key, inputs, weights, whole.z_c):
         return "the proofs in it do not verify for this chain data and key"
     return None
+
+
+def _is_version_1(aggregate: Aggregate, binding: bytes) -> bool:
+    """Nothing in the bytes names the version, so this folds them with version 1's challenges."""
+    whole, (first, *later) = aggregate.whole, aggregate.rounds
+    transcript = Transcript(whole[:4], binding)
+    transcript.begin(whole)
+    # Z_C is enough to tell the versions apart, and it needs no pairing.
+    challenges = [transcript.skip(), *map(transcript.fold, later)]
+    z_c = whole.z_c
+    for (left, right), (x, y) in zip((first, *later), challenges, strict=True):
+        z_c = z_c + times(x, left.z_c) + times(y, right.z_c)
+    return bool(z_c == times(_evaluate(transcript.v_factors(), transcript.r), aggregate.final.c))
 
 
 def groth16_side(key: DecodedKey, inputs: Scalars, weights: Sequence[int], c: G1Point) -> Gt:

@@ -18,7 +18,16 @@ from sqlalchemy.orm import Session
 from cuzk.errors import CancelledError
 from cuzk.storage.ledger import rows
 from cuzk.storage.ledger.database import Database
-from cuzk.storage.ledger.models import UNFINISHED, InterestRow, JobRow, ProofRow, Run, Status
+from cuzk.storage.ledger.models import (
+    LEFT_TO_ITS_NODE,
+    UNFINISHED,
+    InterestRow,
+    JobRow,
+    ProofRow,
+    Run,
+    SectorRow,
+    Status,
+)
 from cuzk.storage.ledger.records import JobState
 
 _LOST_CALLER_SECONDS = 3600
@@ -66,6 +75,9 @@ def add(session: Session, interest: Interest, job_id: str | None, wants: bool = 
     """Record the interest, in place of any that has its id. The caller has locked the job."""
     state = {"job_id": job_id, "wants": wants, "told_run_id": None, "added_at": time.time()}
     session.merge(InterestRow(**vars(interest), **state))
+    if interest.party in (Party.GRPC, Party.LOTUS):
+        waiting = update(SectorRow).filter_by(job_id=job_id, aggregate_id=None)
+        session.execute(waiting.values(**LEFT_TO_ITS_NODE))
 
 
 def record(database: Database, interest: Interest, job_id: str | None) -> None:

@@ -242,6 +242,10 @@ class ProofRow(Base):
     """For a non-interactive PoRep, the partitions' proofs that `data` aggregates."""
 
 
+LEFT_TO_ITS_NODE = {"aggregate_id": "node", "settled": True}
+"""These columns keep the aggregate flow from a sector that Curio or Lotus will commit itself."""
+
+
 class SectorRow(Base):
     """The chain data of a PoRep job that names its miner and sector. Byte strings are in hex."""
 
@@ -254,7 +258,7 @@ class SectorRow(Base):
     ticket: Mapped[str]
     seed: Mapped[str]
     aggregate_id: Mapped[str | None]
-    """The job of the aggregate in which the aggregate flow put this sector."""
+    """The job of the aggregate in which the aggregate flow put this sector, or `node`."""
     settled: Mapped[bool] = mapped_column(default=False, index=True)
     """The aggregate flow has delivered the sector, or has passed it over as bad or sealed again."""
 

@@ -8,6 +8,7 @@ from cuzk.service.lotus import api, calls, health
 from cuzk.storage.arrays import ArrayStore
 from cuzk.storage.errors import StorageError
 from cuzk.storage.ledger.pruning import prune
+from cuzk.storage.ledger.sectors import waiting
 from tests.filecoin.test_chain import b64
 from tests.lotus.rig import C1, linked
 from tests.rpc.rig import stamps
@@ -57,6 +58,7 @@ def test_a_task_is_offered_only_while_its_key_is_there(start, miner, status):
         until(lambda: len(miner.workers) == 2)  # The miner schedules again when a worker joins.
         assert miner.offered() == [api.TASKS[Kind.POREP]]
         until(lambda: not status()[0])
+        assert not waiting(rig.jobs.database)
 
 
 def test_a_call_is_held_through_a_full_disk_and_a_failing_card(start, miner, monkeypatch):

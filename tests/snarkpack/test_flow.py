@@ -11,6 +11,9 @@ from cuzk.flows.runtime.server import PrefectServer
 from cuzk.jobs.jobs import Jobs
 from cuzk.jobs.worker import Worker, current_worker
 from cuzk.settings import load_settings
+from cuzk.storage.ledger import interests
+from cuzk.storage.ledger.interests import Interest, Party
+from cuzk.storage.ledger.sectors import waiting
 from tests.golden_aggregates import KEYS, fault_of, golden_aggregate, golden_sectors
 from tests.snarkpack.ledgers import record_sector
 
@@ -83,3 +86,15 @@ def test_a_bad_sector_is_named_and_holds_up_no_other(worker, tmp_path):
     assert "left out sector 2728: partition 0" in sweep().message
     assert list(delivered(tmp_path)) == [tuple(each.sector_number for each in good)]
     assert sweep(now=True).is_completed()
+
+
+def test_the_setting_caps_an_aggregate_and_a_node_s_sectors_are_left_out(worker, tmp_path):
+    *ours, from_curio, from_lotus = golden_sectors("porep-2k-x8")
+    for sector in ours:
+        record_sector(worker.jobs, sector)
+    for sector, party in ((from_curio, Party.GRPC), (from_lotus, Party.LOTUS)):
+        interests.record(worker.jobs.database, Interest(party), record_sector(worker.jobs, sector))
+    assert sweep(now=True).is_completed()
+    assert list(delivered(tmp_path)) == [tuple(sorted(each.sector_number for each in ours[:5]))]
+    [[left]] = waiting(worker.jobs.database)
+    assert left.sector == ours[5]

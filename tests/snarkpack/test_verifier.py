@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from cuzk.errors import InputError
-from cuzk.filecoin.chain.aggregate_claim import AggregateClaim, too_few
+from cuzk.filecoin.chain.aggregate_claim import AggregateClaim, chain_objections
 from cuzk.filecoin.chain.data import ChainData
 from cuzk.snarkpack.aggregate import Aggregate
 from tests.golden_aggregates import (
@@ -13,6 +13,7 @@ from tests.golden_aggregates import (
     golden_sectors,
     golden_srs,
 )
+from tests.golden_cases import golden_expected
 
 NAME = "porep-2k-x3"
 OTHER = b"\1" * 32
@@ -53,7 +54,7 @@ def test_another_list_of_sectors_is_rejected():
             "8,164 is not a point of the curve's subgroup",
         ),
         (with_bytes(-48, b"\xc0" + b"\1" * 47), "byte 8,164"),
-        ((AGGREGATES / NAME / "aggregate-v1.bin").read_bytes(), "do not lead"),
+        ((AGGREGATES / NAME / "aggregate-v1.bin").read_bytes(), "SnarkPack V1"),
     ],
     ids=["long", "short", "count", "gt", "unreduced", "g1", "infinity", "v1"],
 )
@@ -75,7 +76,7 @@ def test_another_srs_is_named():
 
 
 def test_what_the_chain_would_refuse():
-    a, b, c = golden_sectors(NAME)
+    a, b, _ = golden_sectors(NAME)
     [ni] = golden_sectors("porep-2k-ni-x1")
     snap = ChainData(
         kind="snap", registered_proof=0, comm_r_old=OTHER, comm_r_new=OTHER, comm_d_new=OTHER
@@ -92,6 +93,18 @@ def test_what_the_chain_would_refuse():
     for cause, sectors in refused.items():
         with pytest.raises(InputError, match=cause):
             AggregateClaim.of(sectors)
-    assert "fewer than 4" in too_few([a, b, c])
-    assert too_few([ni]) is None
     assert AggregateClaim.alone(ni).binding == AggregateClaim.of([ni]).binding
+
+
+def test_what_the_chain_would_refuse_is_warned_of():
+    sectors, [ni] = golden_sectors("porep-2k-x4"), golden_sectors("porep-2k-ni-x1")
+    empty = bytes.fromhex(golden_expected("porep-2k-cc")["comm_d"])
+    assert not chain_objections(sectors) and not chain_objections([replace(ni, comm_d=empty)])
+    for cause, listed in {
+        "fewer than 4": sectors[:3],
+        "more than 256": sectors * 65,
+        "seal types 0 to 4": [replace(each, registered_proof=0) for each in sectors],
+        "only for empty sectors, and sector 11896 has data": [ni],
+    }.items():
+        [objection] = chain_objections(listed)
+        assert cause in objection

@@ -39,7 +39,7 @@ def aggregate(
 ) -> None:
     """Check sectors' proofs, and make one SnarkPack aggregate of them, in the order given."""
     from cuzk.engine import Engine
-    from cuzk.filecoin.chain.aggregate_claim import require_acceptable, too_few
+    from cuzk.filecoin.chain.aggregate_claim import chain_objections, require_acceptable
     from cuzk.filecoin.chain.sectors_json import sectors_json
     from cuzk.flows.runtime.launcher import Launcher
     from cuzk.jobs.aggregates import make_aggregate
@@ -50,7 +50,7 @@ def aggregate(
         file = cli.output(output, files)
         listing = cli.output(sectors_output, [*files, *filter(None, [output])])
         require_acceptable(sectors)
-        if warning := too_few(sectors):
+        for warning in chain_objections(sectors):
             cli.note(f"cuzk: warning: {warning}")
         settings = cli.settings.engine
         if settings.backend != "cpu" and "backend" not in cli.flags and _serving_here(launcher):

@@ -26,11 +26,15 @@ AGGREGATE = "aggregate"
 """The kind of a job that aggregates sectors."""
 NON_INTERACTIVE = "-ni"
 """Ends the name of a non-interactive PoRep's circuit, in the history."""
+MOST_SECTORS = 819
+MOST_IN_A_MESSAGE = 256
+"""Curio stops here: a message holds 64 KiB, and its gas runs out sooner."""
+_FIRST_CURRENT_SEAL_TYPE = 5
 
 
 def sector_limits(proof_type: ProofType) -> tuple[int, int]:
     """The fewest and the most sectors that the chain takes in one aggregate."""
-    return (1, 65) if proof_type.is_aggregated else (4, 819)
+    return (1, 65) if proof_type.is_aggregated else (4, MOST_SECTORS)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,14 +96,40 @@ class AggregateClaim:
         return content.hexdigest()
 
 
-def too_few(sectors: Sequence[ChainData]) -> str | None:
-    """A warning. Such an aggregate is sound, and the reference makes and accepts it."""
-    fewest = sector_limits(sectors[0].proof_type)[0]
-    if len(sectors) >= fewest:
-        return None
-    return (
-        f"the chain takes no aggregate of fewer than {fewest} sectors, and this has {len(sectors)}"
-    )
+def chain_objections(sectors: Sequence[ChainData]) -> list[str]:
+    """Say why the chain would refuse these sectors' aggregate, although it is sound."""
+    known, count, found = sectors[0].proof_type, len(sectors), []
+    if count < (fewest := sector_limits(known)[0]):
+        found.append(
+            f"the chain takes no aggregate of fewer than {fewest} sectors, and this has {count}"
+        )
+    if count > MOST_IN_A_MESSAGE:
+        found.append(
+            f"a message for more than {MOST_IN_A_MESSAGE} sectors may be too large or run out of "
+            f"gas, and this has {count}"
+        )
+    return found + seal_objections(known, {each.sector_number: each.comm_d for each in sectors})
+
+
+def seal_objections(known: ProofType, comm_ds: Mapping[int | None, bytes | None]) -> list[str]:
+    """Say why the chain would refuse these new sectors, whatever their proofs."""
+    if known.number < _FIRST_CURRENT_SEAL_TYPE:
+        return [f"the chain takes no new sectors of seal types 0 to 4, such as {known.name}"]
+    empty = _empty_comm_d(known.spec.sector_size)
+    with_data = [number for number, comm_d in comm_ds.items() if comm_d != empty]
+    if not (known.is_aggregated and with_data):
+        return []
+    named = "this one" if None in with_data else f"sector {', '.join(map(str, with_data))}"
+    return [f"the chain takes non-interactive PoRep only for empty sectors, and {named} has data"]
+
+
+def _empty_comm_d(sector_size: int) -> bytes:
+    """Return the root of the data tree over a sector of zeros."""
+    node = bytes(32)
+    for _ in range((sector_size // len(node)).bit_length() - 1):
+        digest = hashlib.sha256(node + node).digest()
+        node = digest[:-1] + bytes([digest[-1] & 0x3F])
+    return node
 
 
 def bad_sectors(numbers: Sequence[int | None], faults: Mapping[int, str]) -> InputError:

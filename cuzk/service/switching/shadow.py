@@ -17,7 +17,7 @@ from cuzk.filecoin.request import Request
 from cuzk.filecoin.statement import Statement
 from cuzk.incidents import Trouble, report
 from cuzk.jobs.direct import direct_run
-from cuzk.jobs.intake import job_facts, refused_facts
+from cuzk.jobs.intake import node_job_facts, refused_facts
 from cuzk.jobs.jobs import LEAST_STORED_BYTES
 from cuzk.jobs.submission import Submission
 from cuzk.jobs.worker import Worker
@@ -142,7 +142,8 @@ class Shadow:
 
     def _facts(self, request: Request, statement: Statement) -> JobFacts:
         with suppress(CuzkError):
-            return job_facts(statement, self._worker.engine.keys.find_verifying_key(statement.spec))
+            key = self._worker.engine.keys.find_verifying_key(statement.spec)
+            return node_job_facts(statement, key)
         return refused_facts(request)
 
     def _prove(self, case: _Case) -> None:
