@@ -1,7 +1,9 @@
 """Checking a whole proof against a statement, chain data or sectors, as the chain would."""
 
+from pathlib import Path
+
 from cuzk.curve import PROOF_BYTES, decode_proof
-from cuzk.errors import InputError
+from cuzk.errors import InputError, KeyFileError
 from cuzk.filecoin.chain.aggregate_claim import AggregateClaim
 from cuzk.filecoin.chain.data import ChainData
 from cuzk.filecoin.statement import Statement
@@ -46,6 +48,15 @@ def find_malformation(claim: Statement | ChainData | None, proof: bytes) -> str 
     except InputError as error:
         return str(error)
     return None
+
+
+def is_of_the_test_key(home: Path, claim: Claim, proof: bytes) -> bool:
+    """Whether the proof is valid under the test key that `params generate` put in this home."""
+    test_keys = KeyStore(home, KeyStore(home).test_folder, test_params=True)
+    try:
+        return find_fault(test_keys, claim, proof) is None
+    except KeyFileError:
+        return False
 
 
 def find_fault(keys: KeyStore, statement: Claim, proof: bytes) -> str | None:

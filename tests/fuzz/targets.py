@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cuzk.filecoin.by_kind import load_statement
 from cuzk.filecoin.chain.aggregate_claim import AggregateClaim
-from cuzk.filecoin.chain.chain_json import read_json
+from cuzk.filecoin.chain.chain_json import read_document
 from cuzk.filecoin.chain.sectors_json import parse_sectors
 from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.request import Request, read_request
@@ -116,7 +116,7 @@ def aggregate_seeds():
 
 def sectors(data):
     """A list of sectors, whose proofs' files are not read."""
-    AggregateClaim.of(parse_sectors(read_json(as_file(data))[1], "the list"))
+    AggregateClaim.of(parse_sectors(read_document(as_file(data))[1], "the list"))
 
 
 def sectors_seeds():

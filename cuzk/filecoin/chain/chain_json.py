@@ -1,8 +1,9 @@
-"""Chain data as people hold it: flags, JSON with our names, or Lotus's VerifyInfo JSON."""
+"""Chain data as people hold it: flags, JSON with our names, or a node's output."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,11 @@ import numpy as np
 
 from cuzk.errors import InputError
 from cuzk.filecoin.chain.data import NEEDED, ChainData, Sector
+from cuzk.filecoin.chain.node_names import NAMES, SEAL_TYPE, NodeFields
 from cuzk.filecoin.formats.files import read_file
+from cuzk.filecoin.formats.go_values import from_cbor
+from cuzk.filecoin.formats.node_output import lowered, printed_objects
+from cuzk.filecoin.formats.proof_files import Wanted, find_proof
 from cuzk.filecoin.formats.spelling import (
     as_text,
     parse_bytes32,
@@ -20,12 +25,13 @@ from cuzk.filecoin.formats.spelling import (
     parse_miner,
     parse_number,
 )
-from cuzk.filecoin.formats.wrapping import decode_base64, plain
-from cuzk.filecoin.registry import Kind, proof_type
+from cuzk.filecoin.formats.wrapping import bincode_family, plain
+from cuzk.filecoin.registry import Kind, proof_type, proof_types
 
 Location = str | os.PathLike[str]
 
 _LARGEST_FILE = 32 << 20
+_MOST_BRACKETS = 250_000
 _NO_SEED = b"\1" * 32
 """What the chain passes for a non-interactive PoRep, where it affects nothing."""
 _PARSERS: dict[str, Callable[[str], Any]] = {
@@ -43,53 +49,53 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 }
 _FIELDS = (*_PARSERS, "registered_proof", "sectors")
 _FLAGS = {"sector_number": "--sector-num"}
-
-# Lotus's structures, each under a key that only it has. Go ignores the case of keys.
-_LOTUS = {
-    "interactiverandomness": {
-        "sealproof": "registered_proof",
-        "miner": "miner_id",
-        "number": "sector_number",
-        "randomness": "ticket",
-        "interactiverandomness": "seed",
-        "sealedcid": "comm_r",
-        "unsealedcid": "comm_d",
-    },
-    "updateprooftype": {
-        "updateprooftype": "registered_proof",
-        "oldsealedsectorcid": "comm_r_old",
-        "newsealedsectorcid": "comm_r_new",
-        "newunsealedsectorcid": "comm_d_new",
-    },
-    "challengedsectors": {
-        "randomness": "randomness",
-        "challengedsectors": "sectors",
-        "prover": "miner_id",
-    },
-}
-_REQUEST_KEYS = {"cuzk_request", "vanilla_proofs", "phase1out"}
+_OUR_KEYS = {"kind", "registered_proof", "comm_r", "comm_r_new", "sectors"}
+"""An object with any of these has our names. Every other document is taken for a node's output."""
+_REQUEST_KEYS = re.compile(rb'"(?:cuzk_request|vanilla_proofs|phase1out)"', re.IGNORECASE)
+_PRINTED_BY_GO = re.compile(rb"Randomness:\[[0-9]")
+_STARTS_AS_JSON = re.compile(r'\s*+(?:\[\s*+)?\{\s*+"')
 
 
 def read_chain_data(path: Location | None = None, **flags: Any) -> ChainData:
-    """Read a JSON file, and flags named after `ChainData`'s fields, which override it."""
+    """Read a file, and flags named after `ChainData`'s fields, which override it."""
     if path is None:
         return parse_chain_data({}, **flags)
-    source, document = read_json(path)
+    source, document = read_document(path)
     return parse_chain_data(document, source, **flags)
 
 
-def parse_chain_data(document: Any, source: str = "", /, **flags: Any) -> ChainData:
-    """Of a decoded JSON object, whose other keys are ignored. The flag `sectors` names a file."""
-    stated = _stated(document, source)
+def parse_chain_data(
+    document: Any, source: str = "", /, *, with_proof: bool = True, **flags: Any
+) -> ChainData:
+    """Of a decoded object, whose other keys are ignored. The flag `sectors` names a file.
+
+    The proof in a node's output is read too, unless `with_proof` is false.
+    """
+    if not isinstance(document, dict):
+        raise InputError(f"{source} is not a JSON object of chain data")
+    documents = [(source, document)]
     if isinstance(listing := flags.get("sectors"), str | os.PathLike):
-        name, listed = read_json(listing)
-        stated |= _stated(listed if isinstance(listed, dict) else {"sectors": listed}, name)
+        name, listed = read_document(listing)
+        documents.append((name, listed if isinstance(listed, dict) else {"sectors": listed}))
         flags = flags | {"sectors": None}
-    values = stated | _parsed(flags)
-    if "kind" in stated and values["kind"] is not stated["kind"]:
-        raise InputError(f"{source} is of a {stated['kind']} proof, not a {values['kind']} one")
+    given = _parsed(flags)
+    values: dict[str, Any] = {}
+    for name, each in documents:
+        with naming(name):
+            values |= _parsed(lowered(each)) if _has_our_names(each) else _from_node(each, given)
+    if "kind" in values and given.get("kind", values["kind"]) is not values["kind"]:
+        raise InputError(f"{source} is of a {values['kind']} proof, not a {given['kind']} one")
+    values |= given
     kind = values["kind"] = values.get("kind") or _kind_of(values)
-    number = values.get("registered_proof")
+    for name, each in documents:
+        if with_proof and not _has_our_names(each):
+            proof = find_proof(each, name, Wanted(kind, values.get("sector_number")))
+            values["proof"] = proof or values.get("proof")
+    return _complete(values, source)
+
+
+def _complete(values: dict[str, Any], source: str) -> ChainData:
+    kind, number = values["kind"], values.get("registered_proof")
     with naming(source):
         if number is not None and not proof_type(kind, number).needs_seed:
             values.setdefault("seed", _NO_SEED)
@@ -112,52 +118,102 @@ def naming(source: str) -> Iterator[None]:
 
 
 def chain_document(source: str, data: bytes) -> dict[str, Any] | None:
-    """The file's JSON, if that is chain data and not a prover's input."""
-    try:
-        document = _decode(source, data) if len(data) <= _LARGEST_FILE else None
-    except InputError:
+    """The file's content, if that is chain data and not a prover's input."""
+    if len(data) > _LARGEST_FILE or bincode_family(data):
         return None
-    keys = set(map(str.lower, document)) if isinstance(document, dict) else set()
-    telling = {*_LOTUS, "comm_r", "comm_r_new", "sectors"}
-    return document if keys & telling and not keys & _REQUEST_KEYS else None
+    try:
+        text = _plain(source, data)
+        document = None if _REQUEST_KEYS.search(text) else _decode(source, text)
+    except InputError:
+        if _PRINTED_BY_GO.search(data):
+            raise InputError(f"{source} is cut short: copy the whole line of the log") from None
+        return None
+    if not isinstance(document, dict):
+        return None
+    is_ours = lowered(document).keys() & {"comm_r", "comm_r_new", "sectors"}
+    return document if is_ours or NodeFields(document).kind else None
 
 
-def read_json(path: Location) -> tuple[str, Any]:
-    """What messages call the file, and its value."""
+def read_document(path: Location) -> tuple[str, Any]:
+    """What messages call the file, and its value: JSON, or what a node has printed."""
     source, data = read_file(path)
-    return source, _decode(source, data)
+    return source, _decode(source, _plain(source, data))
+
+
+def _plain(source: str, data: bytes) -> bytes:
+    """Unpack the file, and refuse one that is far too large before any of it is parsed."""
+    if len(data) <= _LARGEST_FILE:
+        data = plain(np.frombuffer(data, np.uint8), source).tobytes()
+    if len(data) > _LARGEST_FILE or data.count(b"[") + data.count(b"{") > _MOST_BRACKETS:
+        raise InputError(
+            f"{source} is too large for chain data or a list of sectors, which have at most "
+            f"{_LARGEST_FILE >> 20} MiB and {_MOST_BRACKETS:,} lists and objects"
+        )
+    return data
 
 
 def _decode(source: str, data: bytes) -> Any:
     try:
-        return msgspec.json.decode(plain(np.frombuffer(data, np.uint8), source).data)
+        value = msgspec.json.decode(data)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise InputError(f"{source} cannot be read as JSON: {error}") from None
+        if (value := from_cbor(data) or _printed(data.decode(errors="replace"))) is None:
+            fault = _with_line(str(error), data)
+            raise InputError(f"{source} cannot be read as JSON: {fault}") from None
+    return value.get("result") if isinstance(value, dict) and "jsonrpc" in value else value
 
 
-def _stated(document: Any, source: str) -> dict[str, Any]:
-    if not isinstance(document, dict):
-        raise InputError(f"{source} is not a JSON object of chain data")
-    keys = _lowered(document)
-    with naming(source):
-        for telling, names in _LOTUS.items():
-            if telling in keys:
-                return _from_lotus(keys, names)
-        return _parsed(keys)
+def _printed(text: str) -> Any:
+    """Read what is not one JSON value. Broken JSON gives None, though parts of it may be whole."""
+    if _STARTS_AS_JSON.match(text):
+        try:
+            return {"lines": msgspec.json.Decoder().decode_lines(text)}
+        except (msgspec.DecodeError, RecursionError):
+            return None
+    objects = printed_objects(text)
+    is_listing = all({"SectorNumber", "SealedCID"} <= each.keys() for each in objects)
+    are_rows = len(objects) > 1 and all("seed_value" in each for each in objects)
+    if objects and (is_listing or are_rows):
+        return objects
+    return {"lines": objects} if objects else None
 
 
-def _from_lotus(keys: dict[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
-    if isinstance(keys.get("sectorid"), dict):
-        keys = keys | _lowered(keys["sectorid"])
-    values = {name: keys.get(key) for key, name in names.items()}
-    texts = [keys.get("proof")]
-    if proofs := keys.get("proofs"):
-        if not (isinstance(proofs, list) and all(isinstance(each, dict) for each in proofs)):
-            raise InputError("Proofs is not a list of objects")
-        values["registered_proof"] = _lowered(proofs[0]).get("postproof")
-        texts = [_lowered(each).get("proofbytes") for each in proofs]
-    proof = b"".join(decode_base64(str(text), "the proof").tobytes() for text in texts if text)
-    return _parsed(values) | {"proof": proof or None}
+def _with_line(complaint: str, data: bytes) -> str:
+    offset = re.search(r"\(byte ([0-9]+)\)", complaint)
+    if not offset and "truncated" not in complaint:
+        return complaint
+    before = data[: int(offset[1])] if offset else data.rstrip()
+    line = before.count(b"\n") + 1
+    return f"{complaint}, on line {line}"
+
+
+def _has_our_names(document: dict[str, Any]) -> bool:
+    return bool(lowered(document).keys() & _OUR_KEYS) or not NodeFields(document).kind
+
+
+def _from_node(document: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Read what the flags have not `given`. They also choose between a sector's two proofs."""
+    fields = NodeFields(document)
+    kind = fields.kind
+    assert kind is not None
+    if kind is Kind.POREP and (given.get("kind") is Kind.SNAP or given.keys() & NEEDED[Kind.SNAP]):
+        kind = Kind.SNAP
+    values: dict[str, Any] = {}
+    for name, theirs in NAMES[kind].items():
+        if name in given or name == SEAL_TYPE:
+            continue
+        try:
+            values |= _parsed({name: fields.value(theirs)})
+        except InputError:
+            if name in ("registered_proof", *NEEDED[kind]):
+                raise
+    if kind is Kind.SNAP and "registered_proof" not in values:
+        with suppress(InputError):
+            seal = _parsed({"registered_proof": fields.value(NAMES[kind][SEAL_TYPE])})
+            size = proof_type(Kind.POREP, seal.get("registered_proof", "")).spec.sector_size
+            update = next(each for each in proof_types(kind) if each.spec.sector_size == size)
+            values["registered_proof"] = update.number
+    # Only the registered proof tells the two PoSts apart.
+    return values if kind is Kind.WPOST else values | {"kind": kind}
 
 
 def _parsed(spelled: Mapping[str, Any]) -> dict[str, Any]:
@@ -175,7 +231,7 @@ def _parsed(spelled: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _sector(position: int, entry: Any) -> Sector:
-    keys = _lowered(entry) if isinstance(entry, dict) else {}
+    keys = lowered(entry) if isinstance(entry, dict) else {}
     pair = [keys.get(ours, keys.get(theirs)) for ours, theirs in _SECTOR_KEYS]
     number, comm_r = entry if isinstance(entry, tuple) and len(entry) == 2 else pair
     if number is None or comm_r is None:
@@ -205,7 +261,3 @@ def _text(value: Any) -> str:
     if isinstance(value, dict):
         value = value.get("/", value)
     return value.hex() if isinstance(value, bytes) else as_text(value)
-
-
-def _lowered(document: Mapping[str, Any]) -> dict[str, Any]:
-    return {key.lower(): value for key, value in document.items()}

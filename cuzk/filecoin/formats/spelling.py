@@ -3,6 +3,7 @@
 import base64
 import binascii
 import re
+from contextlib import suppress
 
 from cuzk.errors import InputError
 from cuzk.filecoin.registry import Kind
@@ -61,10 +62,21 @@ def parse_miner(text: str) -> int:
     return parse_number(match[1], "the miner id")
 
 
+def go_bytes(text: str) -> bytes | None:
+    """Read a list of bytes as Go prints it, such as [72 232 55], or with commas."""
+    if listed := re.fullmatch(r"\s*+\[([0-9\s,]++)\]\s*+", text):
+        with suppress(ValueError):
+            return bytes(map(int, listed[1].replace(",", " ").split()))
+    return None
+
+
 def parse_bytes32(text: str, what: str) -> bytes:
-    """32 bytes in hex, or in padded base64 as Lotus's JSON has them."""
+    """32 bytes in hex, in padded base64 as Lotus's JSON has them, or as Go prints them."""
     text = text.strip()
-    if match := re.fullmatch("(?:0[xX])?([0-9a-fA-F]*)", text):
+    if (listed := go_bytes(text)) is not None:
+        require_bytes32(listed, what)
+        return listed
+    if match := re.fullmatch(r"(?:[0\\][xX])?([0-9a-fA-F]*)", text):
         if len(match[1]) != 64:
             raise InputError(f"{what} must be 64 hex digits, not {len(match[1])}")
         return bytes.fromhex(match[1])
