@@ -27,7 +27,7 @@ def run_json(home, *words):
 
 def tiny_tuning():
     choices = tuning.CHOICES | {"window_bits": range(4, 6)}
-    return patch.multiple(tuning, _LARGEST_BITS_ON_A_CPU=6, CHOICES=choices)
+    return patch.multiple(tuning, SMALL_ROOM=tuning.SMALL_ROOM._replace(bits=6), CHOICES=choices)
 
 
 def _paths(path, value):
