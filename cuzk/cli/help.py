@@ -5,6 +5,25 @@ from typing import Any
 from typer.core import TyperCommand, TyperGroup
 
 _LAST = "General"
+_AUDIENCES = {
+    "To get started": "setup serve demo doctor",
+    "To run a host": "status summary incidents notify shadow worker params config backup restore",
+    "To prove and check files": "prove submit retry cancel verify aggregate",
+    "To study speed": "history report compare bench ab tune",
+    "To work on the prover": "sample circuit synth replay",
+}
+_WHEN_UNSET = {
+    "config": "config.toml in the home",
+    "home": "CUZK_HOME, or ~/.cuzk",
+    "params": "where Lotus and Curio keep them",
+    "derived_params": "derived in the home",
+    "gateway": "Lotus's, then Curio's",
+    "threads": "all",
+    "devices": "all",
+    "vram": "what is free",
+    "outbox": "outbox in the home",
+}
+"""These defaults are not one value, so they are put into words."""
 
 
 class SectionedHelp(TyperCommand):
@@ -17,6 +36,8 @@ class SectionedHelp(TyperCommand):
                 # An argument is shown without its Python type.
                 if parameter.param_type_name == "argument":
                     own, record = "Arguments", (record[0].partition(" <")[0], record[1])
+                elif default := _default_of(parameter):
+                    record = record[0], f"{record[1]}  [default: {default}]"
                 title = getattr(parameter, "rich_help_panel", None) or own
                 sections.setdefault(_LAST if parameter.name == "help" else title, []).append(record)
         for title, records in sections.items():
@@ -28,6 +49,26 @@ class SectionedHelp(TyperCommand):
 class CommandList(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         """Summaries are wrapped, where Typer would cut them short."""
-        shown = {name: each for name, each in self.commands.items() if not each.hidden}
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, c.get_short_help_str(1000)) for name, c in shown.items()])
+        left = {name: each for name, each in self.commands.items() if not each.hidden}
+        width = max(map(len, left))
+        groups = _AUDIENCES if self.name == "cuzk" else {}
+        for title, names in (groups | {"Commands": " ".join(left)}).items():
+            chosen = {name: left.pop(name) for name in names.split() if name in left}
+            if chosen:
+                with formatter.section(title):
+                    rows = [(n.ljust(width), c.get_short_help_str(1000)) for n, c in chosen.items()]
+                    formatter.write_dl(rows)
+
+
+def _default_of(option: Any) -> str | None:
+    """A shared option has no default of its own, so this finds that of its setting."""
+    if option.show_default is not False:
+        return None
+    if option.name in _WHEN_UNSET:
+        return _WHEN_UNSET[option.name]
+    from cuzk.settings.schema import RULES, Settings, value_of
+
+    if option.is_flag or option.name not in RULES:
+        return None
+    value = value_of(Settings(), option.name)
+    return "none" if value in (None, ()) else str(value)

@@ -31,7 +31,7 @@ def flag(
 COMMON: Flags = (
     flag("json", bool, "General", "Print one JSON value on standard output."),
     flag("config", Path, "General", "A TOML file of settings.", "-c", metavar="FILE"),
-    flag("home", Path, "General", "The folder of cuzk's state. Default: CUZK_HOME.", metavar="DIR"),
+    flag("home", Path, "General", "The folder of cuzk's state.", metavar="DIR"),
 )
 
 PLAIN_KEYS: Flags = (

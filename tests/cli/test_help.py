@@ -34,3 +34,21 @@ def test_quick_commands_import_nothing_heavy(make_home, word, also):
     ended = subprocess.run(command, env=home.environment, capture_output=True, text=True)
     imported = set(re.findall(r"\| +(\w+)$", ended.stderr, re.MULTILINE))
     assert ended.returncode == 0 and "typer" in imported and not imported & (HEAVY | also)
+
+
+def test_commands_are_grouped_by_who_needs_them(capsys):
+    assert cli.run(["--help"]) == 0
+    shown = capsys.readouterr().out
+    assert re.search(r"To get started:\n  setup ", shown)
+    assert "Commands:" not in shown  # That group has any command that was given no other.
+    listed = re.findall(r"^  ([a-z]+)  ", shown, re.MULTILINE)
+    assert sorted(listed) == sorted(cli.root_command().commands)
+
+
+def test_the_defaults_of_settings_are_shown(capsys):
+    assert cli.run(["serve", "--help"]) == 0
+    shown = " ".join(capsys.readouterr().out.split())
+    assert (
+        "unix:///PATH. [default: 127.0.0.1:9820]" in shown
+        and "threads to use. [default: all]" in shown
+    )
