@@ -18,6 +18,7 @@ _MODULES: tuple[str, ...] = (
     "proofs.circuits",
     "proofs.replay",
     "host.params",
+    "host.setup",
     "host.serving",
     "jobs.commands",
     "history.listing",

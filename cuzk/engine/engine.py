@@ -176,6 +176,11 @@ class Engine:
         """Raises what `job` would, for want of a key or of room."""
         self._usable_key(spec)
 
+    def require_room_for(self, spec: CircuitSpec) -> None:
+        """Refuses a circuit that these devices can never prove. It needs no key."""
+        self._require_backend(spec)
+        self._require_room(Outline(spec, qap_of(build_circuit(spec, self.settings.cache))))
+
     def preload(self, spec: CircuitSpec) -> bool:
         """Loads a key on each device that would use it. True if it was loaded already."""
         key = self._usable_key(spec)
@@ -315,6 +320,11 @@ class Engine:
         )
         host = settings.threads, settings.cache
         return Rates(device, measure_host(*host), least_host_seconds=measure_least_job(*host))
+
+    @property
+    def is_tuned(self) -> bool:
+        self.start()
+        return all(runner.tuned.winners for runner in self._runners if not runner.logical.helper)
 
     def tune(self, found: Callable[[tuning.Winner], None] = lambda _: None) -> list[tuning.Tuned]:
         """Measures one device of each model, and keeps the winners for all of that model."""

@@ -53,7 +53,7 @@ def read_config(path: Path) -> ConfigFile:
     _check_version(path, document.pop("version", VERSION))
     config = ConfigFile()
     for key, value in _flatten(path, document):
-        name = _setting_named(key)
+        name = setting_named(key)
         if name is None:
             config.ignored.append(key)
         elif name in config.given:
@@ -66,7 +66,7 @@ def read_config(path: Path) -> ConfigFile:
     return config
 
 
-def _setting_named(key: str) -> str | None:
+def setting_named(key: str) -> str | None:
     if key in UPSTREAM_KEYS:
         return UPSTREAM_KEYS[key]
     # A line added to the end of an upstream file lands in its last table, and still counts.

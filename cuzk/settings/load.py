@@ -38,6 +38,12 @@ def load_settings(flags: Mapping[str, Any] | None = None, config: Path | None = 
     )
 
 
+def config_path(flags: Mapping[str, Any], config: Path | None) -> Path:
+    """Return the config file that is in effect, or else where one would be looked for."""
+    given = _from_environment() | _from_flags(flags)
+    return config or _default_config(given) or _home(given) / "config.toml"
+
+
 def _from_flags(flags: Mapping[str, Any]) -> dict[str, Given]:
     if unknown := sorted(set(flags) - set(RULES)):
         raise InputError(f"there is no setting called {unknown[0]}; `cuzk config` lists them")
@@ -60,8 +66,13 @@ def _from_environment() -> dict[str, Given]:
 def _default_config(given: dict[str, Given]) -> Path | None:
     if named := os.environ.get("CUZK_CONFIG"):
         return Path(named)
+    path = _home(given) / "config.toml"
+    return path if os.path.lexists(path) else None
+
+
+def _home(given: dict[str, Given]) -> Path:
     home: Path = _parse("home", given["home"]) if "home" in given else default_home()
-    return home / "config.toml" if os.path.lexists(home / "config.toml") else None
+    return home
 
 
 def _parse(name: str, given: Given) -> Any:

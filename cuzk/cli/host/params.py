@@ -11,7 +11,10 @@ from cuzk.cli.help import CommandList
 from cuzk.errors import KeyFileError
 
 if TYPE_CHECKING:
+    from collections import deque
     from pathlib import Path
+
+    import httpx
 
     from cuzk.filecoin.registry import CircuitSpec
     from cuzk.groth16.derived.derive import Outlook
@@ -33,6 +36,15 @@ GATEWAY = (
         metavar="URL",
     ),
 )
+
+
+def gateways_of(cli: Invocation) -> "deque[httpx.URL]":
+    """Call this before the settings are read, since it turns a repeated flag into two of them."""
+    from cuzk.keys.fetch import parse_gateways
+
+    if given := cli.flags.pop("gateway", None):
+        cli.flags |= {"gateway": given[0], "gateways": given if given[1:] else None}
+    return parse_gateways([cli.settings.gateway, *cli.settings.gateways])
 
 
 def _store(cli: Invocation) -> "KeyStore":
@@ -123,7 +135,7 @@ def derive(cli: Invocation, name: options.CircuitName) -> None:
         )
         start = f"Resuming at {outlook.share_done:.0%}" if outlook.share_done else "Deriving"
         cli.note(
-            f"{start}: about {_roughly(outlook.seconds)}, and at most "
+            f"{start}: about {roughly(outlook.seconds)}, and at most "
             f"{show_size(outlook.peak_disk_bytes)} in {target.parent}."
         )
 
@@ -133,13 +145,13 @@ def derive(cli: Invocation, name: options.CircuitName) -> None:
     facts = {"circuit": spec.name, "path": str(path), "size": size, "derived": bool(steps)}
     cli.emit(
         facts | stated | {"seconds": seconds, "steps": steps},
-        f"Wrote {path} ({show_size(size)}) in {_roughly(seconds)}. It agrees with the plain key."
+        f"Wrote {path} ({show_size(size)}) in {roughly(seconds)}. It agrees with the plain key."
         if steps
         else f"{path} is there already, and sound.",
     )
 
 
-def _roughly(seconds: float) -> str:
+def roughly(seconds: float) -> str:
     if seconds < 100:
         return f"{max(seconds, 1):.0f} s"
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
@@ -277,14 +289,11 @@ def fetch(
     ] = False,
 ) -> None:
     """Download official keys. Without a name, this fetches only the verifying keys."""
-    from cuzk.keys.fetch import fetch, locked, parse_gateways
+    from cuzk.keys.fetch import fetch, locked
     from cuzk.keys.manifest import official_files
     from cuzk.snarkpack.srs import SRS_NAME
 
-    if given := cli.flags.pop("gateway", None):
-        cli.flags |= {"gateway": given[0], "gateways": given if given[1:] else None}
-    store, specs = _store(cli), _specs(names)
-    gateways = parse_gateways([cli.settings.gateway, *cli.settings.gateways])
+    gateways, store, specs = gateways_of(cli), _store(cli), _specs(names)
     folder = store.fetch_target()
     suffixes = (".vk", ".params") if names and not vk_only else (".vk",)
     wanted = [(spec.name, spec.cache_name + suffix) for suffix in suffixes for spec in specs]

@@ -1,0 +1,1 @@
+"""Preparing a host for production: the plan, the keys, and the evidence that they work."""
