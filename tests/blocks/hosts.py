@@ -5,11 +5,14 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
+import grpc
 import httpx
 
 from cuzk.filecoin.registry import Kind
@@ -25,31 +28,38 @@ _seeds = count()
 class Host:
     """One home, whose service keeps its ports through restarts."""
 
-    def __init__(self, folder, **settings):
-        self.folder, self.process = folder, None
+    def __init__(self, folder, command="serve", **settings):
+        self.folder, self.command, self.process = folder, command, None
         folder.mkdir()
         grpc_port, self.http_port = free_ports(2)
         self.address = f"127.0.0.1:{grpc_port}"
         self.settings = {
             "listen": self.address,
             "metrics_listen": f"127.0.0.1:{self.http_port}",
-            "required": "winning-2k",
             "params": str(folder / "keys"),
             "disk_reserve": 0,
         }
         self.configure(**settings)
-        self.environment = {"CUZK_HOME": str(folder), "PYTHONPATH": str(ROOT)}
+        self.environment = {"CUZK_HOME": str(folder)}
 
     def configure(self, **settings):
         self.settings |= settings
         lines = [f"{name} = {json.dumps(value)}" for name, value in self.settings.items()]
         (self.folder / "config.toml").write_text("\n".join(lines))
 
-    def start(self):
-        command = [sys.executable, "-P", ROOT / "tests/blocks/stand_in.py", "serve"]
+    def start(self, release=None):
+        """`release` is a folder with the source of 0.2.0, to run in place of today's."""
+        script = ROOT / "tests/blocks" / ("stand_in_0_2_0.py" if release else "stand_in.py")
+        environment = os.environ | self.environment
+        environment |= {"PYTHONPATH": str(release or ROOT)}
+        if not (release or "required" in self.settings):
+            self.configure(required="winning-2k")
         with (self.folder / "log").open("a") as log:
             self.process = subprocess.Popen(
-                command, env=os.environ | self.environment, stdout=log, stderr=log
+                [sys.executable, "-P", script, self.command],
+                env=environment,
+                stdout=log,
+                stderr=log,
             )
 
     def stop(self, signal):
@@ -59,7 +69,10 @@ class Host:
     def is_ready(self):
         assert self.process.poll() is None, self.log()
         with suppress(httpx.TransportError):
-            return httpx.get(f"http://127.0.0.1:{self.http_port}/ready", trust_env=False).is_success
+            return self.page("/ready").is_success
+
+    def page(self, path):
+        return httpx.get(f"http://127.0.0.1:{self.http_port}{path}", trust_env=False, timeout=60)
 
     def await_start(self, number):
         """Until the home's service has come all the way up for the `number`th time."""
@@ -118,6 +131,34 @@ class Proxy:
         result = self.send(request).result().result
         assert len(result.proof) == 192, result
         return time.monotonic() - started
+
+
+@contextmanager
+def winning(proxy, pause):
+    """Send one WinningPoSt after another, and give their times. Any that fails fails the test."""
+    times, done = [], threading.Event()
+
+    def keep_winning():
+        while not done.wait(pause):
+            times.append(proxy.win())
+
+    with ThreadPoolExecutor(1) as thread:
+        caller = thread.submit(keep_winning)
+        try:
+            yield times
+        finally:
+            done.set()
+        caller.result()
+
+
+def seal(proxy, request):
+    """Send a sector until it is proved, as Curio does."""
+
+    def proof():
+        call = proxy.send(request)
+        return not isinstance(call.exception(), grpc.RpcError) and call.result().result.proof
+
+    return until(proof, "a sector", 1200)
 
 
 def new_winning_post():

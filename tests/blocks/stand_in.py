@@ -1,4 +1,4 @@
-"""The real command line, with a stand-in for the engine and a Prefect server that never starts.
+"""The real command line, with a stand-in for the engine and no Prefect server of its own.
 
 Each partition takes the seconds in STAND_IN_SECONDS. With REAL_ENGINE set, the engine is real.
 """
@@ -22,7 +22,8 @@ def no_prefect(*_, **__):
 
 
 if __name__ == "__main__":
-    service.PrefectServer = no_prefect
+    if not os.environ.get("PREFECT_API_URL"):
+        service.PrefectServer = no_prefect
     if not os.environ.get("REAL_ENGINE"):
         service.Engine = slow_engine
     main()

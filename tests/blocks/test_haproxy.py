@@ -1,52 +1,21 @@
 """Services behind the shipped HAProxy configuration, through each kind of fault."""
 
 import signal
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 
-import grpc
 import pytest
 
 from cuzk import cli
 from cuzk.filecoin.registry import Kind
-from tests.blocks.hosts import new_winning_post
+from tests.blocks.hosts import new_winning_post, seal, winning
 from tests.rpc.rig import sample, stamps
 from tests.servers import until
 
 LATE_SECONDS = 10
 FREEZE_SECONDS = 13
-
-
-@contextmanager
-def winning(proxy, pause):
-    """Send one WinningPoSt after another, and give their times. Any that fails fails the test."""
-    times, done = [], threading.Event()
-
-    def keep_winning():
-        while not done.wait(pause):
-            times.append(proxy.win())
-
-    with ThreadPoolExecutor(1) as thread:
-        caller = thread.submit(keep_winning)
-        try:
-            yield times
-        finally:
-            done.set()
-        caller.result()
-
-
-def seal(proxy, request):
-    """Send a sector until it is proved, as Curio does."""
-
-    def proof():
-        call = proxy.send(request)
-        return not isinstance(call.exception(), grpc.RpcError) and call.result().result.proof
-
-    return until(proof, "a sector", 1200)
 
 
 def large_sector(seed):
