@@ -13,6 +13,7 @@ from pathlib import Path
 
 from benchmarks.aggregation import aggregate_on_the_cpu, largest_aggregate, non_interactive
 from benchmarks.blocks import first_winning_post, winning_post_while_sealing
+from benchmarks.card_health import card_health
 from benchmarks.latency import post_during
 from benchmarks.proofs import (
     beside_the_reference,
@@ -47,6 +48,7 @@ ROWS: dict[str, Callable[[Rig], Figures]] = {
     "winning-16g": partial(warm, kind="winning", cap=16),
     "winning-cold": partial(cold, kind="winning"),
     "winning-start": first_winning_post,
+    "card-health": card_health,
     "derive": partial(derivation, kind="porep"),
     "derive-10g": partial(derivation, kind="porep", cap=10),
     "porep-cold": partial(cold, kind="porep"),

@@ -18,6 +18,8 @@ class LogicalDevice:
     """The CUDA ordinal, which two logical devices may share. None for the CPU."""
     helper: bool = False
     """The CPU beside cards, which has work only when B_G2 is placed on it."""
+    bus_id: str | None = None
+    """Where NVML finds the card."""
 
 
 def open_devices(settings: EngineSettings) -> list[LogicalDevice]:
@@ -52,7 +54,8 @@ def _open_cards(settings: EngineSettings, cards: int, host: CpuDevice) -> list[L
     for position, ordinal in enumerate(ordinals):
         name = f"cuda:{ordinal}" + "'" * ordinals[:position].count(ordinal)
         try:
-            devices.append(LogicalDevice(CudaDevice(ordinal, name, host, settings.cache), ordinal))
+            card = CudaDevice(ordinal, name, host, settings.cache)
+            devices.append(LogicalDevice(card, ordinal, bus_id=card.bus_id))
         except OldCardError as error:
             if settings.devices:
                 raise

@@ -15,6 +15,7 @@ from cuzk.backends.cuda.compiler import AGGREGATING_MODULES, source_hash
 from cuzk.backends.ntt import MOST_BITS
 from cuzk.backends.points import G1
 from cuzk.backends.workspace import Workspace
+from cuzk.card_health.monitor import Monitor
 from cuzk.circuit.system import Assignment
 from cuzk.engine.aggregation import Aggregation
 from cuzk.engine.derived import Derivation, DerivedChoice, reference_for
@@ -85,6 +86,7 @@ class Engine:
         self._runners: list[Runner] = []
         self._fallback = Fallback(self._queue)
         self._matched: dict[tuple[CircuitSpec, Path], Key] = {}
+        self._monitors: list[Monitor] = []
         self._started = False
         self._starting = threading.Lock()
 
@@ -109,6 +111,8 @@ class Engine:
                 self._fallback.beside_cards = self._has_cards
             self._on_each(self._runners, Runner.prepare)
             self._divide_memory()
+            buses = {each.logical.card: each.logical.bus_id for each in self._runners}
+            self._monitors = [Monitor(card or 0, bus) for card, bus in buses.items() if bus]
             self._started = True
 
     def close(self) -> None:
@@ -116,6 +120,8 @@ class Engine:
         for runner in self._runners:
             runner.join()
         self._fallback.join()
+        for monitor in self._monitors:
+            monitor.close()
         self._host_keys.evict()
         atexit.unregister(self.close)
 

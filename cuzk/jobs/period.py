@@ -4,6 +4,7 @@ import socket
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,12 @@ from sqlalchemy import select
 from cuzk.deadlines import show_moment, show_span
 from cuzk.filecoin.registry import Kind
 from cuzk.incidents import DAY, Trouble
-from cuzk.jobs.forecast import forecast
+from cuzk.jobs.forecast import Forecast, forecast
 from cuzk.jobs.jobs import Jobs
 from cuzk.storage.history.pace import Pace
 from cuzk.storage.history.selection import IS_COMPLETED
 from cuzk.storage.history.windows import ended_lately
-from cuzk.storage.history.wording import duration, printable
+from cuzk.storage.history.wording import duration, miner_name, printable
 from cuzk.storage.ledger import incidents
 from cuzk.storage.ledger.models import JobRow, Run, Status
 from cuzk.storage.ledger.records import DEVICE_COUNT
@@ -26,6 +27,9 @@ from cuzk.trace import Phase
 
 Rows = list[dict[str, Any]]
 
+_SEALING = (Kind.POREP, Kind.SNAP)
+_MOST_MINERS = 10
+
 
 @dataclass(frozen=True, kw_only=True)
 class Period:
@@ -33,12 +37,17 @@ class Period:
 
     since: float
     until: float
+    miner_id: int | None
+    """If the summary is of one miner, this is its id."""
     proofs: int
     failed: int
     cancelled: int
     by_kind: dict[str, int]
     circuits: Rows
     """Each circuit's proofs, and their median and p95 seconds from request to proof."""
+    miners: Rows
+    watt_hours_a_sector: float | None
+    """The cards' mean energy for a PoRep or a Snap, or None if no card reported it."""
     failures: Rows
     incidents: dict[str, int]
     busy_share: float
@@ -67,14 +76,23 @@ class Period:
             else "unknown until a sector has been proved"
         )
         eta = "" if not self.eta_seconds else f", done in about {show_span(self.eta_seconds)}"
+        sector = self.watt_hours_a_sector
         lines = [
-            f"From {show_moment(self.since)} to {show_moment(self.until)}",
+            f"From {show_moment(self.since)} to {show_moment(self.until)}"
+            + ("" if self.miner_id is None else f", for {miner_name(self.miner_id)}"),
             f"Proofs: {self.proofs}" + (f" ({counts(self.by_kind)})" if self.proofs else ""),
             *(
                 f"- {row['circuit']}: {row['proofs']}, median {duration(row['median_seconds'])}, "
                 f"p95 {duration(row['p95_seconds'])}"
+                + (f", {energy:.3g} Wh each" if (energy := row["watt_hours"]) else "")
                 for row in self.circuits
             ),
+            *(
+                f"- {miner_name(row['miner_id'])}: {row['proofs']}, of which sectors "
+                f"{row['sectors']}; failed {row['failed']}"
+                for row in (self.miners[:_MOST_MINERS] if len(self.miners) > 1 else ())
+            ),
+            *([f"The cards used {sector:.3g} Wh a sector."] if sector else []),
             f"Failed: {self.failed}. Cancelled: {self.cancelled}.",
             *(
                 f"- {row['cause']}: {row['runs']}, last: {row['last_error']}"
@@ -88,36 +106,42 @@ class Period:
         return list(map(printable, lines))
 
 
-def read_period(jobs: Jobs, since: float, until: float) -> Period:
+def read_period(jobs: Jobs, since: float, until: float, miner_id: int | None = None) -> Period:
+    """With a `miner_id`, only that miner's runs and jobs count, except in the hosts' capacity."""
     query = (
         select(JobRow.kind, JobRow.circuit, JobRow.partitions, Run.status, Run.host, Run.cause)
         .add_columns(Run.error, Run.started_at, Run.finished_at, Run.total_ms, Run.gpu_ms)
+        .add_columns(JobRow.miner_id, Run.joules, Run.resumed)
         .add_columns(Run.provenance[DEVICE_COUNT].as_string().label("devices"))
         .join_from(Run, JobRow)
         .where(Run.finished_at >= since, Run.finished_at < until)
         .order_by(Run.finished_at)
     )
     runs = jobs.database.read(lambda session: session.execute(query).all())
+    chosen = [run for run in runs if miner_id in (None, run.miner_id)]
     proved, failed, cancelled = (
-        [run for run in runs if run.status == status]
+        [run for run in chosen if run.status == status]
         for status in (Status.COMPLETED, Status.FAILED, Status.CANCELLED)
     )
     by_host = defaultdict(list)
     for run in runs:
         if run.started_at and run.status != Status.CRASHED:
             by_host[run.host].append(run)
-    sealed = Counter((r.circuit, r.partitions) for r in proved if r.kind in (Kind.POREP, Kind.SNAP))
+    sealed = Counter((r.circuit, r.partitions) for r in proved if r.kind in _SEALING)
     sector = max(sealed, key=sealed.__getitem__, default=None) or _last_sector(jobs)
     spare = sector and _spare(jobs, by_host or {socket.gethostname(): []}, since, until, *sector)
-    backlog = forecast(jobs)
+    backlog = Forecast([o for o in forecast(jobs).jobs if miner_id in (None, o.job.miner_id)])
     return Period(
         since=since,
         until=until,
+        miner_id=miner_id,
         proofs=len(proved),
         failed=len(failed),
         cancelled=len(cancelled),
         by_kind=dict(Counter(run.kind for run in proved).most_common()),
         circuits=_circuits(proved),
+        miners=_miners(proved, failed),
+        watt_hours_a_sector=_watt_hours([run for run in proved if run.kind in _SEALING]),
         failures=_failures(failed),
         incidents=incidents.count(jobs.database, *incidents.between(since, until)),
         busy_share=_busy_share(list(by_host.values()), since, until),
@@ -130,15 +154,34 @@ def read_period(jobs: Jobs, since: float, until: float) -> Period:
 
 
 def _circuits(proved: Sequence[Any]) -> Rows:
-    seconds = defaultdict(list)
+    seconds, runs = defaultdict(list), defaultdict(list)
     for run in proved:
         seconds[run.circuit, run.kind].append(run.total_ms / 1000)
+        runs[run.circuit].append(run)
     return [
         {"circuit": circuit, "kind": kind, "proofs": len(times)}
         # The percentiles go by nearest rank, as in `cuzk history`.
         | {"median_seconds": float(np.quantile(times, 0.5, method="inverted_cdf"))}
         | {"p95_seconds": float(np.quantile(times, 0.95, method="inverted_cdf"))}
+        | {"watt_hours": _watt_hours(runs[circuit])}
         for (circuit, kind), times in sorted(seconds.items())
+    ]
+
+
+def _watt_hours(proved: Sequence[Any]) -> float | None:
+    """A run that was resumed made only a part of its proof, so it is left out."""
+    joules = [run.joules for run in proved if run.joules is not None and not run.resumed]
+    return fmean(joules) / 3600 if joules else None
+
+
+def _miners(proved: Sequence[Any], failed: Sequence[Any]) -> Rows:
+    """The busiest miner comes first."""
+    proofs, failures = (Counter(run.miner_id for run in runs) for runs in (proved, failed))
+    sectors = Counter(run.miner_id for run in proved if run.kind in _SEALING)
+    return [
+        {"miner_id": miner, "proofs": proofs[miner], "sectors": sectors[miner]}
+        | {"failed": failures[miner]}
+        for miner, _ in (proofs + failures).most_common()
     ]
 
 

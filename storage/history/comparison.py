@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cuzk.errors import InputError
+from cuzk.storage.history.card_changes import CardChange, card_change
 from cuzk.storage.history.selection import Selection
 from cuzk.storage.history.series import Series, Workload, read_provenance, read_series
 from cuzk.storage.history.statistics import (
@@ -68,6 +69,7 @@ class Comparison:
     """The phases that changed come first, in order of their part in the whole change."""
     provenance: dict[str, tuple[list[Any], list[Any]]] = field(default_factory=dict)
     """For each fact of provenance that differs, the values that each side had."""
+    card: CardChange | None = None
 
     @property
     def causes(self) -> list[PhaseChange]:
@@ -87,6 +89,7 @@ class Comparison:
             "overlapped": [p.name for p in self.phases if p.changed and p.overlapped],
             "phases": [asdict(phase) for phase in self.phases],
             "provenance": {key: {"a": a, "b": b} for key, (a, b) in self.provenance.items()},
+            "card": self.card and asdict(self.card),
         }
 
 
@@ -138,7 +141,8 @@ def compare_sides(
         differences = provenance_differences(database, before, after)
         differences.pop("label", None)
         comparison = compare(before, after, threshold, ALPHA / len(shared))
-        found[workload] = replace(comparison, provenance=differences)
+        card = card_change(database, before, after)
+        found[workload] = replace(comparison, provenance=differences, card=card)
     return found
 
 

@@ -16,6 +16,7 @@ from cuzk.storage.ledger.records import JobState
 _RUN_KEYS = (
     *("status", "label", "priority", "direct", "resumed", "redone", "host", "worker_id"),
     *("flow_run_id", "received_at", "started_at", "finished_at", "cause", "error", "provenance"),
+    *("joules", "throttled_share", "clock_mhz", "neighbours"),
 )
 _TASK_KEYS = (
     *("run_id", "partition", "stage", "attempt", "status", "started_at", "seconds"),

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cuzk.storage.history import wording
+from cuzk.storage.history.card_changes import card_change
 from cuzk.storage.history.comparison import Comparison, compare, provenance_differences
 from cuzk.storage.history.selection import Selection
 from cuzk.storage.history.series import nth_latest, split_by_track
@@ -100,7 +101,7 @@ def _regression(
     return Regression(
         track,
         lead.after.start,
-        replace(compare(a, b, threshold), provenance=differences),
+        replace(compare(a, b, threshold), provenance=differences, card=card_change(database, a, b)),
         whole=lead.phase is None,
         slowed=list(dict.fromkeys(each.phase for each in group if each.phase)),
         gradual=lead.gradual,

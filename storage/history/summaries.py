@@ -1,5 +1,6 @@
 """Answers about many runs. Each is a list of rows, keyed by the names in its tuple of columns."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
@@ -17,6 +18,7 @@ Rows = list[dict[str, Any]]
 PERCENTILES = ("proofs", "p50", "p90", "p99", "longest")
 SLOWEST = ("job_id", "circuit", "partition", "seconds", "device_seconds", "label", "host")
 FAILURES = ("cause", "runs", "tasks", "last", "last_job_id", "last_error")
+MINERS = ("miner_id", "circuit", "failed", *PERCENTILES)
 THROUGHPUT = ("hour", "circuit", "proofs")
 
 _FAILED = (Status.FAILED, Status.CRASHED)
@@ -56,6 +58,26 @@ def percentiles_by_label(database: Database, selection: Selection) -> Rows:
         {"circuit": circuit, "partitions": size, "label": label}
         | _percentiles(np.array(total_ms) / 1000)
         for (circuit, size, label), total_ms in times.items()
+    ]
+
+
+def proofs_by_miner(database: Database, selection: Selection) -> Rows:
+    """Each miner's proofs and failed runs of each circuit, with the seconds that a proof took."""
+    runs = select(JobRow.miner_id, func.coalesce(JobRow.circuit, JobRow.kind)).join_from(
+        Run, JobRow
+    )
+    failed = Counter(
+        map(tuple, _all(database, runs.where(Run.status == Status.FAILED, *selection.conditions())))
+    )
+    times = defaultdict(list)
+    proofs = runs.add_columns(Run.total_ms).where(*selection.proofs())
+    for miner_id, circuit, total_ms in _all(database, proofs):
+        times[miner_id, circuit].append(total_ms / 1000)
+    no_proof = dict.fromkeys(PERCENTILES) | {"proofs": 0}
+    return [
+        {"miner_id": key[0], "circuit": key[1], "failed": failed[key]}
+        | (_percentiles(np.array(times[key])) if key in times else no_proof)
+        for key in sorted({*times, *failed}, key=lambda key: (key[0] is None, key[0], key[1]))
     ]
 
 

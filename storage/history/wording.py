@@ -15,6 +15,10 @@ def printable(value: Any) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
 
 
+def miner_name(miner_id: int | None) -> str:
+    return "unnamed" if miner_id is None else f"f0{miner_id}"
+
+
 def duration(seconds: float, sign: str = "") -> str:
     if abs(seconds) < 1:
         return f"{seconds * 1000:{sign}.{1 if abs(seconds) < 0.1 else 0}f} ms"
@@ -69,7 +73,10 @@ def phase_figures(phase: "PhaseChange") -> str:
 
 
 def explanation(comparison: "Comparison") -> list[str]:
-    """Say which phases changed, and whether that affected the whole proof."""
+    """Say which phases changed, and whether that affected the whole proof.
+
+    A slowdown also gets what changed on the card.
+    """
     lines = []
     if causes := comparison.causes:
         named = ", ".join(f"{p.name} ({duration(p.critical, '+')})" for p in causes)
@@ -83,6 +90,11 @@ def explanation(comparison: "Comparison") -> list[str]:
             f"No one phase changed beyond its noise; {most.name} moved most "
             f"({duration(most.critical, '+')})."
         )
+    has_slowed = comparison.change.value > comparison.threshold * comparison.a or any(
+        phase.changed and phase.change.value > 0 for phase in comparison.phases
+    )
+    if comparison.card and has_slowed:
+        lines += map(printable, comparison.card.lines)
     return lines
 
 

@@ -278,6 +278,7 @@ class Ledger:
                 rows.end_run(session, run, direct.error, handed_over=direct.handed_over)
             run.finished_at = direct.finished_at
             rows.set_timings(run, direct.state(facts).timings_ms)
+            rows.set_card_usage(run, direct.phases)
             if run.status == Status.COMPLETED:
                 record_totals(session, run, direct.phases)
             keep = (*UNFINISHED, Status.COMPLETED) if direct.error else UNFINISHED

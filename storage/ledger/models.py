@@ -142,6 +142,12 @@ class Run(Base):
     job_timings: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     """For a resumed run, the same five times over all the runs whose work it took over."""
 
+    # These four are a `Usage`, and None for a run that was on no card with sensors.
+    joules: Mapped[float | None]
+    throttled_share: Mapped[float | None]
+    clock_mhz: Mapped[float | None]
+    neighbours: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
+
     cause: Mapped[str | None]
     """The class of the error."""
     error: Mapped[str | None]

@@ -2,13 +2,14 @@
 
 import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
 from sqlalchemy import ColumnElement, Select, case, delete, func, insert, select, update
 from sqlalchemy.orm import Session
 
+from cuzk.card_health.monitor import card_usage
 from cuzk.filecoin.registry import Kind
 from cuzk.incidents import Incident, Trouble
 from cuzk.pipeline import Task
@@ -144,6 +145,12 @@ def timings_of(run: Run) -> dict[str, float]:
 def set_timings(run: Run, timings_ms: dict[str, float]) -> None:
     for name, ms in timings_ms.items():
         setattr(run, f"{name}_ms", ms)
+
+
+def set_card_usage(run: Run, phases: Sequence[Phase]) -> None:
+    """Only the process that made the run has the readings for this."""
+    if usage := card_usage(phases):
+        run.joules, run.throttled_share, run.clock_mhz, run.neighbours = usage
 
 
 def blame(row: Run | Attempt, error: BaseException) -> None:

@@ -221,6 +221,7 @@ def _close(
 def _set_timings(session: Session, run: Run) -> None:
     phases = resumed.phases_of(session, [run])
     rows.set_timings(run, resumed.timings_of([run], phases))
+    rows.set_card_usage(run, phases)
     if run.status == Status.COMPLETED:
         record_totals(session, run, phases)
     if run.resumed:

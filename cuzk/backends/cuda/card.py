@@ -172,6 +172,10 @@ class CudaDevice:
         )
 
     @property
+    def bus_id(self) -> str:
+        return "{pciDomainID:08x}:{pciBusID:02x}:{pciDeviceID:02x}.0".format(**self._properties)
+
+    @property
     def tile_bytes(self) -> int:
         return self.multiprocessor.largest_tile_bytes
 

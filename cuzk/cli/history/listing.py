@@ -28,7 +28,7 @@ _JOB_COLUMNS = (
 )
 _TASK_COLUMNS = ("partition", "stage", "attempt", "status", "seconds", "error")
 _SUMMARIES = (
-    "Summarise: percentiles by stage, phase, day or label, the slowest partitions, "
+    "Summarise: percentiles by stage, phase, day, label or miner, the slowest partitions, "
     "failures by cause, or proofs by hour."
 )
 
@@ -41,6 +41,7 @@ class Summary(StrEnum):
     PARTITION = auto()
     CAUSE = auto()
     HOUR = auto()
+    MINER = auto()
 
 
 @command(options.FILTERS)
@@ -77,7 +78,7 @@ def history(
         else:
             cells = ([cell(row[name]) for name in columns] for row in rows)
             cli.emit(rows, table(columns, cells) if rows else "Nothing matches.")
-            if rows and by in (Summary.DAY, Summary.LABEL):
+            if rows and by in (Summary.DAY, Summary.LABEL, Summary.MINER):
                 cli.note(WITH_QUEUE)
 
 
@@ -157,6 +158,8 @@ def _summarise(
         return s.SLOWEST, s.slowest_partitions(database, selection, limit or 20)
     if by == Summary.CAUSE:
         return s.FAILURES, s.failures_by_cause(database, selection)[:limit]
+    if by == Summary.MINER:
+        return s.MINERS, s.proofs_by_miner(database, selection)[:limit]
     latest = slice(-limit if limit else None, None)
     if by == Summary.HOUR:
         return s.THROUGHPUT, s.proofs_by_hour(database, selection)[latest]

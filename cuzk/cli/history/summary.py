@@ -9,7 +9,7 @@ from cuzk.cli.jobs.commands import open_jobs
 from cuzk.errors import InputError
 
 
-@command(tuple(flag for flag in options.FILTERS if flag.name in ("since", "until")))
+@command(tuple(flag for flag in options.FILTERS if flag.name in ("since", "until", "miner")))
 def summary(cli: Invocation) -> None:
     """Summarise a period, by default the last day: its proofs, failures and spare capacity."""
     from cuzk.jobs.period import read_period
@@ -20,5 +20,5 @@ def summary(cli: Invocation) -> None:
     if not 0 <= since < until:
         raise InputError("--since must lie after 1970, in the past, and before --until")
     with open_jobs(cli) as jobs:
-        period = read_period(jobs, since, until)
+        period = read_period(jobs, since, until, chosen.miner_id)
     cli.emit(period.to_json(), *period.lines())

@@ -1,0 +1,1 @@
+"""The cards' health and energy, as NVIDIA's management library (NVML) reports them."""
