@@ -8,7 +8,7 @@ from prefect.states import Completed
 
 from cuzk.flows.ui.naming import failure, listed, rename_this_run
 from cuzk.jobs.sweeper import Outcome, sweeper_of
-from cuzk.jobs.worker import this_worker
+from cuzk.jobs.worker import Worker, this_worker
 
 SWEEP_SECONDS = 60.0
 """A sweep ends after this long, and leaves the rest of a full inbox to the next one."""
@@ -30,3 +30,8 @@ def sweep_inbox() -> State[Any]:
     if files[Outcome.REJECTED] or files[Outcome.LEFT]:
         return failure(f"It {words}. Its log says why.")
     return Completed(message=f"It {words}.")
+
+
+def has_files(worker: Worker) -> bool:
+    """Return whether anything lies in the inbox. If nothing does, a sweep need not start."""
+    return worker.jobs.inbox is not None and any(worker.jobs.inbox.entries())

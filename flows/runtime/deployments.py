@@ -115,6 +115,8 @@ def _deploy(
         client.create_flow(flow),
         name=pool,
         description=(inspect.getdoc(flow.fn) or "").partition("\nArgs:")[0].strip(),
+        # Without an entry point, the UI calls a deployment deprecated and hides its description.
+        entrypoint=f"{flow.fn.__module__}.{flow.fn.__name__}",
         schedules=[_schedule(schedule)] if schedule else [],
         work_pool_name=pool,
         work_queue_name=queue.value,

@@ -10,17 +10,20 @@ import socket
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 from uuid import UUID
 
-from prefect import Flow, State
+from prefect import Flow, State, get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas import FlowRun, SetStateStatus
 from prefect.exceptions import Abort, ObjectNotFound, Pause
 from prefect.states import Crashed, Pending
 
 from cuzk.errors import CuzkError
+from cuzk.flows.inbox import IDLE, has_files
+from cuzk.flows.runtime.batch_runs import BatchRuns
 from cuzk.flows.runtime.client import connect, flush
 from cuzk.flows.runtime.deployments import (
     FLOWS,
@@ -102,6 +105,7 @@ class Poller:
 
     def _poll(self, dispatcher: Dispatcher) -> None:
         reconciler = Reconciler(self._worker, dispatcher)
+        batches = BatchRuns(dispatcher.client, self._worker.jobs)
         polls, polled_at, failing = 0, -math.inf, False
         while self._running or self._takes_work:
             try:
@@ -114,6 +118,8 @@ class Poller:
                     self._fill_slots(dispatcher)
                 if poll_is_due:
                     self._send_heartbeat(dispatcher.client)
+                    if self._head:
+                        batches.update()
                     failing, self.heard_at = False, time.monotonic()
             except Exception as error:
                 if not failing:
@@ -173,13 +179,25 @@ class Poller:
 
     def _run(self, flow: Flow[..., Any], flow_run: FlowRun) -> None:
         try:
-            run_here(self._worker, flow, flow_run)
+            if flow_run.work_queue_name == PoolQueue.INBOX and flow_run.auto_scheduled:
+                self._sweep_on_schedule(flow, flow_run)
+            else:
+                run_here(self._worker, flow, flow_run)
         except Exception as error:  # The reconciler gives an unfinished job another run.
             log.warning("lost touch with %s: %s", flow_run.name, explain(error))
         finally:
             del self._running[flow_run.id]
             self._slot_freed.set()
             self._worker.jobs.notify()
+
+    def _sweep_on_schedule(self, flow: Flow[..., Any], flow_run: FlowRun) -> None:
+        """Leave no run for a sweep with nothing to do. Thousands a day would bury the proofs."""
+        if has_files(self._worker):
+            state = run_here(self._worker, flow, flow_run)
+            if state is None or state.name != IDLE:
+                return
+        with get_client(sync_client=True) as client, suppress(ObjectNotFound):
+            client.delete_flow_run(flow_run.id)
 
 
 def reserve(client: SyncPrefectClient, flow_run: FlowRun) -> bool:
@@ -206,8 +224,11 @@ def _has_lost_its_deployment(client: SyncPrefectClient, flow_run: FlowRun) -> bo
     return False
 
 
-def run_here(worker: Worker, flow: Flow[..., Any], flow_run: FlowRun) -> None:
-    """Carry out a flow run in this thread, where the flow can find `worker`."""
+def run_here(worker: Worker, flow: Flow[..., Any], flow_run: FlowRun) -> State[Any] | None:
+    """Carry out a flow run in this thread, where the flow can find `worker`.
+
+    Return its last state, or None if it was left unfinished.
+    """
     token = current_worker.set(worker)
     try:
         state = run_flow(flow, flow_run)
@@ -215,9 +236,11 @@ def run_here(worker: Worker, flow: Flow[..., Any], flow_run: FlowRun) -> None:
         is_chore = flow_run.work_queue_name in (PoolQueue.CHORES, PoolQueue.SUBMISSIONS)
         if is_chore and state.is_failed():
             report(Trouble.FLOW_FAILED, flow.name, state.message)
+        return state
     except (Abort, Pause) as signal:
         log.warning("left %s: %s", flow_run.name, str(signal) or "it was paused")
     except ObjectNotFound:
         log.warning("left %s: its flow run was deleted", flow_run.name)
     finally:
         current_worker.reset(token)
+    return None

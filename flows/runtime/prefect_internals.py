@@ -5,11 +5,21 @@ A new release of Prefect may change these names, so they stand in this one file,
 of Prefect's server needs only one of them.
 """
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from cuzk.files import write_atomically
 
 if TYPE_CHECKING:
     from prefect import Flow, State
     from prefect.client.schemas.objects import FlowRun
+
+_WRAPPED_NAMES = """<style>
+[data-slot=breadcrumb-list] { flex-wrap: wrap !important; row-gap: 0 !important; }
+[data-slot=breadcrumb-link], [data-slot=breadcrumb-page] {
+  white-space: normal !important; overflow-wrap: anywhere;
+}
+</style>"""
 
 
 def run_flow(flow: "Flow[..., Any]", flow_run: "FlowRun") -> "State[Any]":
@@ -58,3 +68,13 @@ def store_no_events_of(*kinds: str) -> None:
         await write_events(session, [each for each in events if not each.event.startswith(kinds)])
 
     persister.write_events = write_the_others
+
+
+def wrap_long_names(ui_folder: Path) -> None:
+    """Make the UI wrap a long run's name. It would cut that short, and each task's name with it.
+
+    `server_app` has put a copy of the UI in `ui_folder`.
+    """
+    for page in ui_folder.glob("v2/index.html"):
+        if _WRAPPED_NAMES not in (html := page.read_text(encoding="utf-8")):
+            write_atomically(page, html.replace("</head>", f"{_WRAPPED_NAMES}</head>").encode())

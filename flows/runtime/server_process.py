@@ -10,11 +10,13 @@ import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable, MutableMapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from tenacity import AsyncRetrying, retry_if_not_result, wait_fixed
 
-from cuzk.flows.runtime.prefect_internals import server_app, store_no_events_of
+from cuzk.flows.runtime.prefect_internals import server_app, store_no_events_of, wrap_long_names
 
 BUSY_SECONDS = 20.0
 _PAUSE_SECONDS = 0.05
@@ -81,6 +83,9 @@ def main() -> None:
     # An event of the artifact collection holds a whole second copy of the artifact.
     store_no_events_of("prefect.task-run.", "prefect.artifact-collection.")
     app = WaitWhileBusy(server_app(with_ui=mode == "resident"))
+    if mode == "resident":
+        with suppress(OSError):  # On a full disk the UI only looks worse.
+            wrap_long_names(Path(os.environ["PREFECT_SERVER_UI_STATIC_DIRECTORY"]))
     config = uvicorn.Config(app, log_level="warning", timeout_keep_alive=120)
     uvicorn.Server(config).run([socket.socket(fileno=int(descriptor))])
 

@@ -107,31 +107,65 @@ def test_a_retried_run_has_one_set_of_artifacts_and_a_legible_timeline(served, u
     look(ui, "timeline")
 
 
-def test_only_sweeps_that_did_nothing_are_forgotten(make_home, prefect_url, tmp_path, monkeypatch):
-    from prefect.settings import PREFECT_API_URL, temporary_settings
+def test_search_finds_a_batch_with_its_counts_and_finish_time(served, ui, tmp_path):
+    served.run("prove", path := served.sample())  # A forecast needs an earlier proof.
+    for each in path, served.sample(), served.sample():
+        shutil.copy(each, tmp_path)
+    (tmp_path / "bad.json").write_text("{")
+    label = f"night {secrets.token_hex(4)}"
 
-    from cuzk.flows import prune
+    def batch(words):
+        chosen = {"name": {"like_": f"batch {label} · {words}"}}
+        return until(lambda: served.api("flow_runs/filter", flow_runs=chosen), words)[0]
 
+    with served.paused_pool():
+        served.run("submit", "--each", tmp_path, "--label", label, code=2)
+        waiting = batch("2 queued, 1 completed, 1 refused · done at about 20")
+        assert waiting["state_name"] == "Running"
+    done = ended(served, batch("3 completed, 1 refused · ended 20")["id"])
+    assert (done["id"], done["state_name"]) == (waiting["id"], "Failed")
+    assert done["name"] in ui.search(label)
+    ui.page.get_by_text(done["name"]).wait_for()
+    look(ui, "batch")
+
+
+def test_a_long_name_hides_no_task_s_name_and_a_deployment_shows_its_description(served, ui):
+    job = served.run("prove", served.sample(), "--label", "a long label " * 8)["job_id"]
+    flow_run = served.await_flow_run(job, "Completed")
+    ui.open(f"runs/flow-run/{flow_run['id']}")
+    ui.page.get_by_role("tab", name="Task Runs").click()
+    ui.page.get_by_text("p00 B_G2").wait_for()
+    look(ui, "tasks")
+    for name in "p00 B_G2", flow_run["name"]:
+        widths = ui.page.get_by_title(name).evaluate_all(
+            "all => all.map(each => [each.scrollWidth, each.clientWidth])"
+        )
+        assert widths and all(0 < needed <= shown for needed, shown in widths)
+    ui.open(f"deployments/deployment/{flow_run['deployment_id']}?tab=Description")
+    ui.page.get_by_text("Prove a job that is in the ledger").wait_for()
+
+
+def test_only_sweeps_that_did_something_leave_a_run(make_home, prefect_url, tmp_path):
     (inbox := tmp_path / "inbox").mkdir()
-    home = make_home(prefect_url, inbox=str(inbox), inbox_patience=0, inbox_schedule="1h")
+    home = make_home(prefect_url, inbox=str(inbox), inbox_patience=0, inbox_schedule="2s")
     home.serve()
     deployment = home.api(f"deployments/name/sweep-inbox/{home.pool}")["id"]
 
-    def sweep():
-        return ended(home, home.api(f"deployments/{deployment}/create_flow_run", tags=[])["id"])
+    def sweeps(*states):
+        chosen = {"deployment_id": {"any_": [deployment]}, "state": {"type": {"any_": states}}}
+        found = home.api("flow_runs/filter", flow_runs=chosen, sort="EXPECTED_START_TIME_ASC")
+        return {run["id"]: run["name"] for run in found}
 
-    idle = sweep()
-    assert idle["state_name"] == "Idle"
+    def see_the_next_one_go():
+        coming = next(iter(until(lambda: sweeps("SCHEDULED"), "the schedule")))
+        until(lambda: not home.api("flow_runs/count", flow_runs={"id": {"any_": [coming]}}))
+
+    see_the_next_one_go()
     home.sample().rename(inbox / "good.json")
-    took = until(lambda: (run := sweep())["state_name"] != "Idle" and run)
-    assert (took["name"], took["state_name"]) == ("took good.json", "Completed")
+    until(lambda: "took good.json" in sweeps("COMPLETED").values())
     (inbox / "bad.json").write_text("{")
-    bad = until(lambda: (run := sweep())["state_name"] != "Idle" and run)
-    assert (bad["name"], bad["state_name"]) == ("rejected bad.json", "Failed")
-
-    monkeypatch.setattr(prune, "IDLE_SWEEPS_LAST", 0)
-    with temporary_settings({PREFECT_API_URL: prefect_url}):
-        prune.forget_idle_sweeps(home.pool)
-    ids = {"id": {"any_": [run["id"] for run in (idle, took, bad)]}}
-    kept = home.api("flow_runs/filter", flow_runs=ids)
-    assert {run["id"] for run in kept} == {took["id"], bad["id"]}
+    until(lambda: list(sweeps("FAILED").values()) == ["rejected bad.json"])
+    see_the_next_one_go()
+    assert list(sweeps("COMPLETED").values()) == ["took good.json"]
+    by_hand = ended(home, home.api(f"deployments/{deployment}/create_flow_run", tags=[])["id"])
+    assert by_hand["state_name"] == "Idle"

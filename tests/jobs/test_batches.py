@@ -6,11 +6,14 @@ import os
 import pty
 import select
 import threading
+import time
+from collections import Counter
 from contextlib import redirect_stderr, redirect_stdout
 
 from cuzk import cli
 from cuzk.errors import DeviceError
 from cuzk.filecoin.registry import Kind
+from cuzk.storage.ledger import aliases, batches
 from cuzk.storage.ledger.records import JobFacts
 from tests.engine.rig import in_background
 from tests.rpc.rig import stamps
@@ -150,3 +153,20 @@ def test_a_proof_that_cannot_be_written_is_named_and_the_others_are(served, tmp_
         "not a folder"
         in served.run("status", "--label", "night", "-o", tmp_path / "b.proof", code=2)["error"]
     )
+
+
+def test_a_tally_counts_what_status_does_and_its_label_is_active_until_it_ends(site):
+    database, began = site.jobs.database, time.time()
+    done, shared = site.submit(label="night"), site.submit(label="day")
+    site.prove(done)
+    for name in "a", "twin":
+        batches.join(database, "night", shared, name)
+    aliases.add(database, shared, "night", ["a"])
+    batches.join(database, "night", None, "bad", "it is no input")
+    found = batches.tally(database, "night")
+    assert found.counts == Counter(site.run("status", "--label", "night")["counts"])
+    assert (found.counts.total(), found.unfinished) == (4, {shared})
+    assert batches.active_labels(database, time.time()) == {"night", "day"}
+    site.prove()
+    assert batches.tally(database, "night").ended_at == site.ledger.state(shared).finished_at
+    assert batches.active_labels(database, began) and not batches.active_labels(database, 2e10)
