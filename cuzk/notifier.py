@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from cuzk.errors import InputError
+from cuzk.files import decode_text
 from cuzk.proxies import bypass_proxies, is_loopback
 from cuzk.secrecy import HIDDEN, hide_secrets
 from cuzk.settings import Settings
@@ -91,7 +92,7 @@ class Address:
 class Notifier:
     def __init__(self, settings: Settings) -> None:
         self.addresses = [Address(*each) for each in enumerate(settings.notify, start=1)]
-        self._secrets = _secrets(settings)
+        self._secrets = known_secrets(settings)
 
     def start(self, message: Message, address: Address) -> Future[str | None]:
         """Begin to send, and return the future reason for a failure.
@@ -129,7 +130,7 @@ def _parts(text: str) -> Iterator[str]:
     yield text
 
 
-def _secrets(settings: Settings) -> list[str]:
+def known_secrets(settings: Settings) -> list[str]:
     tokens = [each.partition(":")[0] for each in settings.lotus_miner or () if ":" in each]
     found = [*settings.notify, *tokens]
     for url in (*settings.notify, settings.database_url, settings.store_url):
@@ -138,5 +139,8 @@ def _secrets(settings: Settings) -> list[str]:
     for name, value in os.environ.items():
         if _SECRET_VARIABLES.fullmatch(name):
             found.append(value.rpartition(":")[2])
+    with suppress(OSError, UnicodeError):
+        password = decode_text((settings.engine.home / "ui-password").read_bytes())
+        found.append(password.strip().rpartition(":")[2])
     # Hiding a shorter secret would blot out ordinary words too.
     return [each for each in found if len(each) > 4]

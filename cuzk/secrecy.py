@@ -7,6 +7,8 @@ from urllib.parse import unquote
 HIDDEN = "***"
 _SCHEME = r"[\w+.-]+://"
 _ADDRESS_IN_TEXT = re.compile(rf"(?<![\w+.-]){_SCHEME}\S*")
+_WEB_TOKEN = re.compile(r"(?<![\w-])eyJ[\w-]+\.[\w-]+\.[\w-]+")
+"""Lotus's tokens have this form. One may lie in a file, so its value is not always known."""
 
 
 def hide_secrets(text: str, known: Iterable[str] = ()) -> str:
@@ -14,6 +16,7 @@ def hide_secrets(text: str, known: Iterable[str] = ()) -> str:
     spellings = {spelling for secret in known if secret for spelling in (secret, unquote(secret))}
     for secret in sorted(spellings, key=len, reverse=True):  # One secret may contain another.
         text = text.replace(secret, HIDDEN)
+    text = _WEB_TOKEN.sub(HIDDEN, text)
     return _ADDRESS_IN_TEXT.sub(lambda found: hide_in_address(found[0]), text)
 
 

@@ -1,4 +1,8 @@
+import json
+import re
 import resource
+import zipfile
+from contextlib import closing
 
 import pytest
 
@@ -6,14 +10,17 @@ from cuzk.backends.cpu import CpuDevice
 from cuzk.doctor import checks as doctor
 from cuzk.doctor import forecasts
 from cuzk.engine.devices import LogicalDevice
+from cuzk.errors import DeviceError
 from cuzk.filecoin.registry import spec_named
 from cuzk.groth16.keyfile import read_verifying_key
 from cuzk.keys.manifest import vk_digest
 from cuzk.keys.store import ListedKey
+from cuzk.storage.ledger.database import Database
 from tests.backends.test_quotient import steps_circuit
 from tests.engine.conftest import golden_setup
 from tests.engine.test_forecast import RATES
 from tests.groth16.version_1 import version_1_file
+from tests.history.simulation import record, seeded
 
 GiB = 1 << 30
 
@@ -143,3 +150,33 @@ def test_a_small_host_is_slower_and_deriving_is_quicker(examine, card, monkeypat
 def test_a_real_card_gets_a_forecast(examine):
     examine("--vram", "10GiB", forecast=["wpost-32g", "winning-32g"])
     assert all(each["seconds"] > 0 for each in examine.forecasts.values()) and examine.forecasts
+
+
+def test_a_bundle_has_the_facts_and_no_secret_even_with_a_damaged_ledger(
+    command, no_proof, tmp_path, monkeypatch
+):
+    secrets = "tok3n-of-slack", 'pa55"word', "eyJhbGci.eyJBbGxv.c2ln", "s3cret-of-the-ui"
+    monkeypatch.setenv("CUZK_NOTIFY", f"json://ops:{secrets[0]}@127.0.0.1:1/")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", secrets[1])
+    (home := tmp_path / "home").joinpath("prefect").mkdir(parents=True)
+    (home / "ui-password").write_text(f"cuzk:{secrets[3]}\n")
+    (home / "prefect/server.log").write_text(f"it logged {' '.join(secrets)}")
+    with closing(Database(home)) as ledger:
+        record(ledger, seeded(0), partitions=1)
+        record(ledger, seeded(0), error=DeviceError(f"Xid 79 {' '.join(secrets)}"), partitions=1)
+
+    def gathered():
+        command("doctor", "--no-forecast", "--bundle", tmp_path / "bundle.zip")
+        with zipfile.ZipFile(tmp_path / "bundle.zip") as bundle:
+            parts = {name: bundle.read(name).decode() for name in bundle.namelist()}
+        assert not re.search("tok3n|pa55|eyJ|s3cret|0{100}", "".join(parts.values()))
+        return parts
+
+    parts = gathered()
+    [failed] = json.loads(parts["ledger.json"])["failed_jobs"]
+    assert failed["error"].startswith("Xid 79 ***") and failed["runs"] and failed["tasks"]
+    assert "prefect==" in parts["host.json"] and "it logged" in parts["prefect-server.log"]
+    assert json.loads(parts["settings.json"])["sources"]["notify"] == "CUZK_NOTIFY"
+    (home / "ledger.db").write_bytes(b"junk" * 999)
+    parts = gathered()
+    assert "is damaged" in parts["ledger.json"] and not json.loads(parts["doctor.json"])["ok"]

@@ -1,7 +1,8 @@
 """The command that examines this host."""
 
 from dataclasses import asdict
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -16,10 +17,15 @@ def doctor(
         bool,
         typer.Option("--no-forecast", help="Run the checks, and leave out the forecast of speed."),
     ] = False,
+    bundle: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also write a bug report's facts, as a ZIP file."),
+    ] = None,
 ) -> None:
     """Check this host, and say what it can prove and how fast."""
     from cuzk.doctor.checks import examine
 
+    file = cli.output(bundle)
     report, lines = examine(cli.settings, forecast=not no_forecast), []
     for each in report.findings:
         lines.append(f"{each.check:<10}{each.status:<9}{each.detail}")
@@ -31,6 +37,15 @@ def doctor(
         lines += [f"{each.circuit:<13}{each.describe()}" for each in report.prospects]
     fit = all(each.status != "failed" for each in report.findings)
     checks, forecasts = ([*map(asdict, rows)] for rows in (report.findings, report.prospects))
-    cli.emit({"ok": fit, "checks": checks, "forecasts": forecasts}, *lines)
+    result: dict[str, Any] = {"ok": fit, "checks": checks, "forecasts": forecasts}
+    if file:
+        from cuzk.doctor.bundle import make_bundle
+
+        data, names = make_bundle(cli.settings, result)
+        file.write(data)
+        result["bundle"] = str(bundle)
+        lines += ["", f"Wrote {file}, a ZIP file of {', '.join(names)}."]
+        lines.append("It has no passwords, tokens, inputs or proofs, but names hosts and miners.")
+    cli.emit(result, *lines)
     if not fit:
         raise typer.Exit(1)
