@@ -73,6 +73,16 @@ class ArrayStore:
     def request(self, reference: str) -> bytes:
         return self._get(reference, "request")["request"].tobytes()
 
+    def copy_request(self, reference: str, source: "ArrayStore") -> None:
+        """Copy a request from another store, so that the same reference finds it in this one."""
+        with suppress(DamagedError):
+            self.request(reference)
+            return
+        arrays, path = source._get(reference, "request"), json.loads(reference)["path"]
+        with self._naming_errors():
+            sync(self._store.delete_dir(path))  # A damaged copy may be in the way.
+        self._put_at(path, arrays)
+
     def names(self, folder: str = "") -> list[str]:
         """List the ids of the jobs that have something stored, or the names in one job's folder."""
 
@@ -123,7 +133,9 @@ class ArrayStore:
             )
 
     def _put(self, job_id: str, name: str, **arrays: NDArray[Any]) -> tuple[str, int]:
-        path = f"{job_id}/{name}-{secrets.token_hex(4)}"
+        return self._put_at(f"{job_id}/{name}-{secrets.token_hex(4)}", arrays)
+
+    def _put_at(self, path: str, arrays: dict[str, NDArray[Any]]) -> tuple[str, int]:
         try:
             with self._naming_errors():
                 for part, array in arrays.items():

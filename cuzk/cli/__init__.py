@@ -31,6 +31,7 @@ _MODULES: tuple[str, ...] = (
     "measuring.ab",
     "host.config",
     "host.doctor",
+    "host.backup",
     "measuring.tune",
 )
 

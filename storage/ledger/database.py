@@ -83,6 +83,11 @@ class Database:
         if not lazy:
             self._open()
 
+    @property
+    def file(self) -> Path | None:
+        """The ledger's file, or None on PostgreSQL."""
+        return Path(self.engine.url.database or "") if self.sqlite else None
+
     def close(self) -> None:
         self.engine.dispose()
 
@@ -218,7 +223,7 @@ class Database:
 
     def _damaged(self, reason: str) -> StorageError:
         return StorageError(
-            f"the ledger at {self.name} is damaged: {reason}. Restore a copy, or move it aside "
+            f"the ledger at {self.name} is damaged: {reason}. Restore a backup, or move it aside "
             "to start an empty one; `cuzk prove --direct` works without it"
         )
 

@@ -1,0 +1,1 @@
+"""Backing up the ledger with the inputs that it names, and restoring them."""
