@@ -1,4 +1,4 @@
-"""`python -m benchmarks.cards FIGURES.json` estimates common cards from the H100's `rates` row."""
+"""`python -m benchmarks.cards FIGURES.json` estimates common cards from the row `rates-geforce`."""
 
 import json
 import sys
@@ -10,8 +10,9 @@ from benchmarks.meters import GIB
 from cuzk.engine.measuring.forecast import forecast
 from cuzk.engine.measuring.rates import DeviceRates, Rates
 from cuzk.engine.memory.plan import Needs, Placing
+from cuzk.engine.shares import Share
 from cuzk.filecoin.circuits import build_circuit
-from cuzk.filecoin.registry import spec_named
+from cuzk.filecoin.registry import Kind, spec_named
 from cuzk.groth16.keyfile import SECTION_POINT_BYTES
 from cuzk.groth16.qap import qap_of
 from cuzk.keys.derived import FORMS
@@ -44,38 +45,40 @@ _COLUMNS = (
     ("wpost-32g", False, 27),
 )
 """A circuit, whether its key is derived, and the GiB of host memory for keys."""
-_NOT_FOR_KEYS = 1690 << 20
-"""The driver's share, the CUDA context, and WinningPoSt's reserve."""
-_AFFINE_GB_A_SECOND = 1500
-"""The H100's affine additions move about so much."""
-_WITHOUT_AFFINE_ROUNDS = 0.75
-"""An MSM's speed then, which is bound by the multiplier alone."""
+_NOT_FOR_CUZK = 1000 << 20
+"""The CUDA context and the driver's share."""
+_NTT_BYTES_A_BUTTERFLY = 3 * 64 / 13.5 / 0.75
+"""Three passes read and write each value, at about three quarters of the memory's speed."""
 
 
-def scaled(h100: Rates, card: Card) -> Rates:
-    affine = min(card.multiplier, card.memory_gb_a_second / _AFFINE_GB_A_SECOND)
-    speed, device = max(affine, card.multiplier * _WITHOUT_AFFINE_ROUNDS), h100.device
-    msm = {g: {int(b): rate * speed for b, rate in device.msm[g].items()} for g in device.msm}
-    bus = device.streamed_bytes * 2 ** (card.pcie - 5)
-    rates = DeviceRates(
-        msm, device.butterflies * card.multiplier, bus, min(device.uploaded_bytes, bus)
-    )
-    return replace(h100, device=rates)
+def scaled(imitation: Rates, card: Card) -> Rates:
+    """Like the imitation, these cards take no affine rounds, so their MSMs wait for the multiplier
+    alone. Their NTTs may wait for memory, which the imitation's never does."""
+    device = imitation.device
+    msm = {
+        group: {int(bits): rate * card.multiplier for bits, rate in rates.items()}
+        for group, rates in device.msm.items()
+    }
+    fed = 1e9 * card.memory_gb_a_second / _NTT_BYTES_A_BUTTERFLY
+    butterflies = min(device.butterflies * card.multiplier, fed)
+    bus = device.streamed_bytes * 2 ** (card.pcie - 4)
+    return replace(imitation, device=DeviceRates(msm, butterflies, bus, device.uploaded_bytes))
 
 
-def row(h100: Rates, card: Card) -> str:
-    cells, room = [card.name, str(card.gibibytes)], card.gibibytes * GIB - _NOT_FOR_KEYS
+def row(imitation: Rates, card: Card) -> str:
+    share = Share(kinds=tuple(Kind), capacity=card.gibibytes * GIB - _NOT_FOR_CUZK)
+    cells, room = [card.name, str(card.gibibytes)], share.capacity - share.reserve
     for name, derived, host in _COLUMNS:
         spec = spec_named(name)
         qap = qap_of(build_circuit(spec), FORMS[spec.kind] if derived else None)
-        needs = Needs(qap, SECTION_POINT_BYTES, on_card=True)
+        needs = Needs(qap, SECTION_POINT_BYTES, on_card=True, affine_rounds=False)
         plan = Placing(needs, needs.tiers(room, host * GIB), room)
-        found = forecast(spec, plan, scaled(h100, card), 16)
+        found = forecast(spec, plan, scaled(imitation, card), 16)
         cells.append(f"{found.sustained_seconds if spec.partitions > 1 else found.seconds:.0f}")
     return f"| {' | '.join(cells)} |"
 
 
 if __name__ == "__main__":
-    measured = json.loads(Path(sys.argv[1]).read_text())["rates"]
+    measured = json.loads(Path(sys.argv[1]).read_text())["rates-geforce"]
     rates = Rates(DeviceRates(**measured["device"]), measured["host_rows"])
     print(*(row(rates, card) for card in CARDS), sep="\n")

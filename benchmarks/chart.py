@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 
 _ROWS = {
     "porep": "PoRep",
-    "porep-16g": "PoRep, 16 GiB card",
-    "porep-10g": "PoRep, 10 GiB card",
+    "porep-empty": "PoRep, empty",
+    "porep-geforce": "PoRep, imitation, 23 GiB",
+    "porep-geforce-10g": "PoRep, imitation, 10 GiB",
     "snap": "SnapDeals",
     "wpost": "WindowPoSt",
 }

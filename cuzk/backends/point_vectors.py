@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from py_arkworks_bls12381 import G1Point
 
 from cuzk.backends.device import Buffer, Bytes
+from cuzk.backends.endomorphism import CURVE_SEED, LAMBDA, beta
 from cuzk.backends.ntt import RADIX, SCALAR_BYTES, fill_powers, root_of_unity
-from cuzk.backends.points import G1, G2, times
+from cuzk.backends.points import G1, G2
 from cuzk.backends.workspace import Workspace, aligned
 from cuzk.circuit.system import Words
-from cuzk.field import P, R, Scalars, to_scalars
+from cuzk.field import R, Scalars, to_scalars
 
 SUM_BYTES = 2 * G1.point_bytes
 NEGATED = 1 << 31
@@ -24,8 +24,6 @@ _LONGEST_RUN = 32
 _TURN_IN_SCALINGS = 0.33
 
 # As in glv.hpp. A pair (a, b) stands for a + b·λ.
-_SEED = 0xD201000000010000
-_LAMBDA = _SEED**2 - 1
 _UNITS = (1, 0), (-1, 0), (0, 1), (0, -1), (-1, -1), (1, 1)
 _ENTRIES = (1, 0), (2, 0), (2, 1), (3, 2), (4, 3), (4, 2), (5, 2), (4, 1), (3, 1), (3, 0), (4, 0)
 
@@ -93,7 +91,7 @@ def transform_columns(space: Workspace, points: Buffer, row_bits: int, sign: int
     """Row i becomes Σ ω^(sign·ik)·row k, and the 2^row_bits rows come out in bit-reversed order."""
     count = points.size // SUM_BYTES
     width, turn = count >> row_bits, pow(root_of_unity(2), sign, R)
-    unit = [(a + b * _LAMBDA) * _SEED % R for a, b in _UNITS].index(turn)
+    unit = [(a + b * LAMBDA) * CURVE_SEED % R for a, b in _UNITS].index(turn)
     for done, stage in enumerate(_split_radix(row_bits, sign)):
         space.device.launch("derive.butterflies", count // 2, points, count >> done + 1)
         with space.scope():
@@ -189,13 +187,11 @@ def _split_radix(bits: int, sign: int) -> list[_Stage]:
 @cache
 def _constants() -> Bytes:
     """The Constants of glv.hpp."""
-    x, image = (int.from_bytes(G1.to_file(times(k, G1Point()))[:48]) for k in (1, _LAMBDA))
-    beta = (image * pow(x, -1, P) << 384) % P
     digits = np.zeros((8, 8, 4), np.uint8)
     for entry, (a, b) in enumerate(_ENTRIES):
         for unit, (c, d) in enumerate(_UNITS):
             real, other = a * c - b * d, a * d + b * c - b * d
             digits[other % 8, real % 8] = entry, unit, real < 0, other < 0
     steps = [_UNITS.index((c - a, d - b)) for (a, b), (c, d) in pairwise(_ENTRIES[1:])]
-    packed = beta.to_bytes(48, "little") + digits.tobytes() + bytes(steps).ljust(16)
+    packed = beta(G1) + digits.tobytes() + bytes(steps).ljust(16)
     return np.frombuffer(packed, np.uint8)

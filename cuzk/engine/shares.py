@@ -23,7 +23,7 @@ _CARD_MARGIN = 640 << 20
 _HOST_MARGIN = 1 << 30
 _MOST_FOR_ASSIGNMENTS = 9 << 30
 _LEAST_FOR_WINNING, _MOST_FOR_WINNING = 64 << 20, 768 << 20
-LEAST_FOR_ANY_CIRCUIT = 8640 << 20
+LEAST_FOR_ANY_CIRCUIT = 8600 << 20
 """Tables and working memory, with all the key's points streamed."""
 
 

@@ -19,7 +19,7 @@ from cuzk.circuit.system import Words
 
 BUS_BYTES_A_TERM = {G1: 96, G2: 288}
 """About what PCIe 4 moves while the quickest cards sum one term of an MSM."""
-BUS_SHARE = 1 / 4
+BUS_SHARE = 1 / 3
 """About so much of a vector could cross it while the vector is evaluated and transformed."""
 STRETCH_SHARE = 1 / 3
 """Of the free memory, for a stretch. The work that it is copied beside needs the rest."""

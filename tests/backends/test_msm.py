@@ -9,6 +9,7 @@ import pytest
 
 from cuzk.backends import multiples, points
 from cuzk.backends.device import Buffer
+from cuzk.backends.endomorphism import LAMBDA
 from cuzk.backends.msm.sums import add_bits, add_products
 from cuzk.backends.msm.windows import plan_windows
 from cuzk.backends.points import G1, G2, Bases, PendingSum
@@ -93,6 +94,13 @@ def test_the_logarithms_stand_for_the_model_s_sum(group):
     assert model.encode(total, group.point_bytes) == multiple(group, (-6 - 7 * 2**200) % R)
 
 
+# Each half of a + b·λ changes its sign near one of these.
+AROUND_THE_HALVES = [
+    (a + b * LAMBDA + nudge) % R
+    for a in (0, LAMBDA // 2)
+    for b in (0, 1, 2**64, 2**127 - 1, 2**127, LAMBDA, LAMBDA + 1)
+    for nudge in (-(2**97), -1, 0, 1, 2**97)
+]
 EDGE_CASES = {
     "empty": ([], []),
     "infinity": ([5, 6, 7], [0, 0, 0]),
@@ -107,6 +115,7 @@ EDGE_CASES = {
     "opposite buckets": ([1, 2, 3, 4], [6, -6, -6, 6]),
     "every run of ones": ([2**k - 1 for k in range(255)], [k % 99 for k in range(255)]),
     "every bit": ([2**k for k in range(255)], [k % 99 for k in range(255)]),
+    "halves at their limits": (AROUND_THE_HALVES, random_terms(len(AROUND_THE_HALVES))[1]),
     "all scalars equal": ([R // 3] * 4099, random_terms(4099)[1]),
     "all terms equal": ([R // 7] * 1025, [3] * 1025),
 }
@@ -157,7 +166,7 @@ def test_a_bin_that_overflows_shared_memory_is_listed_whole(space, group, tile_w
     scalars, logs = random_terms(2000)
     scalars[:700] = [R // 3] * 700
     space.device.resident_threads("sorting.list_pass")  # A card sets the kernel's size once.
-    monkeypatch.setattr(space.device, "tile_bytes", 4 * tile_words)
+    monkeypatch.setattr(type(space.device), "tile_bytes", 4 * tile_words)
     space.tuning = Tuning(window_bits=7, affine_rounds=1)
     check_msm(space, group, scalars, logs)
 
@@ -194,7 +203,7 @@ def test_a_small_card_streams_a_sector_s_bases_once_with_wide_windows(group):
     card = SimpleNamespace(lanes=32, bytes_a_product=29, resident_threads=lambda kernel: 50688)
     bases = Bases(group, points.NO_POINTS, [Buffer(0, group.point_bytes << 27, None)])
     [sweep], _ = plan_windows(Workspace(card, Buffer(0, 4 << 30, None)), bases, 1)
-    assert len(sweep) <= 14
+    assert len(sweep) <= 7
 
 
 def test_no_memory_is_an_error(space, group):

@@ -38,7 +38,8 @@ class EmulatedCard(CpuDevice):
 def card(tmp_path_factory):
     folder = shutil.copytree(KERNELS, tmp_path_factory.mktemp("emulated") / "kernels")
     shutil.copytree(Path(__file__).with_name("emulation"), folder, dirs_exist_ok=True)
-    flags = "-std=c++17 -O1 -shared -fPIC -fno-strict-aliasing -DCUZK_GPU_LIMBS -include kernel.hpp"
+    flags = "-std=c++17 -O1 -shared -fPIC -fno-strict-aliasing -DCUZK_GPU_LIMBS"
+    flags += " -I. -include kernel.hpp"
     command = [os.environ.get("CXX", "c++"), *flags.split(), "-xc++", "tensor_ntt.cu", "-o", "k.so"]
     subprocess.run(command, cwd=folder, check=True)
     return EmulatedCard(folder / "k.so")

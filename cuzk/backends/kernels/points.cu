@@ -69,6 +69,14 @@ POINT_KERNEL(join_heads, Head<F>* heads, u64 threads, u64 step, u64 fan, Sum* bu
   }
 }
 
+// Multiplies each bucket's x by a cube root of one, and so its sum by a power of λ.
+KERNEL(turn_buckets, Sum* buckets, const Fp* root) {
+  FOR_EACH(i) {
+    Fp* parts = reinterpret_cast<Fp*>(&buckets[i].x);
+    UNROLL for (u32 part = 0; part < GROUP; part++) parts[part] = product_of(parts[part], *root);
+  }
+}
+
 // One step towards the sums by bit. A window has 2^bits buckets, and its live stretches, of
 // 2^(half_bits + 1) each, start at 0 and at each higher power of two. Adding each upper half to
 // its lower half leaves one more stretch. In the end, bucket 0 holds the total, and bucket 2^j

@@ -1,6 +1,7 @@
 // Kernels that list which points go into which bucket. A key is a bucket's index, as an entry is
 // a point's, and takes the same flags.
 #include "field/field.hpp"
+#include "halves.hpp"
 #include "indexing.hpp"
 
 namespace cuzk::sorting {
@@ -13,24 +14,17 @@ KERNEL(fill, Quad* out, u64 word) {
 // Each window's keys start at a whole quad.
 INLINE u32 stride_of(u32 points) { return (points + 3) / 4 * 4; }
 
-// `width` bits of a plain scalar, at most 32.
-INLINE u32 bits_at(const u32* words, u32 position, u32 width) {
-  const u32 word = position / 32;
-  const u64 both = words[word] | (word < 7 ? u64(words[word + 1]) << 32 : 0);
-  return (both >> position % 32) & ((u64(1) << width) - 1);
-}
-
-// Booth's signed digits, which need no carry: a window, less 2^width if its top bit is set, plus
-// the bit below it. Digit ±d goes to its window's bucket d - 1. `picks`, if given, says which
-// scalar goes with each point.
-KERNEL(key_digits, const u32* scalars, const u32* picks, u64 points, u64 first_bit, u64 width,
-       u64 windows, u32* keys) {
+// Booth's signed digits of one half of each scalar, which need no carry: a window, less 2^width if
+// its top bit is set, plus the bit below it. Digit ±d goes to its window's bucket d - 1. `picks`,
+// if given, says which scalar goes with each point.
+KERNEL(key_digits, const Quad* scalars, const u32* picks, u64 points, u64 takes_b, u64 first_bit,
+       u64 width, u64 windows, u32* keys) {
   FOR_EACH(i) {
-    const u32* scalar = scalars + 8 * u64(picks ? picks[i] : i);
+    const Halves halves = Halves::of(scalars + 2 * u64(picks ? picks[i] : i));
+    const SignedHalf half = takes_b ? halves.b : halves.a;
     for (u32 window = 0; window < windows; window++) {
       const u32 position = first_bit + window * width;
-      const u32 bits =
-          position ? bits_at(scalar, position - 1, width + 1) : bits_at(scalar, 0, width) << 1;
+      const u32 bits = u32(position ? (half >> (position - 1)).low : half.low << 1) & ((2u << width) - 1);
       const bool negative = bits >> width;
       const u32 rounded = (bits + 1) / 2, magnitude = negative ? (1u << width) - rounded : rounded;
       keys[window * stride_of(points) + i] = magnitude ? (magnitude - 1) | (negative ? NEGATED : 0) : NOTHING;
@@ -250,6 +244,13 @@ SORT_KERNEL(1024, 1, list_pass, u64 rounds, u64 all_buckets, const u32* all_star
     if (!bin && rounds)
       FOR_EACH_IN_TILE(i, LANES << rounds) entries[all_starts[all_buckets] + i] = 0;
   }
+}
+
+// `width` bits of a plain scalar, at most 32.
+INLINE u32 bits_at(const u32* words, u32 position, u32 width) {
+  const u32 word = position / 32;
+  const u64 both = words[word] | (word < 7 ? u64(words[word + 1]) << 32 : 0);
+  return (both >> position % 32) & ((u64(1) << width) - 1);
 }
 
 // For multiples of one point: each scalar's windows, as entries into a table that holds

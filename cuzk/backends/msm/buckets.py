@@ -10,13 +10,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from cuzk.backends.device import Buffer, Download
+from cuzk.backends.endomorphism import beta
 from cuzk.backends.msm.sorting import Sort
 from cuzk.backends.points import Bases, Group
 from cuzk.backends.workspace import ALIGNMENT, Workspace, aligned
 
-_INVERSION_IN_PRODUCTS = 32
-_FEWEST_SUMS_A_THREAD, _MOST_SUMS_A_THREAD = 4, 512
+_SUMS_THAT_EARN_A_WAVE = 400  # Measured on an H100.
+_FEWEST_SUMS_A_THREAD, _MOST_SUMS_A_CPU_THREAD = 4, 512
 _SHORTEST_STRETCH, _GOOD_STRETCH = 16, 512
 _SUMS_A_SLICE = 2**28
 _LONG_ROUND_BYTES = 6 << 30
@@ -73,9 +76,11 @@ class Halving:
         waves that fill the device, and with few waves more of it idles during the last."""
         device, sums = self.space.device, self.partials << rounds_left
         wave = device.resident_threads(f"{module_of(self.space, self.group)}.add_pairs")
-        balanced = round(math.sqrt(sums / wave / _INVERSION_IN_PRODUCTS))
-        fewest = max(1, sums // wave // _MOST_SUMS_A_THREAD)
-        waves = self.space.tuning.adder_waves or max(balanced, fewest)
+        if device.lanes > 1:
+            best = round(math.sqrt(sums / wave / _SUMS_THAT_EARN_A_WAVE))
+        else:  # The backward sweep should find its points still in the cache.
+            best = sums // wave // _MOST_SUMS_A_CPU_THREAD
+        waves = self.space.tuning.adder_waves or max(1, best)
         return min(wave * waves, aligned(sums // _FEWEST_SUMS_A_THREAD + 1, device.lanes))
 
     def _scratch_sizes(self) -> list[int]:
@@ -100,6 +105,15 @@ class Buckets:
     def part(self, first_window: int, windows: int) -> "Buckets":
         each = bucket_bytes(self.group, self.bits)
         return replace(self, memory=self.memory.part(first_window * each, windows * each))
+
+    def turn(self, space: Workspace, power: int) -> None:
+        """Multiplies each sum by λ^power."""
+        count = self.memory.size // bucket_bytes(self.group, 0)
+        with space.scope():
+            root = space.put(np.frombuffer(beta(self.group, power), np.uint8))
+            space.device.launch(
+                f"{module_of(space, self.group)}.turn_buckets", count, self.memory, root
+            )
 
     def fold(self, space: Workspace) -> Download:
         """For each window, bits + 1 XYZZ points: the sum of all its buckets, and then for each bit

@@ -6,6 +6,7 @@ largest chunks that the rest of the working memory allows.
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 
@@ -38,6 +39,10 @@ def add_products(
     """Adds Σ vector[i]·bases[i] to each vector's total. Scalars are plain and below r.
 
     `pick(first, count)` gives, for that stretch of bases, the index of each one's scalar.
+
+    Each scalar is taken as a + b·λ, and both halves share the buckets, so that there are half as
+    many to keep and to fold. The buckets hold their sums while they take digits of a, and their
+    sums over λ while they take digits of b. A chunk starts with the half that the last ended with.
     """
     if len(vectors) != len(totals):
         raise ValueError(f"{len(vectors)} vectors for {len(totals)} totals")
@@ -50,6 +55,7 @@ def add_products(
                 (windows, Buckets.empty(space, bases.group, len(windows), windows[0].width - 1))
                 for windows in _runs_of("width", sweep)
             ]
+            b_first = True
             with closing(_chunks(space, bases, sweep[0].width - 1, rounds)) as chunks:
                 for first, chunk in chunks:
                     with space.scope():
@@ -57,8 +63,14 @@ def add_products(
                         own = SCALAR_BYTES * first, SCALAR_BYTES * chunk.count
                         scalars = vectors if pick else [vector.part(*own) for vector in vectors]
                         for windows, buckets in alike:
-                            _add_chunk(space, chunk, scalars, picks, windows, buckets, rounds)
+                            add = partial(_add_half, space, chunk, scalars, picks, windows, buckets)
+                            add(rounds, takes_b=b_first)
+                            buckets.turn(space, 1 if b_first else -1)
+                            add(rounds, takes_b=not b_first)
+                    b_first = not b_first
             for windows, buckets in alike:
+                if b_first:
+                    buckets.turn(space, 1)
                 _fold_into(space, totals, windows, buckets)
 
 
@@ -131,7 +143,7 @@ def _chunks(
     return bases.chunks(space, most_points)
 
 
-def _add_chunk(
+def _add_half(
     space: Workspace,
     chunk: Bases,
     vectors: Sequence[Buffer],
@@ -139,8 +151,10 @@ def _add_chunk(
     windows: Sequence[Window],
     buckets: Buckets,
     rounds: int,
+    takes_b: bool,
 ) -> None:
-    """For windows of one width, as many in a pass as there is room for."""
+    """For one half of the scalars and windows of one width, as many in a pass as there is room
+    for."""
     points, window_bytes = chunk.count, key_bytes(chunk.count)
 
     def plan(count: int) -> BucketPass:
@@ -161,8 +175,9 @@ def _add_chunk(
             keys = unwritten = space.take(batch * window_bytes)
             for own in _runs_of("vector", windows[done : done + batch]):
                 width, vector, first_bit = own[0]
-                digits = vectors[vector], picks, points, first_bit, width, len(own), unwritten
-                space.device.launch("sorting.key_digits", points, *digits)
+                scalars = vectors[vector], picks, points, takes_b
+                digits = first_bit, width, len(own), unwritten
+                space.device.launch("sorting.key_digits", points, *scalars, *digits)
                 unwritten = unwritten.part(len(own) * window_bytes)
             for count in even_parts(batch, most):
                 plan(count).run(chunk, keys, buckets.part(done, count))

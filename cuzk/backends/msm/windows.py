@@ -6,6 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 from cuzk.backends.device import Device
+from cuzk.backends.endomorphism import HALF_BITS
 from cuzk.backends.limits import AFFINE_ROUNDS, WINDOW_BITS
 from cuzk.backends.msm.buckets import bucket_bytes
 from cuzk.backends.points import G1, STREAMED_SHARE, Bases, Group, even_parts
@@ -13,19 +14,19 @@ from cuzk.backends.workspace import Tuning, Workspace
 
 MOST_POINTS = 2**27  # in one chunk
 _MOST_KEYS = 2**29  # in one pass
-_SCALAR_BITS = 256  # One more than a scalar has, for the top digit's sign.
+_HALVES = 2
 _SHORT_CHUNKS = 5  # with which streaming starts
 
 # Rough costs, in field products. A visit loads and stores a bucket.
 _MIXED_SUM, _FOLD, _VISIT, _SORT, _INVERSION, _LAUNCH, _STREAMING = 10, 28, 4, 0.5, 120, 15, 100
-_AFFINE_SUM = 6.3
+_TURN, _AFFINE_SUM = 1, 6.3
 _CARDS_G1_AFFINE_SUM = 7.5  # There a sum in XYZZ form is cheaper, since it spills no registers.
 _GATHERING = 1  # more, in the first round
 _AFFINE_SUM_BYTES = 750  # It moves about 530, at seven tenths of the memory's speed.
 
 
 class Window(NamedTuple):
-    """Some bits of every scalar of one vector."""
+    """Some bits of both halves of every scalar of one vector."""
 
     width: int
     vector: int
@@ -76,7 +77,7 @@ def _affine_sum(device: Device, group: Group) -> float:
 @lru_cache(maxsize=1024)
 def _cheapest(problem: _Problem, tuning: Tuning) -> Plan:
     widest = [tuning.window_bits] if tuning.window_bits else WINDOW_BITS
-    splits = {tuple(even_parts(_SCALAR_BITS, width)[::-1]) for width in widest}
+    splits = {tuple(even_parts(HALF_BITS, width)[::-1]) for width in widest}
     choices = AFFINE_ROUNDS if tuning.affine_rounds is None else [tuning.affine_rounds]
     fitting = [
         widths
@@ -93,16 +94,18 @@ def _cheapest(problem: _Problem, tuning: Tuning) -> Plan:
     ]
     windows.sort(key=lambda window: -window.width)
     sweeps = []
-    for count in _sweep_lengths(problem, widths):
+    for count in _sweep_lengths(problem, widths, rounds):
         sweeps.append(tuple(windows[:count]))
         del windows[:count]
     return Plan(tuple(sweeps), rounds)
 
 
-def _sweep_lengths(problem: _Problem, widths: tuple[int, ...]) -> list[int]:
-    """Buckets get more of the memory where another sweep would stream many bases again."""
+def _sweep_lengths(problem: _Problem, widths: tuple[int, ...], rounds: int) -> list[int]:
+    """Buckets get half of the memory where another sweep would stream many bases again. Otherwise
+    it only reads the scalars again, and affine rounds have better use for the memory."""
     windows = problem.vectors * len(widths)
-    room = problem.free // (2 if problem.streamed * windows > problem.points else 8)
+    streams_again = problem.streamed * windows > problem.points
+    room = problem.free // (2 if streams_again else 8 if rounds else 3)
     if problem.vectors * sum(bucket_bytes(problem.group, width - 1) for width in widths) <= room:
         return [windows]
     return even_parts(windows, max(1, room // bucket_bytes(problem.group, widths[0] - 1)))
@@ -110,8 +113,9 @@ def _sweep_lengths(problem: _Problem, widths: tuple[int, ...]) -> list[int]:
 
 def _cost(problem: _Problem, widths: tuple[int, ...], rounds: int) -> float:
     group, points, vectors, streamed, free, threads, affine_sum = problem
-    sweeps, run = _sweep_lengths(problem, widths), 1 << rounds
-    keys, buckets = vectors * len(widths) * points, vectors * sum(1 << w - 1 for w in widths)
+    sweeps, run = _sweep_lengths(problem, widths, rounds), 1 << rounds
+    keys = _HALVES * vectors * len(widths) * points
+    buckets = vectors * sum(1 << width - 1 for width in widths)
     widest = bucket_bytes(group, widths[0] - 1)
     room = max(1, free - min(max(sweeps) * widest, bucket_bytes(group, 0) * buckets))
     key_bytes = 12 + group.point_bytes * (1 - 1 / run)
@@ -123,11 +127,11 @@ def _cost(problem: _Problem, widths: tuple[int, ...], rounds: int) -> float:
         chunks = math.ceil(streamed / chunk) + (_SHORT_CHUNKS if streamed > 2**23 > resident else 0)
     chunks += math.ceil(resident / min(MOST_POINTS, room / key_bytes))
     passes = max(
-        chunks * max(len(sweeps), len(set(widths))),
+        _HALVES * chunks * max(len(sweeps), len(set(widths))),
         keys / min(most_keys(rounds), room / key_bytes),
     )
 
-    visits = min(keys, chunks * buckets)
+    visits = min(keys, _HALVES * chunks * buckets)
     rests = min(keys, visits * (run - 1) / 2)
     partials = (keys - rests) / run
     additions = partials * (run - 1) * affine_sum + (partials + rests) * _MIXED_SUM
@@ -136,5 +140,5 @@ def _cost(problem: _Problem, widths: tuple[int, ...], rounds: int) -> float:
     # However little there is to do, each step takes as long as one on a full device.
     steps = passes * (rounds * _INVERSION + lists * 4 * _LAUNCH) + len(sweeps) * widths[0] * _LAUNCH
     streaming = max(0, len(sweeps) * streamed - points) * _STREAMING
-    upkeep = keys * _SORT + chunks * buckets * lists * _VISIT + buckets * _FOLD
+    upkeep = keys * _SORT + _HALVES * chunks * buckets * (lists * _VISIT + _TURN) + buckets * _FOLD
     return additions + upkeep + steps * threads + streaming

@@ -110,26 +110,28 @@ INLINE void fold(const Limb* low, Quad (&quarters)[4]) {
   UNROLL for (int t = 0; t < 4; t++) quarters[t] = exchange.sums[t][lane];
 }
 
-// A product before its reduction, in the two accumulators of Field::product.
+// A product before its reduction. Sums and differences wrap around at the radix squared.
 struct Wide {
-  Limb totals[2][2 * LIMBS + 1] = {};
-  // No carry leaves a row. But given independent rows, ptxas 13.0 starts so many at once that it
-  // runs out of predicates for their carries, so all rows continue the same two chains.
-  Chain odds, evens;
+  Limb limbs[2 * LIMBS];
 
-  template <bool SQUARE = false>
-  INLINE void add_row(const Fp& a, const Fp& b, int i, bool fresh = true) {
-    Limb *even = totals[i & 1] + i, *odd = totals[~i & 1] + i;
-    Fp::add_row<SQUARE>(even, odd, a, b.limbs[i], fresh ? i : 1, odds, evens);
+  INLINE Wide operator+(Wide b) const {
+    Chain chain;
+    UNROLL for (int j = 0; j < 2 * LIMBS; j++) b.limbs[j] = chain.add(limbs[j], b.limbs[j]);
+    return b;
+  }
+
+  INLINE Wide operator-(Wide b) const {
+    Chain chain;
+    UNROLL for (int j = 0; j < 2 * LIMBS; j++) b.limbs[j] = chain.subtract(limbs[j], b.limbs[j]);
+    return b;
   }
 
   // Over the radix, modulo p. It is below the exact quotient plus 1.001·p.
   INLINE Fp reduced() const {
-    Limb whole[2 * LIMBS] = {totals[0][0]}, *even = whole + FOLDED, odd[LIMBS + 1];
-    Chain both;
-    UNROLL for (int j = 1; j < 2 * LIMBS; j++) whole[j] = both.add(totals[0][j], totals[1][j]);
+    Wide whole = *this;
+    Limb *even = whole.limbs + FOLDED, odd[LIMBS + 1];
     Quad quarters[4];
-    fold(whole, quarters);
+    fold(limbs, quarters);
     UNROLL for (int j = 0; j < LIMBS; j++) odd[j] = quarters[j / 3].words[j % 3];
     odd[LIMBS] = quarters[3].words[3];
 
@@ -143,6 +145,47 @@ struct Wide {
     return x;
   }
 };
+
+// A product's rows, in the two accumulators of Field::product.
+struct Rows {
+  Limb totals[2][2 * LIMBS + 1] = {};
+  // No carry leaves a row. But given independent rows, ptxas 13.0 starts so many at once that it
+  // runs out of predicates for their carries, so all rows continue the same two chains.
+  Chain odds, evens;
+
+  template <bool SQUARE = false>
+  INLINE void add(const Fp& a, const Fp& b, int i, bool fresh = true) {
+    Limb *even = totals[i & 1] + i, *odd = totals[~i & 1] + i;
+    Fp::add_row<SQUARE>(even, odd, a, b.limbs[i], fresh ? i : 1, odds, evens);
+  }
+
+  INLINE Wide total() const {
+    Wide whole{{totals[0][0]}};
+    Chain both;
+    UNROLL for (int j = 1; j < 2 * LIMBS; j++) whole.limbs[j] = both.add(totals[0][j], totals[1][j]);
+    return whole;
+  }
+};
+
+// The factors are below 4p.
+template <bool SQUARE = false>
+INLINE Wide product(const Fp& a, const Fp& b) {
+  Rows rows;
+  UNROLL for (int i = 0; i < LIMBS; i++) rows.add<SQUARE>(a, b, i);
+  return rows.total();
+}
+
+// A multiple of p that is just above 4p², so above any product of two numbers below 2p.
+INLINE constexpr Wide above_any_product() {
+  const u64 factor = 4 * ((BasePrime::modulus(5) >> 32) + 1);
+  Wide wide{};
+  u64 carry = 0;
+  for (int j = 0; j <= LIMBS; j++, carry >>= 32) {
+    if (j < LIMBS) carry += factor * u32(BasePrime::modulus(j / 2) >> j % 2 * 32);
+    wide.limbs[FOLDED + j] = u32(carry);
+  }
+  return wide;
+}
 
 }  // namespace tensor
 
@@ -158,23 +201,22 @@ struct LockstepFp {
   }
 
   INLINE LockstepFp operator+(const LockstepFp& b) const {
+    return {Fp::difference(unreduced_sum(b), twice_p(), twice_p())};
+  }
+
+  INLINE LockstepFp operator*(const LockstepFp& b) const {
+    return {tensor::product(loose, b.loose).reduced()};
+  }
+
+  INLINE LockstepFp square() const { return {tensor::product<true>(loose, loose).reduced()}; }
+
+  // Below 4p.
+  INLINE Fp unreduced_sum(const LockstepFp& b) const {
     Fp sum;
     Chain chain;
     UNROLL for (int i = 0; i < Fp::LIMBS; i++)
       sum.limbs[i] = chain.add(loose.limbs[i], b.loose.limbs[i]);
-    return {Fp::difference(sum, twice_p(), twice_p())};
-  }
-
-  INLINE LockstepFp operator*(const LockstepFp& b) const {
-    tensor::Wide wide;
-    UNROLL for (int i = 0; i < Fp::LIMBS; i++) wide.add_row(loose, b.loose, i);
-    return {wide.reduced()};
-  }
-
-  INLINE LockstepFp square() const {
-    tensor::Wide wide;
-    UNROLL for (int i = 0; i < Fp::LIMBS; i++) wide.add_row<true>(loose, loose, i);
-    return {wide.reduced()};
+    return sum;
   }
 
   INLINE static Fp twice_p() {
@@ -195,10 +237,27 @@ OUTLINE Called<LockstepFp> determinant(Called<LockstepFp> a, Called<LockstepFp> 
   Chain chain;
   UNROLL for (int i = 0; i < Fp::LIMBS; i++)
     minus_c.limbs[i] = chain.subtract(minus_c.limbs[i], c.c0.loose.limbs[i]);
-  tensor::Wide wide;
+  tensor::Rows rows;
   UNROLL for (int i = 0; i < Fp::LIMBS; i++)
-    wide.add_row(a.c0.loose, b.c0.loose, i), wide.add_row(minus_c, d.c0.loose, i, false);
-  return {{wide.reduced()}};
+    rows.add(a.c0.loose, b.c0.loose, i), rows.add(minus_c, d.c0.loose, i, false);
+  return {{rows.total().reduced()}};
+}
+
+using LockstepFp2 = Quadratic<LockstepFp>;
+
+// Karatsuba's three products are combined while they are wide, so that two reductions do for three.
+OUTLINE LockstepFp2 product_of(LockstepFp2 a, LockstepFp2 b) {
+  constexpr tensor::Wide lift = tensor::above_any_product();
+  const tensor::Wide real = tensor::product(a.c0.loose, b.c0.loose);
+  const Fp a_sum = a.c0.unreduced_sum(a.c1), b_sum = b.c0.unreduced_sum(b.c1);
+  const tensor::Wide imaginary = tensor::product(a.c1.loose, b.c1.loose), both = real + imaginary;
+  const Fp c0 = (real - imaginary + lift).reduced();
+  return {{c0}, {(tensor::product(a_sum, b_sum) - both).reduced()}};
+}
+
+template <>
+INLINE LockstepFp2 LockstepFp2::operator*(const LockstepFp2& b) const {
+  return product_of(*this, b);
 }
 
 INLINE LockstepFp lockstep(const Fp& x) { return {x}; }
