@@ -9,6 +9,28 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer. Curio has no other prover to fall back on."
 
+      - alert: CuzkNotReady
+        expr: cuzk_ready == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is not ready. Its status page, or /ready, says why."
+
+      - alert: CuzkCannotWin
+        expr: >
+          max(cuzk_post_ready{proof_kind="winning_post"}) == 0
+          and max(max_over_time(cuzk_post_ready{proof_kind="winning_post"}[7d])) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No host can prove a WinningPoSt any more, so a block would be lost."
+
+      - alert: CuzkNoWindowPost
+        expr: time() - max(cuzk_last_success_timestamp_seconds{proof_kind="window_post"}) > 25 * 3600
+        labels: {severity: critical}
+        annotations:
+          summary: "No WindowPoSt was proved for a whole proving period. Do the requests still arrive?"
+
       - alert: CuzkPostFailed
         expr: increase(cuzk_proofs_failed{proof_kind=~"window_post|winning_post"}[30m]) > 0
         labels: {severity: critical}
@@ -73,3 +95,23 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.kind }} on {{ $labels.instance }}. `cuzk incidents` says more."
+
+      - alert: CuzkBacklogLate
+        expr: max(cuzk_late_jobs) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} jobs are forecast to miss their deadlines. `cuzk status` names them."
+
+      - alert: CuzkCardMemoryErrors
+        expr: increase(cuzk_gpu_memory_errors_total{kind="uncorrected"}[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Card {{ $labels.gpu }} of {{ $labels.instance }} has memory errors that ECC could not correct."
+
+      # A sector runs a card at its power limit, so that reason is left out.
+      - alert: CuzkCardThrottled
+        expr: avg_over_time(cuzk_gpu_throttled{reason!="power"}[15m]) > 0.25
+        labels: {severity: warning}
+        annotations:
+          summary: "Card {{ $labels.gpu }} of {{ $labels.instance }} is slowed by its {{ $labels.reason }}. Look at its cooling and its power supply."

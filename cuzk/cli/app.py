@@ -98,6 +98,10 @@ class Invocation:
             is_line = isinstance(part, str)
             console.print(printable(part) if is_line else part, soft_wrap=is_line)
 
+    def console(self) -> "Console":
+        """For a command that goes on printing, and so has no one result to `emit`."""
+        return _console(stderr=False)
+
     def note(self, text: str) -> None:
         """Say something that is not part of the result."""
         say(text)

@@ -22,6 +22,8 @@ from cuzk.service.access import Guard, make_way_for_socket
 from cuzk.service.grpc.broker import Broker
 from cuzk.service.grpc.schema import MESSAGE_LIMITS, POOL, SERVICE
 from cuzk.service.grpc.servicer import Servicer
+from cuzk.service.http_server import HttpServer
+from cuzk.service.overview.keeper import Keeper
 from cuzk.service.switching.first import First
 from cuzk.service.switching.forwarder import Forwarder
 from cuzk.service.switching.other import OtherProver
@@ -29,7 +31,9 @@ from cuzk.service.switching.shadow import Shadow
 from cuzk.service.tls import ServerTls, check_tls, towards_other_prover
 from cuzk.service.web import pages
 from cuzk.service.web.metrics import Metrics
-from cuzk.service.web.server import HttpServer
+from cuzk.service.web.report import Report
+from cuzk.service.web.standing import Standing
+from cuzk.service.web.status_page import status_page
 from cuzk.settings import Settings
 
 T = TypeVar("T")
@@ -85,14 +89,23 @@ class RpcServer:
         for address in filter(None, (self.address, self.metrics_address)):
             self._guard.announce(address)
 
-    def start(self, worker: Worker, why_not_ready: Callable[[Kind | None], list[str]]) -> None:
+    def start(
+        self,
+        worker: Worker,
+        why_not_ready: Callable[[Kind | None], list[str]],
+        own_facts: Callable[[], dict[str, Any]],
+    ) -> None:
         """Begin to serve. The engine must be running, but the ledger need not be."""
-        service = self._call(self._serve(worker))
+        metrics, keeper = Metrics(), Keeper(worker.jobs)
+        metrics.add(Standing(worker.engine, metrics, keeper, why_not_ready))
+        service = self._call(self._serve(worker, metrics))
         if self._web:
             self.pages = pages.routes(
                 lambda: self._call(service.GetMetrics()),
                 lambda: self._call(service.GetStatus()),
                 why_not_ready,
+                lambda: status_page(keeper, own_facts, why_not_ready(None)),
+                Report(self._settings).page,
             )
             site = pages.guarded_site(self._guard, self.pages, self._web.is_on_loopback)
             self._web.start(site, self._web_tls.for_http() if self._web_tls else None)
@@ -156,8 +169,7 @@ class RpcServer:
             self._forwarder = Forwarder(self._other, self._shadow.observe)
             await self._open(self._forwarder)
 
-    async def _serve(self, worker: Worker) -> Servicer:
-        metrics = Metrics()
+    async def _serve(self, worker: Worker, metrics: Metrics) -> Servicer:
         worker.on_run_end = partial(metrics.count_attempts, worker.jobs)
         self._broker = broker = Broker(worker, metrics)
         if self._other and not self._shadow:

@@ -25,6 +25,7 @@ from cuzk.jobs.service_socket import Receiver
 from cuzk.jobs.worker import Worker
 from cuzk.keys.scrub import Scrubber
 from cuzk.service.layers import Layer
+from cuzk.service.overview.host import host_facts
 from cuzk.service.readiness import Readiness
 from cuzk.service.reloading import merge
 from cuzk.service.rpc_server import RpcServer
@@ -44,6 +45,7 @@ PREFECT_PATIENCE_SECONDS = 120.0
 """Sealing goes on without Prefect once its server has been silent for this long."""
 _FAR_PREFECT_SECONDS = 30.0
 _LAST_FLOWS_SECONDS = 30.0
+_HOST_FACTS_SECONDS = 2.0
 
 log = logging.getLogger("cuzk.service")
 
@@ -69,6 +71,7 @@ class Service:
         self._prefect: PrefectServer | None = None
         self._poller: Poller | None = None
         self._addresses: dict[str, str] = {"ui": ""}
+        self._host_facts: dict[str, Any] = {}
         self._offering = threading.Lock()
         self._has_started = self._only_relaying = False
         self._relays = bool(settings.other_prover)
@@ -85,6 +88,8 @@ class Service:
             if self._watch:  # Its threads open the ledger, which would slow the first PoSt.
                 self._watch.start()
         self._launch_children()
+        assert self._watch is not None
+        self._watch.every(_HOST_FACTS_SECONDS, "cards", self._note_host_facts)
         self._start_storage()
         self._load_keys()
         self._start_sealing()
@@ -177,11 +182,12 @@ class Service:
         if not unable:
             self.readiness.load_winning_keys()
         freeze_garbage_collection()
-        self._rpc.start(self.worker, self.readiness.reasons)
+        self._rpc.start(self.worker, self.readiness.reasons, self._own_facts)
         closing.callback(self._rpc.close)  # Before the engine and the ledger that it uses.
         log.info("PoSt is served at %s", self._rpc.address)
         self._addresses["grpc"] = self._rpc.address
         if self._rpc.web_url:
+            self._addresses["page"] = f"{self._rpc.web_url}/"
             self._addresses["metrics"] = f"{self._rpc.web_url}/metrics"
 
     def _launch_children(self) -> None:
@@ -329,11 +335,25 @@ class Service:
         with suppress(StorageError):  # The next renewal of the lease carries the offer too.
             self.worker.lease.renew()
 
+    def _note_host_facts(self) -> None:
+        """The next renewal of the lease carries them to the fleet's other hosts."""
+        self._host_facts = {} if self.worker.fatal else host_facts(self.worker.engine)
+        with self._offering:
+            self.worker.lease.offer = self._facts()
+
+    def _own_facts(self) -> dict[str, Any]:
+        """Describe this service as `Jobs.services` would, even if it has no lease."""
+        unable = self._addresses | {"ready": True, "faults": self.readiness.faults()}
+        required = [spec.name for spec in self.readiness.required]
+        return (self._facts() or unable) | {"host": socket.gethostname(), "required": required}
+
     def _facts(self) -> dict[str, Any] | None:
         if self.worker.fatal:
             return None
         engine = self.settings.engine
-        facts = self._addresses | {
+        facts = {
+            **self._addresses,
+            **self._host_facts,
             "ready": self._has_started and self.readiness.phase is None,
             "faults": self.readiness.faults(),
             "params": engine.params and str(engine.params),

@@ -48,9 +48,9 @@ class Watch:
         self._closing.enter_context(listening(self._reported.append))
 
     def start(self) -> None:
-        self._every(TICK_SECONDS, "alerts", self._alert, partial(self._alert, everything=True))
-        self._every(CHECK_SECONDS, "checks", self._check)
-        self._every(TRIM_SECONDS, "memory", give_back_memory, at_once=False)
+        self.every(TICK_SECONDS, "alerts", self._alert, partial(self._alert, everything=True))
+        self.every(CHECK_SECONDS, "checks", self._check)
+        self.every(TRIM_SECONDS, "memory", give_back_memory, at_once=False)
         if self._head and self._jobs.inbox:
             courier = Delivery(self._jobs, self._jobs.inbox).courier()
             courier.start()
@@ -58,7 +58,7 @@ class Watch:
 
     def emit_to(self, server: PrefectServer) -> None:
         if self._head:
-            self._every(TICK_SECONDS, "events", Emitter(self._jobs.database, server).emit)
+            self.every(TICK_SECONDS, "events", Emitter(self._jobs.database, server).emit)
 
     def alerts_for(self, settings: Settings) -> Alerts | None:
         """Raises if an address is wrong."""
@@ -78,7 +78,7 @@ class Watch:
         for thread in self._threads.values():
             thread.join(max(end - time.monotonic(), 0))
 
-    def _every(
+    def every(
         self,
         seconds: float,
         name: str,

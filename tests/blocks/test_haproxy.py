@@ -1,6 +1,7 @@
 """Services behind the shipped HAProxy configuration, through each kind of fault."""
 
 import signal
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -121,6 +122,22 @@ def test_a_lone_host_reloads_and_its_calls_are_held_through_restarts(make_host, 
         assert in_hand.result().result.proof == stamps(request)
         assert held.result().result.proof == stamps(later)
         host.await_start(number)
+
+
+@pytest.mark.slow
+def test_alerts_reload_and_a_webhook_that_hangs_does_not_block_the_drain(make_host, make_proxy):
+    host = make_host("a")
+    proxy = start_behind_proxy([host], make_proxy, {"no_proxy": "127.0.0.1"})
+    with socket.create_server(("127.0.0.1", 0)) as webhook:
+        webhook.settimeout(120)
+        address = f"json://127.0.0.1:{webhook.getsockname()[1]}/?rto=3600"
+        host.configure(notify=[address], notify_wait="1s")
+        host.process.send_signal(signal.SIGHUP)
+        with webhook.accept()[0]:  # The alert says that this host has no Prefect server.
+            host.process.terminate()
+            until(lambda: "draining" in host.log())
+            proxy.win()
+            assert host.process.wait(120) == 0
 
 
 @pytest.mark.long

@@ -16,7 +16,7 @@ from cuzk.service.grpc.client import Client
 from cuzk.service.rpc_server import RpcServer
 from cuzk.settings import load_settings
 from tests.blocks.hosts import make_certificates
-from tests.rpc.rig import sample, stamps
+from tests.rpc.rig import sample
 from tests.servers import free_ports
 
 
@@ -73,7 +73,8 @@ def test_the_other_prover_and_haproxy_are_clients(start, sites, tmp_path, make_p
     near = start(working=False, home=tmp_path / "near", role="first", **own, **other)
     near.engine.faults[Kind.WINNING].append(DeviceError("so that the request is handed over"))
     near.engine.keys.verifying_key = Mock(side_effect=KeyFileError("there is none"))
-    assert near.prove(post).proof == stamps(post)
+    assert "its proof is not valid" in near.prove(post).error_message  # It is only a stand-in's.
+    assert len(far.engine.started) == 2  # The first was its trial.
     assert near.server.other_prover_fault(probe=True) is None
 
     (both := tmp_path / "haproxy.pem").write_bytes(b"".join(f.read_bytes() for f in own.values()))

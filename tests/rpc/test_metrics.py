@@ -83,8 +83,9 @@ def test_http_serves_every_metric_that_the_dashboard_and_alerts_use(start):
     with httpx.Client(base_url=f"http://{rig.server.metrics_address}") as web:
         families = list(text_string_to_metric_families(web.get("/metrics").text))
         assert len(web.get("/status").json()["queues"]) == 4
-        assert web.get("/").status_code == 404
+        assert web.get("/nothing").status_code == 404
     offered = {f.name for f in families} | {s.name for f in families for s in f.samples}
+    offered |= {f"{f.name}_total" for f in families if f.type == "counter"}  # It has no card.
     dashboard = json.loads((DOCKER / "grafana-dashboard.json").read_text())
     for text in (str(dashboard["panels"]), (DOCKER / "prometheus-alerts.yml").read_text()):
         assert set() < set(re.findall(r"cuzk_\w+", text)) <= offered

@@ -293,6 +293,7 @@ def test_a_post_that_we_refuse_goes_over_and_fails_only_if_both_do(beside, other
         assert rig.prove(BAD_POST).proof == POST_PROOF
         until(lambda: rig.metrics()['cuzk_incidents_total{kind="fallback"}'])
         assert rig.metrics()["cuzk_proofs_failed_total"] == 0
+        until(lambda: "the other prover answered" in httpx.get(rig.addresses["page"]).text)
         other.script = lambda context: context.abort(grpc.StatusCode.INTERNAL, "theirs broke")
         failure = rig.prove(BAD_POST).error_message
     assert "randomness" in failure and "theirs broke" in failure

@@ -79,13 +79,19 @@ def _changes_a_run(reply):
 
 
 @contextmanager
-def browse(address):
+def open_page():
     playwright = pytest.importorskip("playwright.sync_api")
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=program("chromium"), args=_ARGUMENTS)
         page = browser.new_page(viewport={"width": 1400, "height": 1400}, reduced_motion="reduce")
         page.set_default_timeout(120_000)
+        yield page
+        browser.close()
+
+
+@contextmanager
+def browse(address):
+    with open_page() as page:
         ui = Ui(page, address)
         ui.log_in(":".join(PREFECT_LOGIN))
         yield ui
-        browser.close()

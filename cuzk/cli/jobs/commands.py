@@ -104,6 +104,9 @@ def status(
     check: Annotated[
         bool, typer.Option("--check", help="Exit 1 unless this home's service can work.")
     ] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Keep showing what the hosts are doing, until Ctrl-C.")
+    ] = False,
     partition_proofs: options.PartitionProofs = None,
 ) -> None:
     """Show the services and the unfinished jobs with their forecast, or one job, or one batch."""
@@ -112,6 +115,20 @@ def status(
     from cuzk.jobs.jobs import Jobs
     from cuzk.service.lotus.health import health
 
+    if watch:
+        from cuzk.cli.jobs.watching import watch_status
+
+        if (
+            job is not None
+            or label is not None
+            or wait
+            or output
+            or check
+            or partition_proofs
+            or cli.json
+        ):
+            raise InputError("--watch takes no job's id, --json or other option of status")
+        return watch_status(cli.settings, cli.console())
     if label is not None:
         if job is not None or check or partition_proofs:
             raise InputError("--label takes no job's id, --check or --partition-proofs")

@@ -116,7 +116,8 @@ class Servicer:
         fallbacks = (await asyncio.to_thread(self._engine.status)).cpu_fallbacks
         status, incidents = await self.GetStatus(), await self._broker.incidents()
         load = Load(status, lane_bytes, self._broker.recorder.dropped, fallbacks, incidents)
-        return pb.GetMetricsResponse(prometheus_text=self._metrics.text(load))
+        text = await asyncio.to_thread(self._metrics.text, load)  # It may wait for the ledger.
+        return pb.GetMetricsResponse(prometheus_text=text)
 
     async def PreloadSRS(self, message: Message) -> Message:
         spec, started = spec_named(message.circuit_id), time.monotonic()

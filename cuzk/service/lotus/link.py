@@ -10,11 +10,11 @@ from starlette.applications import Starlette
 from cuzk.errors import InputError
 from cuzk.jobs.worker import Worker
 from cuzk.proxies import is_loopback
+from cuzk.service.http_server import HttpServer
 from cuzk.service.lotus.credentials import api_infos
 from cuzk.service.lotus.json_rpc import PATH, JsonRpc
 from cuzk.service.lotus.membership import Membership
 from cuzk.service.lotus.miner import Miner, MinerError, NoMinerError, TokenError
-from cuzk.service.web.server import HttpServer
 from cuzk.settings import Settings
 
 _FIRST_ANSWER_SECONDS = 3.0

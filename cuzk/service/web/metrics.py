@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,12 +25,15 @@ from cuzk.incidents import Trouble
 from cuzk.jobs.jobs import Jobs
 from cuzk.service.kinds import KINDS
 from cuzk.storage.history.jobs import job_tasks
+from cuzk.storage.history.wording import miner_name
 from cuzk.storage.ledger.models import Status
 from cuzk.storage.ledger.records import JobState
 from cuzk.storage.ledger.stages import stage_of
 from cuzk.timings import covered
 from cuzk.trace import Phase
 
+MOST_MINERS = 100
+"""Any caller can name new miners, and each makes series that last. Later ones count as `other`."""
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 3, 5, 8, 12, 20, 30, 60, 120, 300, 600, 1800)
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -86,12 +90,24 @@ class Metrics:
             buckets=_SECONDS,
             registry=registry,
         )
+        self._by_miner = Counter(
+            "cuzk_miner_proofs",
+            "Jobs that have ended, by their miner.",
+            ["miner", "proof_kind", "status"],
+            registry=registry,
+        )
+        self._miners: set[int | None] = set()
+        self.last_successes: dict[str, float] = {}
+        """When this process last proved each kind."""
         for kind in KINDS:
             self._durations.labels(_label(kind))
         ProcessCollector(registry=registry)
         registry.register(self)
         self._counted_runs: deque[int | None] = deque(maxlen=1000)
         self._lock = threading.Lock()
+
+    def add(self, collector: Any) -> None:
+        self._registry.register(collector)
 
     def total(self, status: str) -> int:
         [family] = self._ended[status].collect()
@@ -161,11 +177,18 @@ class Metrics:
         label = _label(state.kind)
         if ended := self._ended.get(state.status):
             ended.labels(label).inc()
+            self._by_miner.labels(self._miner_label(state.miner_id), label, state.status).inc()
         self._unverified.labels(label).inc(state.redone)
         if state.status == Status.COMPLETED:
+            self.last_successes[state.kind] = state.finished_at or time.time()
             self._test_key.labels(label).inc(state.test_key)
             self._durations.labels(label).observe(state.timings_ms["total"] / 1000)
             self._stages.labels(label, "queue").observe(state.timings_ms["queue"] / 1000)
+
+    def _miner_label(self, miner_id: int | None) -> str:
+        if len(self._miners) < MOST_MINERS:
+            self._miners.add(miner_id)
+        return miner_name(miner_id) if miner_id in self._miners else "other"
 
 
 def _label(kind: str) -> str:

@@ -1,7 +1,7 @@
-"""The pages of `metrics_listen`: /ready and /live, /metrics for Prometheus, and /status."""
+"""The pages of `metrics_listen`: for people, for health checks and for Prometheus."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import Any
 
@@ -22,8 +22,12 @@ def routes(
     get_metrics: Callable[[], Any],
     get_status: Callable[[], Any],
     why_not_ready: Callable[[Kind | None], list[str]],
+    get_status_page: Callable[[], Response],
+    get_report: Callable[[], Awaitable[Response]],
 ) -> list[Route]:
-    """The first two return the replies to gRPC's GetMetrics and GetStatus, and may block."""
+    """The first two return the replies to gRPC's GetMetrics and GetStatus. Those and the status
+    page may block.
+    """
 
     async def ready(request: Request) -> Response:
         name, kinds = request.query_params.get("kind"), [kind.value for kind in Kind]
@@ -48,7 +52,11 @@ def routes(
         }
         return JSONResponse(MessageToDict(get_status(), **spelling))
 
-    return [Route(f"/{page.__name__}", page) for page in (ready, live, metrics, status)]
+    async def report(_: Request) -> Response:
+        return await get_report()
+
+    named = [Route(f"/{page.__name__}", page) for page in (report, ready, live, metrics, status)]
+    return [Route("/", lambda _: get_status_page()), *named]
 
 
 def guarded_site(guard: Guard, pages: list[Route], on_loopback: bool) -> ASGIApp:

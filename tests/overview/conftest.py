@@ -1,0 +1,3 @@
+from tests.rpc.conftest import start
+
+__all__ = ["start"]
