@@ -39,6 +39,7 @@ class Readiness:
         """These circuits are required unless the setting names others."""
         self._worker, self._other, self._on_change = worker, other, on_change
         self._winning: list[CircuitSpec] = []
+        self._at_hand: list[CircuitSpec] = []
         self._keys: dict[str, str | None] = {}
         self._trials: dict[str, str | None] = {}
         self._storage: str | None = None
@@ -75,12 +76,8 @@ class Readiness:
     def load_winning_keys(self) -> None:
         """Load each WinningPoSt key that is in place, since a block cannot wait for its key."""
         engine = self._worker.engine
-        at_hand = {
-            key.circuit
-            for key in engine.keys.list()
-            if key.path.suffix == ".params" and (key.official or engine.settings.test_params)
-        }
-        self._winning = [s for s in map(spec_named, sorted(at_hand)) if s.kind is Kind.WINNING]
+        self.list_keys()
+        self._winning = [spec for spec in self._at_hand if spec.kind is Kind.WINNING]
         self.by_default += [spec.name for spec in self._winning]
         if not self._winning:
             log.warning("There is no WinningPoSt key, so this host cannot win a block.")
@@ -90,6 +87,15 @@ class Readiness:
             except CuzkError as error:
                 self._keys[spec.name] = self._fault_of(spec, error)
 
+    def list_keys(self) -> None:
+        engine = self._worker.engine
+        names = {
+            key.circuit
+            for key in engine.keys.list()
+            if key.path.suffix == ".params" and (key.official or engine.settings.test_params)
+        }
+        self._at_hand = [spec_named(name) for name in sorted(names)]
+
     def start(self) -> None:
         """Check everything once in this thread, and from then on in others."""
         self.prove_samples(logging.INFO)
@@ -97,6 +103,7 @@ class Readiness:
         self.check_storage()
         for name, duty, pause in (
             ("readiness", self.check_keys, lambda: CHECK_SECONDS),
+            ("key-list", self.list_keys, lambda: STORAGE_SECONDS),
             ("storage", self.check_storage, lambda: STORAGE_SECONDS),
             ("trials", self.run_trials, self._seconds_to_next_trial),
         ):
@@ -155,8 +162,8 @@ class Readiness:
         if self._worker.fatal:
             return [f"nothing can be proved: {self._worker.fatal}"]
         specs = [spec for spec in self.required if kind in (None, spec.kind)]
-        if kind is Kind.WINNING and not specs and not self._winning:
-            return ["there is no WinningPoSt key"]
+        if kind and not any(spec.kind is kind for spec in (*specs, *self._winning, *self._at_hand)):
+            return [f"there is no {kind} key"]
         faults = []
         for spec in specs:
             storage = self._storage if spec.kind in _SEALING else None

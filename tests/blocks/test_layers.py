@@ -3,6 +3,7 @@
 import socket
 import time
 from dataclasses import replace
+from pathlib import Path
 from unittest.mock import Mock
 
 import grpc
@@ -14,6 +15,7 @@ from cuzk import cli
 from cuzk.errors import CuzkError, DeviceError, KeyFileError
 from cuzk.filecoin.registry import Kind
 from cuzk.incidents import listening
+from cuzk.keys.store import ListedKey
 from cuzk.service import layers, without_prefect
 from cuzk.service.grpc import lanes
 from cuzk.service.grpc.client import submission
@@ -104,7 +106,11 @@ def test_the_default_http_port_gives_way_and_a_host_with_no_key_says_so(start, m
     assert rig.addresses["metrics"] == f"http://{rig.server.metrics_address}/metrics"
     assert "cannot win a block" in log.warning.call_args.args[0]
     assert page(rig, "/ready").is_success
-    assert "no WinningPoSt key" in page(rig, "/ready?kind=winning").text
+    assert "no winning key" in page(rig, "/ready?kind=winning").text
+    assert "no wpost key" in page(rig, "/ready?kind=wpost").text
+    rig.engine.keys.list = lambda: [ListedKey("wpost-2k", Path("a.params"), 1, True, None)]
+    rig.service.readiness.list_keys()
+    assert page(rig, "/ready?kind=wpost").is_success
 
 
 def test_a_drain_answers_post_to_the_end_and_holds_sealing(start):
