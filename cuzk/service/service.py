@@ -45,7 +45,7 @@ PREFECT_PATIENCE_SECONDS = 120.0
 """Sealing goes on without Prefect once its server has been silent for this long."""
 _FAR_PREFECT_SECONDS = 30.0
 _LAST_FLOWS_SECONDS = 30.0
-_HOST_FACTS_SECONDS = 2.0
+_HOST_FACTS_SECONDS = 5.0
 
 log = logging.getLogger("cuzk.service")
 
