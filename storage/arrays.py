@@ -71,7 +71,9 @@ class ArrayStore:
         return self._put(job_id, name, request=np.frombuffer(request, np.uint8))
 
     def request(self, reference: str) -> bytes:
-        return self._get(reference, "request")["request"].tobytes()
+        """One copy of a whole C1 would hold the GIL, but a large join lets go of it."""
+        array, step = self._get(reference, "request")["request"], 1 << 20
+        return b"".join([array[at : at + step].tobytes() for at in range(0, len(array), step)])
 
     def copy_request(self, reference: str, source: "ArrayStore") -> None:
         """Copy a request from another store, so that the same reference finds it in this one."""

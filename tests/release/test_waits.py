@@ -13,7 +13,7 @@ from cuzk.errors import CuzkError, InputError
 from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.request import Request
 from cuzk.flows.runtime.launcher import Launcher
-from cuzk.jobs import intake
+from cuzk.jobs import decoder, intake
 from cuzk.jobs.service_socket import Receiver, send_to_service
 from cuzk.trace import Trace
 from tests.engine.rig import PATIENCE, in_background, proves, request
@@ -47,7 +47,8 @@ def test_a_command_proves_before_its_server_is_up_or_without_it(tiny_prover, mon
 
 
 def test_sectors_load_one_at_a_time_and_a_post_waits_for_none(monkeypatch):
-    monkeypatch.setattr(intake, "load_statement", lambda request, threads: request.kind)
+    for module in intake, decoder:
+        monkeypatch.setattr(module, "load_statement", lambda request, threads: request.kind)
     with intake._loading_a_sector:
         sector = in_background(intake.load_provable, Request(Kind.POREP, ()), 1, Trace())
         assert intake.load_provable(request(), 1, Trace()) is Kind.WPOST
