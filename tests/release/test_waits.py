@@ -50,10 +50,10 @@ def test_sectors_load_one_at_a_time_and_a_post_waits_for_none(monkeypatch):
     for module in intake, decoder:
         monkeypatch.setattr(module, "load_statement", lambda request, threads: request.kind)
     with intake._loading_a_sector:
-        sector = in_background(intake.load_provable, Request(Kind.POREP, ()), 1, Trace())
+        sector = in_background(intake.load_provable, Request(Kind.SNAP, ()), 1, Trace())
         assert intake.load_provable(request(), 1, Trace()) is Kind.WPOST
         assert not wait([sector], 0.05).done
-    assert sector.result(PATIENCE) is Kind.POREP
+    assert sector.result(PATIENCE) is Kind.SNAP
 
 
 @pytest.mark.slow
