@@ -8,6 +8,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import unquote
@@ -91,6 +92,10 @@ class Reconciler:
         is_left_over = _moment(state) <= dispatched_at and not clock_stepped_back
         if state.is_cancelling() or (state.is_cancelled() and not is_left_over):
             self._ledger.cancel(job.job_id)
+            if job.status == Status.QUEUED and state.is_cancelled():
+                # Both now agree. Until that is noted, a Retry would pass for the cancelled run.
+                cancelled = dispatch._replace(job=replace(job, status=Status.CANCELLED))
+                move_dispatch(self._database, cancelled, None)
         elif job.status == Status.RUNNING:
             if state.is_paused():
                 self._worker.pause(job.job_id)
