@@ -188,7 +188,7 @@ BAD_C1 = {
     "empty": (b"", "is empty"),
     "blank": (b"\xef\xbb\xbf \r\n", "is empty"),
     "html": (b"\n<!DOCTYPE html><html>502 Bad Gateway</html>", "HTML"),
-    "prose": (b"Error: permission denied\n", "'Error: permission denied"),
+    "prose": (b"Error: permission denied\n", "is text, but not JSON or base64"),
     "json cut short": (C1[:-500], "the JSON is cut short"),
     "envelope cut short": (ENVELOPE[:5000], "the JSON is cut short"),
     "inner json cut short": (envelope(b64(C1[:5001])), "Phase1Out: the JSON is cut short"),
@@ -214,7 +214,7 @@ BAD_C1 = {
     "index as true": (C1.replace(b'"index":0', b'"index":true', 1), "path[0].index is not a whole"),
     "index too large": (C1.replace(b'"index":0', b'"index":2', 1), "whole number below 2"),
     "key missing": (C1.replace(b'"c_x"', b'"cx"', 1), "replica_column_proofs has no key 'c_x'"),
-    "absurd length": (BINCODE[:8] + b"\xff" * 8 + BINCODE[16:], f"has {2**64 - 1} challenges"),
+    "absurd length": (BINCODE[:8] + b"\xff" * 8 + BINCODE[16:], "has an impossible length"),
     "base64 five times": (
         b64(b64(b64(b64(b64(C1).encode()).encode()).encode()).encode()).encode(),
         "layers",

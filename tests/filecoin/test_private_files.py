@@ -24,6 +24,7 @@ def test_an_error_holds_no_part_of_a_file_as_text_or_as_a_number(tmp_path, kind)
         b"password = %s\n" % SECRET * 9,
         b'{"%s": "%s"}' % (SECRET, SECRET),
         b'{"a": %s}' % SECRET,
+        b'{"vanilla_proofs": {"%s": 1}}' % SECRET,
         b'["%s!"]' % SECRET,
         SECRET,
         b"\x01\xff%s" % SECRET * 4000,

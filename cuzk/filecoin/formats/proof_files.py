@@ -131,7 +131,7 @@ def _proof_in_text(text: str, source: str, size: int | None, wanted: Wanted) -> 
     if not proof and objects:
         raise InputError(f"{source} holds no proof. A sector's status has one only with --proof")
     if not (proof := proof or bare):
-        raise InputError(f"{source} is text, but not a proof in hex or base64: {text[:40]!r}")
+        raise InputError(f"{source} is text, but not a proof in hex or base64")
     return proof
 
 

@@ -1,6 +1,7 @@
 """C1, the output of a seal's first commit phase: bincode, JSON, or lotus-bench's envelope."""
 
 import gc
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -151,9 +152,10 @@ def _from_json(
     shape = _shape(proofs)
     chosen = max(types, key=lambda t: (t.spec.index_bits in shape[1:], t.partitions in shape[:1]))
     if variant is not None and not variant.startswith(stem := _variant(chosen)):
-        raise InputError(
-            f"{source}: vanilla_proofs holds {variant!r:.60}, but {chosen.name} needs {stem!r}"
-        )
+        # Any other key may be part of a private file, so it is not quoted.
+        is_proof_type = re.fullmatch(r"StackedDrg[0-9]{1,3}[KMG]iBV1\w{0,40}", variant)
+        held = repr(variant) if is_proof_type else "an unknown key"
+        raise InputError(f"{source}: vanilla_proofs holds {held}, but {chosen.name} needs {stem!r}")
     value = top | {"vanilla_proofs": proofs}
     return records_from_json(_layout(chosen), value, content.nodes, source), chosen, types
 
