@@ -74,7 +74,8 @@ services:
       # Task runs' events are most of what a sector leaves, and nothing reads them once recorded.
       PREFECT_SERVER_SERVICES_DB_VACUUM_LOOP_SECONDS: "600"
       PREFECT_SERVER_SERVICES_DB_VACUUM_EVENT_RETENTION_OVERRIDES: >-
-        {"prefect.task-run.Pending": 600, "prefect.task-run.Running": 600, "prefect.task-run.Completed": 600}
+        {"prefect.task-run.Pending": 600, "prefect.task-run.Running": 600, "prefect.task-run.Completed": 600,
+        "prefect.artifact-collection.updated": 600}
     ports:
       - ${FLEET_ADDRESS:-127.0.0.1}:4200:4200
     depends_on:

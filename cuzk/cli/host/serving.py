@@ -125,7 +125,8 @@ def _run_service(cli: Invocation, head: bool) -> None:
         addresses = service.start()
         signal.signal(signal.SIGTERM, on_signal)
         signal.signal(signal.SIGINT, on_signal)
-        where = ", ".join(f"{name} {address}" for name, address in addresses.items() if address)
+        listed = addresses | {"ui_password_file": None}  # The hint names it.
+        where = ", ".join(f"{name} {address}" for name, address in listed.items() if address)
         hint = [how_to_see(file)] if (file := addresses.get("ui_password_file")) else []
         if faults := service.readiness.faults():
             facts = {"status": "not ready", **addresses, "faults": faults}
