@@ -92,6 +92,25 @@ class TestOnSqlite:
         with closing(Site(tmp_path / "new")) as new:
             assert new.ledger.state(job).proof
 
+    @pytest.mark.slow
+    def test_a_home_moves_into_a_fleet_and_back(
+        self, site, restore, tmp_path, postgres, s3, monkeypatch
+    ):
+        jobs = fill(site)
+        site.run("backup", tmp_path / "backup")
+        fleet = {"CUZK_DATABASE_URL": postgres.new_database(), "CUZK_STORE_URL": "s3://cuzk/moved"}
+        with monkeypatch.context() as patch:
+            for name, value in (s3 | fleet).items():
+                patch.setenv(name, value)
+            restore(home=tmp_path / "fleet")
+            assert (
+                "empty database" in restore("--replace", home=tmp_path / "fleet", code=2)["error"]
+            )
+            site.run("backup", tmp_path / "again")
+        restore(folder=tmp_path / "again")
+        with closing(Site(tmp_path / "new")) as new:
+            assert all(new.jobs.request(job).payloads == jobs[job].payloads for job in jobs)
+
     def test_nothing_is_overwritten(self, site, restore, tmp_path):
         site.submit()
         site.run("backup", backup := tmp_path / "backup")
