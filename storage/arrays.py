@@ -182,6 +182,12 @@ class ArrayStore:
         try:
             yield
         except Exception as error:
+            # The S3 client reports a missing bucket as it does a missing file.
+            if isinstance(error, FileNotFoundError) and "NoSuchBucket" in str(error):
+                raise StorageError(
+                    f"cannot use the store at {self.name}: its bucket does not exist. "
+                    "Make the bucket, or correct store_url or AWS_ENDPOINT"
+                ) from None
             remote = type(error).__module__.startswith(("obstore", "pyo3_object_store"))
             missing = isinstance(error, FileNotFoundError)
             if remote or (isinstance(error, OSError) and not missing):

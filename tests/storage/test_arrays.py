@@ -1,7 +1,9 @@
 import errno
 import json
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -102,6 +104,31 @@ def test_an_unreachable_bucket_is_not_taken_for_damage(tmp_path, monkeypatch):
     with pytest.raises(StorageError, match="s3://cuzk") as caught:
         ArrayStore(tmp_path, "s3://cuzk")
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_missing_bucket_is_named(tmp_path, monkeypatch):
+    pytest.importorskip("obstore")
+
+    class NoBucket(BaseHTTPRequestHandler):
+        def do_PUT(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            self.send_response(404)
+            self.end_headers()
+            self.wfile.write(b"<Error><Code>NoSuchBucket</Code></Error>")
+
+        do_GET = do_HEAD = do_PUT
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), NoBucket) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "cuzk")
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
+        try:
+            with pytest.raises(StorageError, match="s3://cuzk: its bucket does not exist"):
+                ArrayStore(tmp_path, "s3://cuzk")
+        finally:
+            server.shutdown()
 
 
 def test_a_newer_store_is_refused_untouched(tmp_path):
