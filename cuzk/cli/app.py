@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 app = typer.Typer(
     name="cuzk",
     help="A fast, resumable Groth16 prover for Filecoin.",
+    epilog="`cuzk COMMAND --help` lists a command's options. To begin, run `cuzk demo` for a "
+    "first proof, or `cuzk setup` and then `cuzk serve` for production.",
     cls=CommandList,
     rich_markup_mode=None,
     add_completion=False,

@@ -1,5 +1,6 @@
 """Help as plain text, since Typer's boxes take as long to import as all the rest."""
 
+import re
 from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
@@ -24,15 +25,27 @@ _WHEN_UNSET = {
     "outbox": "outbox in the home",
 }
 """These defaults are not one value, so they are put into words."""
+_VALUE_NAMES = {"<int range>": "N", "<path>": "PATH", "<str>": "TEXT", "<list[str]>": "TEXT"}
+"""Typer would name these values by their Python types."""
+_BOUNDS = re.compile(r"(; |  \[)(\d+<=x<=\d+|x>=\d+)\]$")
 
 
 class SectionedHelp(TyperCommand):
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        """Spell each argument as its metavar does, where Typer would add braces and more dots."""
+        pieces = ["[OPTIONS]"]
+        for each in self.get_params(ctx):
+            if each.param_type_name == "argument":
+                name = each.metavar or str(each.name).upper()
+                pieces.append(name if each.required or name.startswith("[") else f"[{name}]")
+        return pieces
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         """The command's own options come first, and then those that it shares, by section."""
         sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
         for parameter in self.get_params(ctx):
             if record := parameter.get_help_record(ctx):
-                own = "Options"
+                own, record = "Options", _in_plain_words(*record)
                 # An argument is shown without its Python type.
                 if parameter.param_type_name == "argument":
                     own, record = "Arguments", (record[0].partition(" <")[0], record[1])
@@ -58,6 +71,13 @@ class CommandList(TyperGroup):
                 with formatter.section(title):
                     rows = [(n.ljust(width), c.get_short_help_str(1000)) for n, c in chosen.items()]
                     formatter.write_dl(rows)
+
+
+def _in_plain_words(names: str, text: str) -> tuple[str, str]:
+    """Leave out an option's Python type and its bounds, which an error states if they matter."""
+    for python_type, word in _VALUE_NAMES.items():
+        names = names.replace(python_type, word)
+    return names, _BOUNDS.sub(lambda found: "]" if found[1] == "; " else "", text)
 
 
 def _default_of(option: Any) -> str | None:

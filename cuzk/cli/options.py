@@ -36,7 +36,7 @@ COMMON: Flags = (
 
 PLAIN_KEYS: Flags = (
     flag("params", Path, "Keys", "The folder of keys.", metavar="DIR"),
-    flag("test_params", bool, "Keys", "Accept a key that is not Filecoin's official one."),
+    flag("test_params", bool, "Keys", "Accept test keys, whose proofs the network refuses."),
 )
 KEYS: Flags = (
     *PLAIN_KEYS,
@@ -73,14 +73,16 @@ ENGINE: Flags = (
 )
 
 REQUEST: Flags = (
-    flag("type", str, "Request", "porep (the default), snap, wpost or winning.", "-t"),
-    flag("registered_proof", str, "Request", "The proof type's number or name."),
-    flag("miner_id", str, "Request", "The miner, such as 1000 or f01000."),
-    flag("sector_num", str, "Request", "The sector's number."),
-    flag("randomness", str, "Request", "A PoSt's challenge: 32 bytes, in hex."),
-    flag("comm_r_old", str, "Request", "Snap's commitment to the old replica."),
-    flag("comm_r_new", str, "Request", "Snap's commitment to the new replica."),
-    flag("comm_d_new", str, "Request", "Snap's commitment to the new data."),
+    flag(
+        "type", str, "Request", "porep (the default), snap, wpost or winning.", "-t", metavar="KIND"
+    ),
+    flag("registered_proof", str, "Request", "The proof type's number or name.", metavar="TYPE"),
+    flag("miner_id", str, "Request", "The miner, such as 1000 or f01000.", metavar="ID"),
+    flag("sector_num", str, "Request", "The sector's number.", metavar="N"),
+    flag("randomness", str, "Request", "A PoSt's challenge: 32 bytes, in hex.", metavar="BYTES"),
+    flag("comm_r_old", str, "Request", "Snap's commitment to the old replica.", metavar="BYTES"),
+    flag("comm_r_new", str, "Request", "Snap's commitment to the new replica.", metavar="BYTES"),
+    flag("comm_d_new", str, "Request", "Snap's commitment to the new data.", metavar="BYTES"),
 )
 
 FILTERS: Flags = (
@@ -88,35 +90,54 @@ FILTERS: Flags = (
         "since",
         str,
         "Filters",
-        "Only runs from this date, time, or age such as 12h.",
+        "Start at this date, time, or age such as 12h.",
         metavar="WHEN",
     ),
-    flag("until", str, "Filters", "Only runs before this date, time or age.", metavar="WHEN"),
-    flag("kind", str, "Filters", "porep, snap, wpost, winning or aggregate.", "--type"),
-    flag("circuit", str, "Filters", "A circuit, such as porep-32g."),
-    flag("miner", str, "Filters", "A miner, such as 1000 or f01000.", "--miner-id"),
-    flag("sector", str, "Filters", "A sector's number.", "--sector-num"),
-    flag("label", str, "Filters", "The label that runs were given."),
-    flag("status", str, "Filters", "queued, running, completed, failed, cancelled or crashed."),
-    flag("host", str, "Filters", "The name of the host that proved."),
+    flag("until", str, "Filters", "End at this date, time or age.", metavar="WHEN"),
+    flag(
+        "kind",
+        str,
+        "Filters",
+        "porep, snap, wpost, winning or aggregate.",
+        "--type",
+        metavar="KIND",
+    ),
+    flag("circuit", str, "Filters", "A circuit, such as porep-32g.", metavar="NAME"),
+    flag("miner", str, "Filters", "A miner, such as 1000 or f01000.", "--miner-id", metavar="ID"),
+    flag("sector", str, "Filters", "A sector's number.", "--sector-num", metavar="N"),
+    flag("label", str, "Filters", "The label that runs were given.", metavar="LABEL"),
+    flag(
+        "status",
+        str,
+        "Filters",
+        "queued, running, completed, failed, cancelled or crashed.",
+        metavar="STATUS",
+    ),
+    flag("host", str, "Filters", "The name of the host that proved.", metavar="NAME"),
 )
 
 Inputs = Annotated[
     list[Path],
-    typer.Argument(metavar="INPUT...", help="A C1 file, or vanilla proofs; - is standard input."),
+    typer.Argument(
+        metavar="INPUT...", help="A sector's C1, or vanilla proofs; - is standard input."
+    ),
 ]
 CircuitName = Annotated[str, typer.Argument(metavar="NAME", help="A circuit, such as porep-32g.")]
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="A job's id, or the start of one.")]
-Output = Annotated[Path | None, typer.Option("--output", "-o", help="A file for the raw proof.")]
+Output = Annotated[
+    Path | None, typer.Option("--output", "-o", help="Write the raw proof to this file.")
+]
 PartitionProofs = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A file for the 192-byte proofs in a non-interactive PoRep."),
 ]
 Label = Annotated[str | None, typer.Option(help="A name for the batch, and for its timings.")]
 Empty = Annotated[
-    bool, typer.Option("--empty", help="A sector whose data is all zeros: committed capacity.")
+    bool, typer.Option("--empty", help="Use a committed-capacity sector, whose data is zeros.")
 ]
-Direct = Annotated[bool, typer.Option("--direct", help="Prove afresh, without Prefect or Zarr.")]
+Direct = Annotated[
+    bool, typer.Option("--direct", help="Skip Prefect and checkpoints; a crash loses the work.")
+]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Prove again, even if a proof is stored.")]
 Threshold = Annotated[
     str, typer.Option(metavar="PERCENT", help="Smaller changes than this are ignored.")

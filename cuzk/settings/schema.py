@@ -140,7 +140,8 @@ class Settings:
     listen: v.GrpcAddress = setting("127.0.0.1:9820", "gRPC: HOST:PORT or unix:///PATH.")
     socket_mode: v.FileMode = setting("600", "Permissions of the gRPC socket.")
     metrics_listen: Annotated[v.HostAndPort | None, v.none_if("", "auto", "off")] = setting(
-        "127.0.0.1:9821", "HOST:PORT for /ready, /live, /metrics and /status over HTTP, or off."
+        "127.0.0.1:9821",
+        "HOST:PORT for the status page, /ready, /live, /metrics and /status over HTTP, or off.",
     )
     allowed_networks: v.Listed[v.Network] = setting(
         (), "Networks whose callers are served, besides loopback."

@@ -52,3 +52,9 @@ def test_the_defaults_of_settings_are_shown(capsys):
         "unix:///PATH. [default: 127.0.0.1:9820]" in shown
         and "threads to use. [default: all]" in shown
     )
+
+
+@pytest.mark.parametrize("command", ["prove", "history", "bench", "aggregate"])
+def test_no_python_types_are_shown(capsys, command):
+    assert cli.run([command, "--help"]) == 0
+    assert not re.findall(r"<(?:str|path|int|list).*|x>=|<=x|\{[A-Z]", capsys.readouterr().out)

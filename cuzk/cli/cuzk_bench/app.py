@@ -15,7 +15,10 @@ app = typer.Typer(
 )
 
 Address = Annotated[
-    str | None, typer.Option("--addr", "-a", help="http://HOST:PORT or unix:///PATH.")
+    str | None,
+    typer.Option(
+        "--addr", "-a", metavar="ADDR", help="The service: http://HOST:PORT or unix:///PATH."
+    ),
 ]
 LogLevel = Annotated[
     str | None, typer.Option(help="This is accepted for upstream's sake, and ignored.")

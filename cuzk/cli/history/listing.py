@@ -28,8 +28,8 @@ _JOB_COLUMNS = (
 )
 _TASK_COLUMNS = ("partition", "stage", "attempt", "status", "seconds", "error")
 _SUMMARIES = (
-    "Summarise: percentiles by stage, phase, day, label or miner, the slowest partitions, "
-    "failures by cause, or proofs by hour."
+    "Summarise the runs. stage, phase, day, label and miner give percentiles, partition the "
+    "slowest partitions, cause the failures, and hour the proofs in each hour."
 )
 
 
@@ -50,7 +50,7 @@ def history(
     job: Annotated[
         str | None, typer.Argument(metavar="JOB", help="A job whose tasks to show.")
     ] = None,
-    by: Annotated[Summary | None, typer.Option(help=_SUMMARIES)] = None,
+    by: Annotated[Summary | None, typer.Option(metavar="WHAT", help=_SUMMARIES)] = None,
     runs: Annotated[bool, typer.Option("--runs", help="List every run of each job.")] = False,
     limit: Annotated[
         int | None,

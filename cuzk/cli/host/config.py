@@ -7,7 +7,11 @@ from cuzk.cli.app import Invocation, command
 from cuzk.storage.history.wording import printable
 
 
-@command(options.KEYS, options.ENGINE, (options.flag("listen", str, "Service", "gRPC's address."),))
+@command(
+    options.KEYS,
+    options.ENGINE,
+    (options.flag("listen", str, "Service", "gRPC's address.", metavar="ADDR"),),
+)
 def config(cli: Invocation) -> None:
     """Show each effective setting, and where it came from."""
     from rich.table import Table

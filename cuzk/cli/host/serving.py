@@ -69,7 +69,7 @@ HEAD: options.Flags = (
 
 @command(HEAD, WORKER, options.KEYS, options.ENGINE)
 def serve(cli: Invocation) -> None:
-    """Run Prefect's server and UI, the resident worker and the gRPC service."""
+    """Run the service, which keeps keys loaded and proves for Curio, Lotus and the commands."""
     from cuzk.service.lotus.credentials import check_sources
 
     check_sources(cli.flags.get("lotus_miner"), configured=bool(cli.settings.lotus_miner))

@@ -49,7 +49,7 @@ def submit(
     label: options.Label = None,
     deadline: Annotated[
         str | None,
-        typer.Option(metavar="WHEN", help="When the proof is needed: in 90m, say, or at a time."),
+        typer.Option(metavar="WHEN", help="When the proof is needed, such as 90m or 06:00."),
     ] = None,
     each: Annotated[
         bool, typer.Option("--each", help="Make each file a job of its own, also within a folder.")
@@ -102,7 +102,7 @@ def status(
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the jobs to finish.")] = False,
     output: Destination = None,
     check: Annotated[
-        bool, typer.Option("--check", help="Exit 1 unless this home's service can work.")
+        bool, typer.Option("--check", help="A health check: exit 1 unless the service is ready.")
     ] = False,
     watch: Annotated[
         bool, typer.Option("--watch", help="Keep showing what the hosts are doing, until Ctrl-C.")

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @command(options.DEVICES)
 def tune(cli: Invocation) -> None:
-    """Time each way of running MSMs on each model of card, and save the quickest."""
+    """Find the quickest settings for each model of card, and save them."""
     from cuzk.engine import Engine
     from cuzk.engine.measuring.tuning import path_of
 

@@ -19,7 +19,7 @@ def demo(
     name: Annotated[str, typer.Argument(metavar="NAME", help="A circuit.")] = "porep-2k",
     direct: options.Direct = False,
 ) -> None:
-    """Make a test key and a sample, prove it through the flow, and verify the proof."""
+    """Try cuzk out: make a test key and a small sample, prove it, and verify the proof."""
     from cuzk.filecoin.by_kind import load_statement, make_sample
     from cuzk.filecoin.registry import spec_named
     from cuzk.flows.runtime.launcher import Launcher
