@@ -12,7 +12,6 @@ _HOST_PHASES = (
     "assembly",
     "verify",
     "verify_aggregate",
-    "restore",
     *_KEY_PHASES,
 )
 

@@ -1,6 +1,10 @@
 """Keeps blueprints on disk. A file that can't be read or written only costs the time to build.
 
 A file is a line of JSON, the raw arrays that it lists, and a checksum of those and of its key.
+
+Files take up to about 100 MB. The key is a hash of the circuit's parameters and of the source that
+builds it. Writing a circuit's file removes its other files of the same format that are more than a
+day old.
 """
 
 import contextlib

@@ -6,6 +6,10 @@ point of each j. A circuit's structure shows two kinds of such wires:
 - A row (Σ m[j]·z[j])·1 = z[w] defines w.
 - Rows equate the digests of two instances of a hash with one wire. Unless the hash has a collision,
   those instances have the same inputs, and so one's wires are copies of the other's.
+
+In a PoSt, linear rows define 121 of each Poseidon hash's 505 wires. The ten paths of a sector end
+in the same hash, so nine copies' points are added to the first's. If a collision made those copies
+differ, the job would go on with the plain key.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

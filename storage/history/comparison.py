@@ -1,4 +1,8 @@
-"""Whether one set of proofs is slower than another, and which phases make it so."""
+"""Whether one set of proofs is slower than another, and which phases make it so.
+
+A phase is named if it moved by half the threshold and beyond its noise, with the intervals widened
+to hold for all phases at once.
+"""
 
 import json
 from collections.abc import Iterator, Sequence

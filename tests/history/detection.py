@@ -1,4 +1,19 @@
-"""Rates of detection and false alarms in seeded histories: python -m tests.history.detection"""
+"""Rates of detection and false alarms in seeded histories: python -m tests.history.detection
+
+Each row has 1,000 simulated histories of 60 to 1,000 proofs. Each history has three earlier steps
+of 5% to 50%, up or down, a drift of 1%, three backlogs of 5 to 60 proofs, and a phase that takes up
+to three times as long in one proof of 20. Its noise is independent from proof to proof.
+
+A history is checked as it is, and again with a step over its last 20 proofs in one of four phases,
+which take 10% to 41% of the time. The step is found if that phase and no other is named, within ten
+proofs of where it began. A false alarm is a check of the last 20 proofs that reports anything but a
+planted rise, and a false mark is the same anywhere in the report.
+
+    Noise   Step   Threshold   Found   False alarms   False marks
+    1%      3%     2%          97.8%   0.0%           0.5%
+    1%      15%    10%         99.4%   0.6%           1.6%
+    5%      20%    10%         99.7%   0.4%           0.9%
+"""
 
 from collections import Counter
 

@@ -1,3 +1,10 @@
+"""Whether `compare` names the right phase, on simulated sectors.
+
+With ten runs a side, 20% planted in any one of 15 phases named that phase and no other in all 75
+cases. Same against same, with 3 to 20 runs and 2 to 30% noise, `slower` came at most 2.5 times in
+100.
+"""
+
 import numpy as np
 import pytest
 from scipy import stats

@@ -1,4 +1,15 @@
-"""A benchmark: pytest -m long -s tests/history/test_scale.py"""
+"""A benchmark: pytest -m long -s tests/history/test_scale.py
+
+It fills each database with 31,488 simulated sectors, a million tasks, and times the queries over
+all of it. These are seconds, the best of three on two idle AMD EPYC cores:
+
+                                                 SQLite 3.40   PostgreSQL 15
+    The slowest of the manual's queries          0.47          0.30
+    cuzk history, after start-up                 0.24          0.39
+    cuzk history --by stage                      0.40          0.54
+    cuzk history --by phase                      0.74          0.96
+    cuzk compare, with 15,616 proofs a side      0.80          1.08
+"""
 
 import time
 from functools import partial

@@ -2,6 +2,10 @@
 
 One home has them all. Its first and last services have a Prefect server of their own. Those between
 work without Prefect, which takes over a CPU-second for each job.
+
+Each flow run leaves about 0.2 MB resident until the service gives memory back, which it does every
+five minutes, so the soak has it do that before each reading. The clock steps only for `time.time()`
+in the service.
 """
 
 import os

@@ -4,6 +4,10 @@ A sort lists each bucket's points in runs of 2^rounds. Each round, if there are 
 neighbours in affine form. That takes 6 products a sum where XYZZ form takes 10, but moves four
 times the bytes. The runs' sums, and the points that filled no run, are added to the buckets in XYZZ
 form. In the end the buckets are folded into one sum for each bit of their index.
+
+Zero digits drop out at the sort's first step. A card whose memory is slow for its multipliers takes
+no rounds. Each thread adds an equal stretch in XYZZ form, however uneven the buckets are, and the
+host does the last 127 doublings.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""How long a proof will take, from the planner's placement of its key and from measured rates."""
+"""How long a proof will take, from the planner's placement of its key and from measured rates.
+
+A WinningPoSt waits for the kernels that are already queued, so its forecast replays that queue over
+a sector's slices. The page cache is left out, and so are the CPU's sums under b_g2 = "cpu".
+"""
 
 import math
 from collections import Counter

@@ -3,6 +3,10 @@
 That works because we choose the seed before comm_r. The chain draws it after, so no sample could
 pass for a real sector there. Other challenges than the interactive ones depend on comm_r, so for
 those every node is labelled.
+
+That is why a non-interactive sample must be small. Each label hashes its own node's number, so no
+pattern can repeat. With just 1% of a 32 GiB sector's nodes left out, all 2,268 challenges would
+miss them in one try of 8 billion.
 """
 
 from typing import NamedTuple

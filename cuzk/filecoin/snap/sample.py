@@ -1,4 +1,8 @@
-"""A valid update of a sector whose nodes repeat, so that its whole trees can be hashed."""
+"""A valid update of a sector whose nodes repeat, so that its whole trees can be hashed.
+
+A pattern of eight nodes repeats in each stretch that shares a rho. The old sector is empty, as it
+is on chain.
+"""
 
 import numpy as np
 

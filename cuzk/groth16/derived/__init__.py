@@ -13,4 +13,18 @@ circuit. That is four transforms in place of six, no c, and no term where (a, b)
 The shifts are the rows' values under one reference witness, which need not satisfy anything. The
 more rows it shares with the witnesses that are proved, the fewer terms there are. A key may also
 fold its lists of wires' points, as cuzk.groth16.fold describes.
+
+A seal's reference witness is an empty sector's. About 30% of SHA-256's rows agree with any other
+witness's by chance. All nodes of a level of an empty sector's data tree are equal, so two empty
+sectors also share the rows that hash its paths. These are the millions of terms in a partition at
+32 GiB, for the seals as counted on `cuzk sample --seed 1`:
+
+                             list    plain   derived
+    PoRep, with data         h       134.2    90.5
+    PoRep, empty             h       134.2    73.6
+    Snap                     h       134.2    56.1, or 0.9 if all its new data is zero
+    WindowPoSt               h       134.2   125.3
+                             l       126.9    90.2
+                             a        96.2    62.2
+                             b_g2     91.9    84.0
 """

@@ -4,6 +4,14 @@ A head of 4,096 bytes has a line that names the format and its version, a line o
 end a checksum of the rest of it. Then come the lists h (G) and l (L′), and any others that are
 folded, spelled as in a .params file, and last any reference witness. A section's checksum is the
 XXH3-128 of those of its blocks of 32 MiB.
+
+The JSON is padded with spaces to byte 4,080, and the head's checksum is XXH3-128. A point takes 96
+bytes, or 192 in G2, and h has one for each constraint and each input. The reference witness has a
+bit for each wire, in little-endian words of 32, and then 32 little-endian bytes for each field
+wire.
+
+In version 1 the reference witness is zero, h has a point for each of the domain's, and l has one
+for each wire.
 """
 
 import json
