@@ -15,6 +15,7 @@ from prefect.exceptions import Pause
 from prefect.states import Cancelled, Failed
 
 from cuzk.errors import CancelledError, CuzkError
+from cuzk.interpreter import Turn
 from cuzk.jobs.ledger_path import LedgerPath
 from cuzk.pipeline import SUMS, Remedy, Stage, Task, remedy
 from cuzk.storage.arrays import ArrayStore
@@ -128,7 +129,21 @@ def _run_task(
         and (None in (other.partition, task.partition) or other.partition == task.partition)
     ]
     title = partition + _TITLES.get(name, name)
-    state = _prefect_task(name, back_off)(title, attempt, wait_for=parents, return_state=True)
+    # Prefect computes for milliseconds before and after a task, and a sector starts thirty at once.
+    turn = Turn()
+
+    def between_turns() -> Any:
+        turn.end()
+        result = attempt()
+        turn.take()
+        return result
+
+    turn.take()
+    try:
+        run = _prefect_task(name, back_off)
+        state = run(title, between_turns, wait_for=parents, return_state=True)
+    finally:
+        turn.end()
     last_ended.append(state.state_details.task_run_id)
     result = state.result(raise_on_failure=False)
     if not state.is_completed():

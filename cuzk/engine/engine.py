@@ -2,7 +2,6 @@
 
 import atexit
 import logging
-import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -50,6 +49,7 @@ from cuzk.groth16.keyfile import list_lengths, open_key
 from cuzk.groth16.parts import sources
 from cuzk.groth16.qap import Qap, qap_of
 from cuzk.groth16.setup import Progress, Trapdoor, setup_bytes, write_derived_key, write_key
+from cuzk.interpreter import switch_often
 from cuzk.keys.derived import FORMS
 from cuzk.keys.manifest import vk_digest
 from cuzk.keys.srs import TEST_POINTS
@@ -67,9 +67,6 @@ _TILES_ON_A_CARD, _TILES_ON_A_CPU = 3 << 30, 128 << 20
 """The same for deriving a key."""
 _AGGREGATING_ON_A_CPU = 64 << 20
 _SECTORS_IN_SYNTHESIS = 2
-_SWITCH_SECONDS = 0.0005
-"""A WinningPoSt takes the GIL back about 150 times, and a device's thread after most calls to its
-driver. Each time, a thread that is checking a key or a request keeps it for this long."""
 
 
 class Engine:
@@ -106,7 +103,7 @@ class Engine:
                 devices = open_devices(self.settings)
                 check_reservations(self.settings, devices)
                 atexit.register(self.close)
-                sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_SECONDS))
+                switch_often()
                 self._runners = [Runner(device, self._queue) for device in devices]
                 self._fallback.beside_cards = self._has_cards
             self._on_each(self._runners, Runner.prepare)

@@ -10,7 +10,7 @@ import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -19,6 +19,7 @@ from cuzk.errors import CuzkError, InputError
 from cuzk.filecoin.chain.aggregate_claim import AGGREGATE
 from cuzk.filecoin.registry import Kind
 from cuzk.incidents import Trouble, report
+from cuzk.interpreter import right_of_way
 from cuzk.jobs.courier import Courier, Reply
 from cuzk.jobs.direct import direct_run
 from cuzk.jobs.submission import Submission
@@ -228,10 +229,11 @@ class Broker:
     ) -> None:
         size = request_bytes(submission.request)
         try:
-            job, is_new = await self._identify(submission, lane)
-            admission.set_result(job)
-            if is_new:
-                await self._start(job, submission, lane)
+            with right_of_way() if submission.request.kind is Kind.WINNING else nullcontext():
+                job, is_new = await self._identify(submission, lane)
+                admission.set_result(job)
+                if is_new:
+                    await self._start(job, submission, lane)
             del submission  # A queued job's input is on disk, so its memory can be freed.
             if is_new and not job.outcome.done():
                 await self._follow(job)
