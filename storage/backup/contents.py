@@ -17,7 +17,7 @@ from cuzk.storage.errors import DamagedError, StorageError
 
 VERSION = 1
 MANIFEST, LEDGER, CONFIG = "backup.json", "ledger.db", "config.toml"
-OWN_FILES = (CONFIG, "ui-password", "tuning/*", "test-params/*")
+OWN_FILES = (CONFIG, "ui-password", "tuning/*/*", "test-params/*")
 """The home's files that cannot be downloaded or derived again."""
 
 # Every release's schema has these columns, so a ledger need not be upgraded to be backed up.
@@ -96,7 +96,7 @@ def copy_inputs(ledger: Path, source: ArrayStore, target: ArrayStore) -> Copied:
 
 
 def copy_file(source: Path, target: Path) -> None:
-    target.parent.mkdir(exist_ok=True)
+    target.parent.mkdir(parents=True, exist_ok=True)
     with replacing(target) as draft:
         draft.touch(0o600)  # The settings and the password are secret.
         shutil.copyfile(source, draft)

@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 from filelock import FileLock
 
+from cuzk.engine.measuring import tuning
 from cuzk.errors import DeviceError
 from cuzk.filecoin.registry import Kind
 from cuzk.storage.arrays import ArrayStore
@@ -52,6 +53,7 @@ def test_every_job_goes_on_from_the_backup_of_a_home_in_use(
     (site.home / "config.toml").write_text('keep_for = "3d"\n')
     (site.home / "test-params").mkdir()
     (site.home / "test-params/a.vk").write_text("a key")
+    tuning.keep(site.home, tuned := tuning.Tuned(1, "a card", "its kernels"))
     made = site.run("backup", tmp_path / "backup")
     assert (made["jobs"], made["unfinished"], made["inputs"], made["faults"]) == (4, 2, 4, [])
     for name in "ledger.db", "config.toml", "store":
@@ -64,6 +66,7 @@ def test_every_job_goes_on_from_the_backup_of_a_home_in_use(
     assert restore()["jobs"] == 4
     new = closing_stack.enter_context(closing(Site(tmp_path / "new")))
     assert new.settings.keep_for == 3 * 86400 and (new.home / "test-params/a.vk").exists()
+    assert tuning.path_of(new.home, tuned).exists()
     assert new.run("history", next(iter(jobs))) == before
     assert new.incidents() == site.incidents()
     assert new.run("status", "--label", "night")["counts"]["queued"] == 2
