@@ -43,6 +43,7 @@ def cards(monkeypatch):
                 "name": b"Some card",
                 "major": majors[ordinal],
                 "minor": 0,
+                **dict.fromkeys(("pciDomainID", "pciBusID", "pciDeviceID"), ordinal),
                 "multiProcessorCount": 1,
             }
 

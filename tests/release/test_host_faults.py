@@ -127,7 +127,7 @@ def test_a_run_across_steps_of_the_clock_takes_no_negative_time(busy, monkeypatc
 
 def test_a_ledger_that_cannot_grow_gives_its_folder_and_the_cause(tmp_path):
     program = (
-        "import resource, sys; from cuzk.flows import cli; "
+        "import resource, sys; from cuzk import cli; "
         "resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192)); cli.main()"
     )
     # Without -B, Python would cache its bytecode cut short at that limit.

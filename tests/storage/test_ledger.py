@@ -203,7 +203,7 @@ def test_an_error_does_not_repeat_the_password_in_an_address():
         httpx.Response(
             503, request=httpx.Request("GET", "http://me:p%40ss@head/api")
         ).raise_for_status()
-    assert "p%40ss" in str(caught.value) and "'http://head/api'" in explain(caught.value)
+    assert "p%40ss" in str(caught.value) and "'http://***@head/api'" in explain(caught.value)
 
 
 def test_a_job_is_found_by_the_start_of_its_id(ledger):

@@ -90,9 +90,9 @@ def test_the_input_of_a_submitter_that_died_is_pruned_in_the_end(jobs, monkeypat
 
 
 def test_a_write_that_is_replayed_after_a_lost_reply_counts_once(jobs, monkeypatch):
-    def twice(change, write=jobs.database.write):
-        write(change)
-        return write(change)
+    def twice(change, write=jobs.database.write, **options):
+        write(change, **options)
+        return write(change, **options)
 
     monkeypatch.setattr(jobs.database, "write", twice)
     jobs.submit(REQUEST, FACTS)
