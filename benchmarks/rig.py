@@ -22,7 +22,7 @@ from cuzk.jobs.jobs import Jobs
 from cuzk.keys.derived import FORMS, DerivedKeys
 from cuzk.keys.digests import DigestMemory
 from cuzk.settings import load_settings
-from cuzk.storage.ledger.pruning import prune
+from cuzk.storage.pruning import prune
 
 Figures = dict[str, Any]
 _LARGE_KEY_BYTES = 2**30

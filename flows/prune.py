@@ -9,7 +9,7 @@ from prefect.client.schemas.sorting import FlowRunSort
 from prefect.exceptions import ObjectNotFound
 
 from cuzk.jobs.worker import this_worker
-from cuzk.storage.ledger.ageing import age_out
+from cuzk.storage.ageing import age_out
 
 RUN_BYTES = 300_000
 """This is about what a sector's run leaves in Prefect's database."""

@@ -106,7 +106,7 @@ class Jobs:
 
     def _keep_to_budget(self) -> None:
         """Prune at once, since a caller can send junk faster than a schedule would prune it."""
-        from cuzk.storage.ledger.pruning import prune_jobs
+        from cuzk.storage.pruning import prune_jobs
 
         with suppress(CuzkError):  # The run is recorded, and the next pruning makes up for this.
             prune_jobs(self.database, self.store, math.inf, self.settings.store_budget)

@@ -26,7 +26,7 @@ from cuzk.storage.ledger.runs import HeldRun, LeaseLostError, claim_run
 from cuzk.trace import Phase, Trace
 
 if TYPE_CHECKING:
-    from cuzk.storage.ledger.pruning import Pruned
+    from cuzk.storage.pruning import Pruned
 
 WATCH_SECONDS = 0.2
 _KEPT_STATEMENTS = 8
@@ -169,7 +169,7 @@ class Worker:
                 path.pause()
 
     def prune(self) -> "Pruned":
-        from cuzk.storage.ledger.pruning import prune  # It imports Zarr, which PoSt does without.
+        from cuzk.storage.pruning import prune  # It imports Zarr, which PoSt does without.
 
         settings = self.settings
         return prune(self.jobs.database, self.jobs.store, settings.keep_for, settings.store_budget)

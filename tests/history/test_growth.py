@@ -13,15 +13,15 @@ from cuzk.incidents import Incident, Trouble
 from cuzk.jobs.direct import direct_run
 from cuzk.jobs.jobs import Jobs
 from cuzk.settings import load_settings
+from cuzk.storage.ageing import age_out
 from cuzk.storage.history import windows
 from cuzk.storage.history.report import page
 from cuzk.storage.ledger import incidents
-from cuzk.storage.ledger.ageing import age_out
 from cuzk.storage.ledger.leases import Lease
 from cuzk.storage.ledger.models import Base
-from cuzk.storage.ledger.pruning import prune
 from cuzk.storage.ledger.records import JobFacts
 from cuzk.storage.ledger.runs import claim_run
+from cuzk.storage.pruning import prune
 from tests.history.simulation import record, seeded
 
 

@@ -14,8 +14,8 @@ from cuzk.errors import DeviceError
 from cuzk.filecoin.registry import Kind
 from cuzk.storage.arrays import ArrayStore
 from cuzk.storage.backup import contents
-from cuzk.storage.ledger.pruning import prune_jobs
 from cuzk.storage.ledger.runs import claim_run
+from cuzk.storage.pruning import prune_jobs
 from tests.jobs.rig import Site
 from tests.release.releases import RELEASES
 from tests.rpc.rig import stamps

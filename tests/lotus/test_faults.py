@@ -7,8 +7,8 @@ from cuzk.filecoin.registry import Kind
 from cuzk.service.lotus import api, calls, health
 from cuzk.storage.arrays import ArrayStore
 from cuzk.storage.errors import StorageError
-from cuzk.storage.ledger.pruning import prune
 from cuzk.storage.ledger.sectors import waiting
+from cuzk.storage.pruning import prune
 from tests.filecoin.test_chain import b64
 from tests.lotus.rig import C1, linked
 from tests.rpc.rig import stamps

@@ -22,8 +22,8 @@ from cuzk.settings import load_settings
 from cuzk.settings.show import public_values
 from cuzk.storage.ledger import batches, interests, pauses, relays
 from cuzk.storage.ledger.models import Relay, Verdict
-from cuzk.storage.ledger.pruning import prune
 from cuzk.storage.ledger.records import DirectRun
+from cuzk.storage.pruning import prune
 from tests.engine.conftest import golden_setup
 from tests.engine.rig import TINY
 from tests.golden_aggregates import KEYS, golden_aggregate, golden_sectors

@@ -16,7 +16,7 @@ from cuzk.keys import manifest
 from cuzk.settings import load_settings
 from cuzk.snarkpack.srs import SRS_NAME
 from cuzk.storage.ledger import batches
-from cuzk.storage.ledger.pruning import prune
+from cuzk.storage.pruning import prune
 from tests.golden_aggregates import AGGREGATES, KEYS, golden_aggregate, golden_sectors
 from tests.golden_cases import CASES, golden_request
 from tests.snarkpack.ledgers import record_sector

@@ -13,8 +13,8 @@ from cuzk.storage.arrays import ArrayStore
 from cuzk.storage.ledger import interests, leases
 from cuzk.storage.ledger.interests import Interest, Party
 from cuzk.storage.ledger.ledger import Ledger
-from cuzk.storage.ledger.pruning import prune
 from cuzk.storage.ledger.runs import claim_run
+from cuzk.storage.pruning import prune
 from tests.storage.test_ledger import FACTS, JOB, complete, finish
 
 INPUT = "reference", 1

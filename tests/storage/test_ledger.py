@@ -13,9 +13,9 @@ from cuzk.storage.history.jobs import job_runs, job_tasks, recent_jobs
 from cuzk.storage.ledger import aliases, leases
 from cuzk.storage.ledger.ledger import Ledger
 from cuzk.storage.ledger.models import ProofRow
-from cuzk.storage.ledger.pruning import prune
 from cuzk.storage.ledger.records import DirectRun, JobFacts, explain
 from cuzk.storage.ledger.runs import LeaseLostError, claim_run
+from cuzk.storage.pruning import prune
 from cuzk.timings import timings_ms
 from cuzk.trace import Phase
 

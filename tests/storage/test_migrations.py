@@ -18,8 +18,8 @@ from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.interests import Party
 from cuzk.storage.ledger.ledger import Ledger
 from cuzk.storage.ledger.models import Base
-from cuzk.storage.ledger.pruning import prune
 from cuzk.storage.ledger.runs import claim_run
+from cuzk.storage.pruning import prune
 
 RELEASES = sorted((Path(__file__).parents[1] / "release/stored").iterdir())
 

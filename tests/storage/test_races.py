@@ -14,9 +14,9 @@ from cuzk.settings import load_settings
 from cuzk.storage.errors import StorageError
 from cuzk.storage.history.jobs import job_runs, job_tasks
 from cuzk.storage.ledger import leases
-from cuzk.storage.ledger.pruning import prune
 from cuzk.storage.ledger.records import DirectRun
 from cuzk.storage.ledger.runs import claim_run
+from cuzk.storage.pruning import prune
 from tests.servers import until
 from tests.storage.test_ledger import FACTS, JOB, complete, finish
 

@@ -187,7 +187,7 @@ class Shadow:
         """Record the run and the relay. The request itself is saved only if `store_budget` has
         room.
         """
-        from cuzk.storage.ledger.pruning import prune  # It imports Zarr, which PoSt does without.
+        from cuzk.storage.pruning import prune  # It imports Zarr, which PoSt does without.
 
         jobs, settings = self._worker.jobs, self._settings
         room = settings.store_budget - max(request_bytes(request), LEAST_STORED_BYTES)
