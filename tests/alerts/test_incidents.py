@@ -142,7 +142,7 @@ class Sources:
 
     def request_refused(self):
         with pytest.raises(grpc.RpcError):
-            self.start(max_queued_bytes=1).prove(POST)
+            self.start(max_queued_bytes=1).prove(sample(Kind.SNAP))
         return "max_queued_bytes"
 
     def flow_failed(self):

@@ -1,11 +1,15 @@
 """The command line of the release 0.2.0, with that release's own stand-in for the engine."""
 
+import sys
 from contextlib import nullcontext
 
-from cuzk.flows.service import service
+# An editable install's finder would give today's modules, whatever is on the path.
+sys.meta_path[:] = [each for each in sys.meta_path if "_editable_" not in type(each).__module__]
 
-from cuzk.__main__ import main
-from tests.rpc.rig import StandInEngine
+from cuzk.flows.service import service  # noqa: E402
+
+from cuzk.__main__ import main  # noqa: E402
+from tests.rpc.rig import StandInEngine  # noqa: E402
 
 
 class Engine(StandInEngine, nullcontext):

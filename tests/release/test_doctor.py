@@ -133,9 +133,8 @@ def test_a_small_host_is_slower_and_deriving_is_quicker(examine, card, monkeypat
     monkeypatch.setenv("CUZK_PINNED_BUDGET", "1GiB")
     found = examine("--vram", "10GiB", forecast=["porep-32g", "wpost-32g", "winning-32g"])
     warned = [name for name, (status, _) in found.items() if status == "warning"]
-    assert (
-        warned == ["memory", "pinning"] and "of wpost-32g's key from the disk" in found["memory"][1]
-    )
+    assert warned == ["keys", "memory", "pinning"] and "cannot win a block" in found["keys"][1]
+    assert "of wpost-32g's key from the disk" in found["memory"][1]
     porep, wpost, winning = examine.forecasts.values()
     assert wpost["file_bytes"] > 55 * GiB and wpost["seconds"] > wpost["file_bytes"] / 2e9
     assert winning["seconds"] < winning["seconds_while_sealing"] < 1
