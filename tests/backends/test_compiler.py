@@ -63,7 +63,7 @@ def test_every_kernel_compiles_without_warnings_and_the_hot_ones_fill_the_card(
 
     kernels = PTXAS_REPORT.findall(log)
     source = (KERNELS / MODULES[module][0]).read_text("utf-8").split("#ifndef __CUDACC__")[0]
-    names = re.findall(r"^\w*KERNEL\((?:[\dA-Z][^,]*, )*([a-z_]+)[,)]", source, re.MULTILINE)
+    names = re.findall(r"^\w*KERNEL\((?:[\dA-Z][^,]*, )*([a-z]\w+)[,)]", source, re.MULTILINE)
     assert names and set(names) <= {name for name, *_ in kernels}
     assert all(f".text.{name}\0".encode() in code for name in names)
 

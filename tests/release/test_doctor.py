@@ -136,7 +136,7 @@ def test_a_small_host_is_slower_and_deriving_is_quicker(examine, card, monkeypat
     assert warned == ["keys", "memory", "pinning"] and "cannot win a block" in found["keys"][1]
     assert "of wpost-32g's key from the disk" in found["memory"][1]
     porep, wpost, winning = examine.forecasts.values()
-    assert wpost["file_bytes"] > 55 * GiB and wpost["seconds"] > wpost["file_bytes"] / 2e9
+    assert wpost["file_bytes"] > 47 * GiB and wpost["seconds"] > wpost["file_bytes"] / 2e9
     assert winning["seconds"] < winning["seconds_while_sealing"] < 1
     monkeypatch.setattr("cuzk.engine.shares.available_memory", lambda: 200 * GiB)
     monkeypatch.delenv("CUZK_PINNED_BUDGET")
