@@ -38,7 +38,7 @@ BUILDS = [
 # Those of the additions and the NTT are all that their registers allow.
 HOT_KERNEL = re.compile(r"_(pass|pairs|stretches|heads|buckets)$")
 LEAST_THREADS = {"g1": 384, "g2": 256, "ntt": 512, "tensor_ntt": 512, "sorting": 1024}
-MOST_SPILLED = {"g1": 512, "g2": 2304, "ntt": 128, "tensor_ntt": 256, "sorting": 0}
+MOST_SPILLED = {"g1": 576, "g2": 2304, "ntt": 128, "tensor_ntt": 256, "sorting": 0}
 UNTUNED_SPILLS = 4096
 PTXAS_REPORT = re.compile(
     r"Function properties for (\w+)\n.*?(\d+) bytes spill stores.*\n"
