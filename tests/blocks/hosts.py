@@ -98,7 +98,7 @@ class Proxy:
 
     def __init__(self, *hosts, **environment):
         [port] = free_ports(1)
-        environment["BIND"] = address = f"127.0.0.1:{port}"
+        environment["BIND"] = self.address = f"127.0.0.1:{port}"
         for name, (grpc_address, http_port) in zip("AB", hosts, strict=False):
             environment |= {f"HOST_{name}": grpc_address, f"HTTP_PORT_{name}": http_port}
         self._process = subprocess.Popen(
@@ -112,7 +112,7 @@ class Proxy:
                 return probe.connect_ex(("127.0.0.1", port)) == 0
 
         until(listens, "HAProxy")
-        self.client = Client(address)
+        self.client = Client(self.address)
 
     def close(self):
         self.client.channel.close()
