@@ -16,7 +16,7 @@ import pytest
 from cuzk.errors import DeviceError, InvalidProofError
 from cuzk.filecoin.registry import Kind
 from cuzk.filecoin.request import write_request
-from cuzk.incidents import Trouble
+from cuzk.incidents import Incident, Trouble
 from cuzk.jobs import sweeper
 from cuzk.keys import manifest
 from cuzk.keys.scrub import Scrubber
@@ -248,3 +248,18 @@ def test_repeats_outlast_the_time_for_which_the_server_ignores_them():
 
     last_heeded_post = (events.MOST_POSTS - 2) * events.REPEAT_SECONDS
     assert last_heeded_post > Cache._recently_seen_messages.ttl
+
+
+def test_the_prune_flow_ages_out_old_incidents(sources):
+    def subjects():
+        return {each["subject"] for each in incidents.newest(database, 100)}
+
+    database = sources.start(keep_details_for=3600).jobs.database
+    old, new = (
+        Incident(Trouble.CRASH, n, "", at=at) for n, at in (("old", 1), ("new", time.time()))
+    )
+    incidents.record(database, old, new)
+    assert {"old", "new"} <= subjects()
+    sources._run_flow("prune")
+    until(lambda: "old" not in subjects())
+    assert "new" in subjects()

@@ -1,5 +1,7 @@
 """No fault of ours reaches the miner as an error, and `cuzk status` shows every broken link."""
 
+import time
+
 import pytest
 
 from cuzk.errors import DeviceError, KeyFileError
@@ -7,6 +9,7 @@ from cuzk.filecoin.registry import Kind
 from cuzk.service.lotus import api, calls, health
 from cuzk.storage.arrays import ArrayStore
 from cuzk.storage.errors import StorageError
+from cuzk.storage.ledger.leases import CrashError
 from cuzk.storage.ledger.sectors import waiting
 from cuzk.storage.pruning import prune
 from tests.filecoin.test_chain import b64
@@ -90,6 +93,18 @@ def test_cancelling_hands_a_held_call_back(start, miner, run, status, monkeypatc
         assert run("cancel", job_id)[0] == 0
         [(_, proof, error)] = until(lambda: miner.returns)
         assert proof is None and job_id in error["Message"]
+
+
+def test_a_job_that_kills_its_worker_is_held_until_it_is_retried(start, miner, run, status):
+    with linked(start, miner.server_port) as rig:
+        rig.engine.faults[Kind.POREP] += [CrashError("its worker died")] * 99
+        call = miner.commit()
+        [job_id] = until(lambda: [job for link in status()[1] for job in link["held"]])
+        rig.engine.faults[Kind.POREP].clear()
+        time.sleep(20 * calls.HOLD_SECONDS + 1)
+        assert not miner.returns and status()[1][0]["held"] == [job_id]
+        assert run("retry", job_id)[0] == 0
+        assert until(lambda: miner.returns) == [[call, *PROVED]]
 
 
 def test_a_miner_that_is_away_or_forgotten_is_a_fault(start, miner, run, status, monkeypatch):
