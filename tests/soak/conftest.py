@@ -1,0 +1,1 @@
+from tests.jobs.conftest import closing_stack, listener, make_listener  # noqa: F401
