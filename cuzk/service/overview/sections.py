@@ -9,6 +9,7 @@ from cuzk.deadlines import show_span
 from cuzk.incidents import Trouble
 from cuzk.service.overview.reading import MOST_ROWS, Overview
 from cuzk.storage.history.wording import duration, miner_name, printable
+from cuzk.storage.ledger.batches import REFUSED
 from cuzk.storage.ledger.incidents import harmless
 from cuzk.storage.ledger.models import Status, Verdict
 from cuzk.storage.ledger.records import JobState
@@ -170,7 +171,7 @@ def _backlog(overview: Overview) -> str:
 
 def _batches(overview: Overview) -> Iterator[tuple[Any, ...]]:
     for label, counts, is_finished, finish in overview.batches:
-        has_failures = counts[Status.FAILED] or counts["refused"]
+        has_failures = counts[Status.FAILED] or counts[REFUSED]
         tally = ", ".join(f"{count} {status}" for status, count in counts.items())
         when = "unknown" if finish is None else _moment(finish, overview.at)
         if finish is not None:
