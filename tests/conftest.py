@@ -29,6 +29,16 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not (is_slow(item) and item.path.name in LONGEST))
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Some tests log a file's name that is not UTF-8, and xdist cannot pass such text on."""
+    report = yield
+    report.sections = [
+        (title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections
+    ]
+    return report
+
+
 def is_slow(item):
     return item.get_closest_marker("slow") or item.get_closest_marker("long")
 
