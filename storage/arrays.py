@@ -1,5 +1,6 @@
 """Assignments and requests as chunked Zarr arrays, in a folder or on S3."""
 
+import asyncio
 import json
 import re
 import secrets
@@ -25,6 +26,7 @@ from zarr.storage import LocalStore, ObjectStore
 from cuzk import files
 from cuzk.circuit.system import Assignment
 from cuzk.errors import InputError
+from cuzk.interpreter import make_loop_give_way
 from cuzk.storage.errors import DamagedError, StorageError
 
 VERSION = 1
@@ -51,6 +53,7 @@ class ArrayStore:
             self._store = LocalStore(self._folder)
         self.name = str(self._folder or url)
         self._check_version()
+        make_loop_give_way(sync(_running_loop()))
 
     def put_assignment(self, job_id: str, k: int, assignment: Assignment) -> tuple[str, int]:
         return self._put(job_id, f"p{k:02}", bits=assignment.bits, elements=assignment.elements)
@@ -212,6 +215,11 @@ def input_age(name: str) -> float | None:
     """Return the seconds since an input was written, or None if its name does not say."""
     found = re.fullmatch("input-([0-9]+)-[0-9a-f]{8}", name)
     return time.time() - int(found[1]) if found else None
+
+
+async def _running_loop() -> asyncio.AbstractEventLoop:
+    """Zarr encodes every chunk on one loop, and holds the interpreter's lock while it copies."""
+    return asyncio.get_running_loop()
 
 
 def _s3_store(url: str) -> Store:

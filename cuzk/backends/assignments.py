@@ -85,4 +85,4 @@ class WindowedAssignment:
                 self._space.upload(room.part(SCALAR_BYTES * first), later)
                 self._held[place] = window
             yield DeviceAssignment(self._bits, room, window)
-            self._space.end_slice()
+            self._space.end_slice(0)

@@ -43,6 +43,7 @@ class CpuDevice:
     lanes = 1
     tile_bytes = 64 << 10
     tensor_cores = False
+    products_a_second = 1e8
     bytes_a_product = math.inf
 
     def __init__(self, threads: int | None = None) -> None:

@@ -55,6 +55,8 @@ class Device(Protocol):
     name: str
     lanes: int
     """Threads that run in step. Arrays of partial sums are interleaved by this many."""
+    products_a_second: float
+    """In Fp, by its specifications."""
     bytes_a_product: float
     """What its memory can move in the time of one product in Fp."""
 

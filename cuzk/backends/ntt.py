@@ -20,6 +20,7 @@ RADIX = 2**256 % R
 MOST_BITS = 27
 _ORDER_BITS, _FINE_BITS, _MOST_STAGES, _COLUMN_BITS = 28, 9, 9, 2  # As in ntt.cu.
 _GENERATOR = 7
+_PRODUCTS_A_VALUE = 5  # A long transform takes about as long as so many products in Fp.
 _MULTIPLIER_BYTES = 4 * SCALAR_BYTES
 _PREPARED = 2**_MOST_STAGES + 2**_FINE_BITS
 _ROWS = 2**_MOST_STAGES
@@ -91,13 +92,13 @@ class Transforms:
         """From values on the domain to n times the coefficients."""
         for each in reversed(self._passes(values)):
             self._split(space, values, each, False)
-        space.end_slice()
+        _end_transform(space, values)
 
     def evaluate_on_coset(self, space: Workspace, coefficients: Buffer) -> None:
         """From coefficients to values at the roots of X^n + 1."""
         for each in self._passes(coefficients):
             self._merge(space, coefficients, each, True)
-        space.end_slice()
+        _end_transform(space, coefficients)
 
     def interpolate_product_on_coset(self, space: Workspace, x: Buffer, y: Buffer) -> None:
         """From two sets of values there to n/RADIX times the coefficients of x·y mod X^n + 1."""
@@ -105,7 +106,7 @@ class Transforms:
         self._split(space, x, outermost, True, y.part(0, x.size))
         for each in reversed(inner):
             self._split(space, x, each, True)
-        space.end_slice()
+        _end_transform(space, x)
 
     def differentiate(self, space: Workspace, values: Buffer) -> None:
         """From f's values on the domain to those of n·X·f'(X)."""
@@ -113,10 +114,10 @@ class Transforms:
         for each in reversed(outer):
             self._split(space, values, each, False)
         self._weigh(space, values, innermost)
-        space.end_slice()
+        _end_transform(space, values)
         for each in outer:
             self._merge(space, values, each, False)
-        space.end_slice()
+        _end_transform(space, values)
 
     def _passes(self, vector: Buffer) -> list[_Pass]:
         """By rising stride. Tensor cores take only passes of nine stages, so a card that has them
@@ -178,6 +179,10 @@ class Transforms:
             return low, None
         launch(offsets, high, self._roots, stride_bits, _ROWS, False, inverted)
         return low, high
+
+
+def _end_transform(space: Workspace, vector: Buffer) -> None:
+    space.end_slice(_PRODUCTS_A_VALUE * vector.size // SCALAR_BYTES)
 
 
 def _length_bits(vector: Buffer) -> int:

@@ -28,12 +28,14 @@ class Group:
     name: str
     point_bytes: int
     """Of an affine point, in a key file or on a device. A sum in XYZZ form takes twice that."""
+    products: int
+    """In Fp, for one in the group's own field."""
     from_file: Callable[[bytes], Point]
     to_file: Callable[[Point], bytes]
 
 
-G1 = Group("g1", 96, g1_from_file, g1_to_file)
-G2 = Group("g2", 192, g2_from_file, g2_to_file)
+G1 = Group("g1", 96, 1, g1_from_file, g1_to_file)
+G2 = Group("g2", 192, 3, g2_from_file, g2_to_file)
 
 
 def times(scalar: int, point: Point) -> Point:

@@ -1,11 +1,11 @@
 """A device with its working memory, as the algorithms use it."""
 
-import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +16,11 @@ from cuzk.errors import OutOfMemoryError
 from cuzk.trace import Phase, since_epoch
 
 ALIGNMENT = 256
-_SLICES_AHEAD, _LONG_SLICES_AHEAD = 4, 2
-_LONG_SLICE_SECONDS = 0.025
+QUEUED_SECONDS = 0.07
+"""The work that the host stays ahead by. With less, the device idles whenever another thread holds
+up the host. With more, urgent work waits longer."""
+_LEAST_SLICE_SECONDS, _LEAST_MARKED_SECONDS = 0.0015, 0.008
+_BUS_BYTES_A_SECOND = 50e9
 _UPLOAD_SLICE_BYTES = 256 << 20
 
 IdleBus = Callable[[int], AbstractContextManager[object]]
@@ -25,12 +28,6 @@ IdleBus = Callable[[int], AbstractContextManager[object]]
 
 def aligned(size: int, multiple: int = ALIGNMENT) -> int:
     return -(-size // multiple) * multiple
-
-
-def slices_ahead(waited: float) -> int:
-    """How many may be queued, after the host has waited so many seconds for one. Urgent work waits
-    for them all, so fewer when they are long."""
-    return _LONG_SLICES_AHEAD if waited > _LONG_SLICE_SECONDS else _SLICES_AHEAD
 
 
 @dataclass(frozen=True)
@@ -71,6 +68,12 @@ class Span:
         )
 
 
+class _Slice(NamedTuple):
+    end: Mark
+    seconds: float
+    """An estimate."""
+
+
 class _Kept(NamedTuple):
     """Uploaded arrays that nothing has been put over since."""
 
@@ -98,8 +101,9 @@ class Workspace:
     _used: int = 0
     _peak: int = 0
     _phases: list[tuple[str, Mark, int]] = field(default_factory=list)
-    _slices: deque[Mark] = field(default_factory=deque)
-    _ahead: int = _SLICES_AHEAD
+    _slices: deque[_Slice] = field(default_factory=deque)
+    _unmarked_seconds: float = 0
+    _moved_in_slices: int = 0
     _kept: _Kept | None = None
 
     @property
@@ -153,14 +157,14 @@ class Workspace:
 
     def upload(self, to: Buffer, array: NDArray[Any]) -> None:
         """Fills the start of the buffer. A large array takes several slices."""
-        self.bytes_moved += array.nbytes
         if array.nbytes <= _UPLOAD_SLICE_BYTES:
+            self.bytes_moved += array.nbytes
             self.device.upload(to, array)
             return
         data = np.frombuffer(array.data, np.uint8)
         for start in range(0, len(data), _UPLOAD_SLICE_BYTES):
-            self.device.upload(to.part(start), data[start : start + _UPLOAD_SLICE_BYTES])
-            self.end_slice()
+            self.upload(to.part(start), data[start : start + _UPLOAD_SLICE_BYTES])
+            self.end_slice(0)
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -208,11 +212,18 @@ class Workspace:
         end, moved = self.device.mark(), self.bytes_moved - moved
         self.spans.append(Span(name, self.device.name, start, end, moved, self._peak))
 
-    def end_slice(self) -> None:
-        """Ends a bounded piece of work, and keeps the host only a few pieces ahead."""
-        self._slices.append(self.device.mark())
-        while len(self._slices) > self._ahead:
-            started = time.perf_counter()
-            self._slices.popleft().wait()
-            self._ahead = slices_ahead(time.perf_counter() - started)
+    def end_slice(self, products: float | None = None) -> None:
+        """Ends a bounded piece of work, and keeps the host only a little ahead of the device.
+
+        The piece takes about as long as so many products in Fp. By default it counts as a long one.
+        """
+        busy = QUEUED_SECONDS / 3 if products is None else products / self.device.products_a_second
+        copying = (self.bytes_moved - self._moved_in_slices) / _BUS_BYTES_A_SECOND
+        self._moved_in_slices = self.bytes_moved
+        self._unmarked_seconds += max(busy, copying, _LEAST_SLICE_SECONDS)
+        if self._unmarked_seconds >= _LEAST_MARKED_SECONDS:
+            self._slices.append(_Slice(self.device.mark(), self._unmarked_seconds))
+            self._unmarked_seconds = 0
+            while sum(each.seconds for each in islice(self._slices, 1, None)) >= QUEUED_SECONDS:
+                self._slices.popleft().end.wait()
         self.between_slices()

@@ -178,8 +178,13 @@ class WorkQueue:
                 self._changed.wait(wait)
             return None
 
-    def take_now(self, taker: Taker, wanted: Callable[[Ticket], bool]) -> list[Work]:
+    def take_now(
+        self, taker: Taker, wanted: Callable[[Ticket], bool], patience: float = 0
+    ) -> list[Work]:
+        """If none is there, waits up to `patience` seconds for some."""
         with self._changed:
+            if patience and not self.has_work(taker, wanted):
+                self._changed.wait(patience)
             works = [work for work in self._works if wanted(work.ticket)]
             return self._remove(self._choose(taker, works)[0])
 

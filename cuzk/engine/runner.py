@@ -37,12 +37,14 @@ from cuzk.filecoin.registry import CircuitSpec, Kind
 from cuzk.groth16.key import DeviceKey
 from cuzk.groth16.prove import sum_quotient, sum_wires
 from cuzk.groth16.qap import Qap, group_of
+from cuzk.interpreter import seconds_to_give_way
 from cuzk.trace import Phase, Trace
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _ATTEMPTS_WHEN_OUT_OF_MEMORY = 3
+_LOOK_SECONDS = 0.005
 _LONG_PATIENCE = 20
 """Times stall_timeout, where a silence can take minutes: a CPU's slices, compiling, or syncing."""
 
@@ -318,11 +320,18 @@ class Runner:
             raise CancelledError(f"{self._running[-1][0].ticket.label} was cancelled")
 
     def _run_urgent_work(self) -> None:
+        """While a WinningPoSt is read and synthesised, the device's queue is left to empty."""
         self._stop_if_unwanted()
-        while batch := self._queue.take_now(self, self._interrupts):
-            self._run(batch)
-        if self._queue.has_work(self, self._displaced_by):
-            raise _Displaced
+        is_its_own = self.current is not None and is_urgent(self.current.key)
+        held_until = 0 if is_its_own else time.monotonic() + seconds_to_give_way()
+        while True:
+            is_held = time.monotonic() < held_until and seconds_to_give_way() > 0
+            if batch := self._queue.take_now(self, self._interrupts, is_held * _LOOK_SECONDS):
+                self._run(batch)
+            elif self._queue.has_work(self, self._displaced_by):
+                raise _Displaced
+            elif not is_held:
+                return
 
     def _preemptibly(
         self, action: Callable[[], T], key: Key, priority: Priority, batch: Sequence[Work] = ()

@@ -37,6 +37,7 @@ from cuzk.flows.runtime.prefect_internals import run_flow
 from cuzk.flows.runtime.reconciler import Reconciler
 from cuzk.flows.runtime.server import PrefectServer
 from cuzk.incidents import Trouble, report
+from cuzk.interpreter import give_way
 from cuzk.jobs.worker import Worker, current_worker
 from cuzk.storage.ledger.records import explain
 
@@ -108,6 +109,7 @@ class Poller:
         batches = BatchRuns(dispatcher.client, self._worker.jobs)
         polls, polled_at, failing = 0, -math.inf, False
         while self._running or self._takes_work:
+            give_way()
             try:
                 if poll_is_due := time.monotonic() - polled_at > POLL_SECONDS:
                     polls, polled_at = polls + 1, time.monotonic()

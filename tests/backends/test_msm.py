@@ -149,15 +149,16 @@ def test_little_memory_means_more_chunks(space, group, resident):
     assert len(space._slices) > 1
 
 
-def test_urgent_work_may_come_between_long_affine_rounds(space, group, monkeypatch):
-    space.tuning, terms, slices = Tuning(window_bits=7, affine_rounds=3), random_terms(777), []
+@pytest.mark.parametrize("rounds", [0, 3])
+def test_urgent_work_may_come_within_a_long_pass(space, group, rounds, monkeypatch):
+    space.tuning, terms, slices = Tuning(window_bits=7, affine_rounds=rounds), random_terms(777), []
     space.between_slices = lambda: slices.append(1)
     check_msm(space, group, *terms)
-    with_short_rounds = len(slices)
-    monkeypatch.setattr("cuzk.backends.msm.buckets._LONG_ROUND_BYTES", 0)
+    in_short_passes = len(slices)
+    monkeypatch.setattr("cuzk.backends.msm.buckets._PRODUCTS_A_SLICE", 10_000)
     slices.clear()
     check_msm(space, group, *terms)
-    assert len(slices) >= with_short_rounds + 3
+    assert len(slices) >= in_short_passes + 3 > 2 * rounds + 3
 
 
 @pytest.mark.parametrize("tile_words", [200, 600, 1500])

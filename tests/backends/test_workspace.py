@@ -1,7 +1,12 @@
+import random
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from cuzk.backends.workspace import Workspace
+from cuzk.backends.device import Buffer
+from cuzk.backends.workspace import QUEUED_SECONDS, Workspace
 from cuzk.circuit.system import Assignment
 
 
@@ -37,3 +42,24 @@ def test_it_is_uploaded_again_whenever_it_may_differ(space, change):
         memory += 1
         z = Assignment(memory, None)
     assert put(space, z) == (memory.tolist(), True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_queue_holds_enough_work_and_no_more_however_long_its_slices(seed):
+    """Each slice's mark knows when the device would get there."""
+    chance, queued_until, now = random.Random(seed), 0.0, [0.0]
+
+    def mark():
+        return SimpleNamespace(wait=partial(now.append, queued_until))
+
+    device = SimpleNamespace(products_a_second=1, mark=mark)
+    space, longest = Workspace(device, Buffer(0, 0, None)), 0.05
+    for _ in range(500):
+        seconds = chance.choice([0.002, 0.01, longest])
+        queued_until += seconds
+        space.end_slice(seconds)
+        if len(now) > 1:
+            assert (
+                QUEUED_SECONDS * 0.999 <= queued_until - now[-1] < QUEUED_SECONDS + longest + 0.02
+            )
+    assert len(now) > 100

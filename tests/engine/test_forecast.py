@@ -101,11 +101,11 @@ def test_a_card_of_24_gb_keeps_all_of_h_and_lets_the_bit_wires_points_stream():
     assert size_of(piece for piece in plan.tiers.device if piece.part.kind == "bits") == 0
 
 
-@pytest.mark.parametrize(("length", "queued"), [(0.01, 5), (0.05, 3)])
+@pytest.mark.parametrize(("length", "queued"), [(0.011, 8), (0.05, 3), (0.1, 2)])
 def test_urgent_work_waits_for_the_slices_that_are_queued(length, queued):
     waits = wait_percentiles([length] * 2000, 2 * 2000 * length)
     assert waits[49] == 0 and waits[75] == pytest.approx((queued - 0.5) * length, rel=0.03)
-    assert waits[100] == pytest.approx(5 * length, rel=0.25)
+    assert waits[100] == pytest.approx(queued * length, rel=0.03)
 
 
 def test_winning_post_waits_longest_where_the_slices_are_largest(wpost):

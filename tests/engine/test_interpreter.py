@@ -6,6 +6,7 @@ import pytest
 
 from cuzk import interpreter
 from cuzk.interpreter import Turn, right_of_way, switch_often
+from cuzk.storage.arrays import ArrayStore
 
 
 @pytest.fixture
@@ -32,7 +33,7 @@ def test_a_turn_waits_for_the_one_before_it(pool, monkeypatch):
 
 
 def test_a_turn_waits_until_the_last_urgent_job_is_over(pool, monkeypatch):
-    monkeypatch.setattr(interpreter, "_GIVE_WAY_SECONDS", 60)
+    monkeypatch.setattr(interpreter, "_LONGEST_RIGHT_SECONDS", 60)
     switch_often()
     usual = sys.getswitchinterval()
     with right_of_way():
@@ -46,8 +47,17 @@ def test_a_turn_waits_until_the_last_urgent_job_is_over(pool, monkeypatch):
 
 def test_neither_a_stuck_turn_nor_endless_urgent_jobs_stop_sealing(pool, monkeypatch):
     monkeypatch.setattr(interpreter, "_LONGEST_TURN_SECONDS", 0.05)
-    monkeypatch.setattr(interpreter, "_turn", threading.Lock())
+    monkeypatch.setattr(Turn, "_lock", threading.Lock())
     Turn().take()
     with right_of_way():
         pool.submit(take_and_end).result(30)
-    assert interpreter._turn.locked()
+    assert Turn._lock.locked()
+
+
+def test_the_store_writes_nothing_while_something_has_the_right_of_way(pool, tmp_path, monkeypatch):
+    monkeypatch.setattr(interpreter, "_LONGEST_RIGHT_SECONDS", 60)
+    store = ArrayStore(tmp_path)
+    with right_of_way():
+        writing = pool.submit(store.put_request, "job", b"request")
+        assert not wait([writing], 0.2).done
+    assert store.request(writing.result(30)[0]) == b"request"

@@ -3,6 +3,7 @@
 import os
 import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -14,6 +15,7 @@ from cuzk.engine import Priority
 from cuzk.engine.queue import Step
 from cuzk.errors import CancelledError, DeviceError, InputError, ResourceError
 from cuzk.groth16 import verify
+from cuzk.interpreter import right_of_way
 from cuzk.trace import Trace
 from tests.engine import rig
 from tests.engine.rig import OTHER, TINY, WINNING, Proving, held, labels, proves
@@ -31,10 +33,10 @@ def at_next_slice(monkeypatch):
     """A list of actions. The device's thread runs one as it ends each slice."""
     actions, real = [], Workspace.end_slice
 
-    def end_slice(space):
+    def end_slice(space, *products):
         if actions:
             actions.pop(0)()
-        real(space)
+        real(space, *products)
 
     monkeypatch.setattr(Workspace, "end_slice", end_slice)
     return actions
@@ -150,6 +152,29 @@ def test_window_post_displaces_the_preloading_of_a_sealing_key(
     assert post[0].succeeds() and seen == [post[0].job._ticket.label]
 
 
+def test_no_more_is_queued_while_a_winning_post_is_on_its_way(
+    tiny_engine, at_next_slice, monkeypatch
+):
+    monkeypatch.setattr("cuzk.interpreter._LONGEST_RIGHT_SECONDS", rig.PATIENCE)
+    engine, slices = tiny_engine(devices=(0,)), []
+    engine.preload(WINNING)
+    engine.preload(TINY)
+    at_next_slice.append(lambda: slices.append(1))
+    with right_of_way():
+        sealing = Proving(engine, priority=SEALING)
+        rig.wait_for(lambda: slices)
+        assert proves(engine, WINNING)
+        at_next_slice.append(lambda: slices.append(2))
+        time.sleep(0.1)
+        assert slices == [1]
+    assert sealing.succeeds() and slices == [1, 2]
+
+
+def test_a_right_of_way_that_lapses_holds_up_no_proof(tiny_engine):
+    with right_of_way():
+        assert proves(tiny_engine(devices=(0,)))
+
+
 def test_winning_post_does_not_wait_for_a_disk_that_holds_up_another_key(tiny_engine, monkeypatch):
     engine, read = tiny_engine(devices=(0,)), os.preadv
     stuck, released = threading.Event(), threading.Event()
@@ -244,10 +269,10 @@ def test_two_logical_devices_share_a_job(tiny_engine, two_devices, monkeypatch):
     assert not engine.preload(TINY) and engine.preload(TINY)
     busy = set()
 
-    def wait_for_the_other(space):
+    def wait_for_the_other(space, *products):
         busy.add(space.device.name)
         rig.wait_for(lambda: len(busy) == 2)
-        real(space)
+        real(space, *products)
 
     monkeypatch.setattr(Workspace, "end_slice", wait_for_the_other)
     proving = Proving(engine, partitions=2)

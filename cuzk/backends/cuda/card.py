@@ -163,6 +163,7 @@ class CudaDevice:
             )
         self.multiprocessor = Multiprocessor(architecture, shared_bytes, threads)
         products = self._properties["multiProcessorCount"] * clock / CYCLES_A_PRODUCT
+        self.products_a_second = 1000 * float(products)  # The clocks are in kHz.
         self.bytes_a_product = float(2 * memory_clock * bus_bits / 8 / products)
         self._kernels: dict[str, Kernel] = {}
         self._warned_of_pinning = False

@@ -25,9 +25,9 @@ from cuzk.backends.workspace import ALIGNMENT, Workspace, aligned
 _SUMS_THAT_EARN_A_WAVE = 400  # Measured on an H100.
 _FEWEST_SUMS_A_THREAD, _MOST_SUMS_A_CPU_THREAD = 4, 512
 _SHORTEST_STRETCH, _GOOD_STRETCH = 16, 512
-_SUMS_A_SLICE = 2**28
-_LONG_ROUND_BYTES = 6 << 30
-"""Of sums. A longer round ends a slice; with shorter slices the card would wait for the host."""
+_PRODUCTS_A_SLICE = 3 * 2**29
+_AFFINE_PRODUCTS, _XYZZ_PRODUCTS = 6, 8
+"""What a slice counts for each sum that it may have. Some digits are zero, and make none."""
 _HEADS_A_JOIN = 16
 _HEAD_EXTRA_BYTES = 16  # As in buckets.hpp.
 
@@ -72,8 +72,7 @@ class Halving:
                 shape = threads, length, self.rounds, left
                 space.device.launch(kernel, threads, *shape, sums, *source)
                 kernel, source = f"{name}.add_pairs", (sums,)
-                if self.group.point_bytes * self.partials << left > _LONG_ROUND_BYTES:
-                    space.end_slice()
+                space.end_slice(_AFFINE_PRODUCTS * self.group.products * self.partials << left)
 
     def _threads(self, rounds_left: int) -> int:
         """A thread's sums share an inversion, so fewer threads invert less. But they come in
@@ -132,7 +131,7 @@ class Buckets:
             folds = space.take(2 * self.group.point_bytes * count)
             launch(f"{name}.collect_folds", count, self.memory, bits, folds)
             folded = space.device.download(folds)
-        space.end_slice()
+        space.end_slice(3 * _XYZZ_PRODUCTS * self.group.products * windows << bits)
         return folded
 
 
@@ -171,7 +170,6 @@ class BucketPass:
                 partials = space.take(size * halving.partials)
                 halving.run(points, entries, runs.part(4 * self.sort.buckets), partials)
                 self._add("add_stretches", [partials], halving.partials, runs, self.rounds, buckets)
-        space.end_slice()
 
     @property
     def _halving(self) -> Halving:
@@ -184,7 +182,8 @@ class BucketPass:
 
     def _launches(self, sums: int) -> tuple[int, int]:
         """How many, and the threads of each: whole waves, since every thread has the same work."""
-        device, launches = self.space.device, -(-sums // _SUMS_A_SLICE)
+        device, products = self.space.device, _XYZZ_PRODUCTS * self.group.products * sums
+        launches = -(-products // _PRODUCTS_A_SLICE)
         sums //= launches
         wave = device.resident_threads(f"{module_of(self.space, self.group)}.add_listed_stretches")
         waves = self.space.tuning.adder_waves or min(8, max(1, sums // wave // _GOOD_STRETCH))
@@ -209,10 +208,9 @@ class BucketPass:
         with space.scope():
             heads = space.take(self._head_bytes(most_sums))
             for first in range(0, threads, each):
-                if first:
-                    space.end_slice()
                 shape = first, threads, starts, self.sort.buckets, shift
                 space.device.launch(f"{name}.{kernel}", each, *shape, sums, heads, *source)
+                space.end_slice(_XYZZ_PRODUCTS * self.group.products * most_sums // launches)
             step, last = 1, False
             while not last:
                 last = step * _HEADS_A_JOIN >= threads

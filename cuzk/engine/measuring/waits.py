@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from cuzk.backends.workspace import slices_ahead
+from cuzk.backends.workspace import QUEUED_SECONDS
 
 _ARRIVALS = 10_000
 
@@ -18,12 +18,12 @@ def wait_percentiles(slices: Sequence[float], period: float) -> list[float]:
     An arrival is noticed when the host next stops waiting, and runs behind all that is queued then.
     """
     ends = list(accumulate(slices, initial=0.0))
-    queued, now, ahead = deque[float](), 0.0, slices_ahead(0)
+    queued, now = deque[float](), 0.0
     noticed = []
     for end in ends:
         queued.append(end)
-        while len(queued) > ahead:
-            ahead, now = slices_ahead(queued[0] - now), queued.popleft()
+        while end - queued[0] >= QUEUED_SECONDS:
+            now = queued.popleft()
         noticed.append(now)
     moments = np.linspace(0, max(period, ends[-1]), _ARRIVALS)
     behind = np.take(ends, np.searchsorted(noticed, moments, side="right"), mode="clip")

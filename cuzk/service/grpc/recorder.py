@@ -9,6 +9,7 @@ from functools import partial
 from tenacity import RetryCallState, Retrying, stop_after_attempt, stop_when_event_set, wait_fixed
 
 from cuzk.filecoin.request import Request
+from cuzk.interpreter import give_way
 from cuzk.jobs.jobs import Jobs
 from cuzk.service.queue_thread import QueueThread
 from cuzk.storage.errors import StorageError
@@ -57,6 +58,7 @@ class Recorder:
             log.warning("Stopping with %d runs not in the ledger", self._writes.items)
 
     def _record(self, job_id: str, write: Callable[[], None]) -> None:
+        give_way()
         if self._closed.is_set():
             return
 
