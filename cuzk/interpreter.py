@@ -48,7 +48,7 @@ def right_of_way() -> Iterator[None]:
             del _rights[this]
             if not _rights:
                 sys.setswitchinterval(_SWITCH_SECONDS)
-                _changed.notify_all()
+            _changed.notify_all()
 
 
 def seconds_to_give_way() -> float:
@@ -59,7 +59,7 @@ def seconds_to_give_way() -> float:
 
 def give_way() -> None:
     with _changed:
-        _changed.wait_for(lambda: not _rights, seconds_to_give_way())
+        _changed.wait_for(lambda: not seconds_to_give_way(), seconds_to_give_way())
 
 
 def make_loop_give_way(loop: "AbstractEventLoop") -> None:

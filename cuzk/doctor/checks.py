@@ -60,6 +60,8 @@ def examine(settings: Settings, forecast: bool = True) -> Report:
     """Check the host. The key for its small test proof is made in a temporary folder."""
     with tempfile.TemporaryDirectory(prefix="cuzk-doctor-") as folder:
         own_key = replace(settings.engine, params=Path(folder), test_params=True, plain_key=True)
+        if own_key.backend == "auto" and not count_cards()[0]:
+            own_key = replace(own_key, backend="cpu")  # The report says so, and the log need not.
         with Engine(replace(own_key, reserved_devices={})) as engine:
             return _Examination(settings, engine, forecast).report()
 

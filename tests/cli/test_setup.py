@@ -78,6 +78,14 @@ def test_a_host_is_set_up_after_a_trial_and_an_interruption(run, gateway, tmp_pa
 
 
 @pytest.mark.slow
+def test_a_missing_card_is_named_once(run, monkeypatch, caplog):
+    for module in "engine.devices", "doctor.checks":
+        monkeypatch.setattr(f"cuzk.{module}.count_cards", lambda: (0, "no card is visible"))
+    assert run(*SMALL, "--backend", "auto", "--test-params", "--plain-key")[0] == 0
+    assert (run.notes + caplog.text).count("no card is visible") == 1
+
+
+@pytest.mark.slow
 def test_a_sample_that_does_not_verify_fails_and_changes_no_setting(run, tmp_path, monkeypatch):
     monkeypatch.setattr(evidence, "find_fault", lambda *_: "partition 0 does not verify")
     code, found = run(*SMALL, "--test-params")

@@ -54,6 +54,16 @@ def test_neither_a_stuck_turn_nor_endless_urgent_jobs_stop_sealing(pool, monkeyp
     assert Turn._lock.locked()
 
 
+def test_a_job_that_hangs_does_not_lengthen_the_wait_for_later_ones(pool, monkeypatch):
+    monkeypatch.setattr(interpreter, "_LONGEST_RIGHT_SECONDS", 0)
+    with right_of_way():
+        monkeypatch.setattr(interpreter, "_LONGEST_RIGHT_SECONDS", 60)
+        with right_of_way():
+            waiting = pool.submit(take_and_end)
+            assert not wait([waiting], 0.1).done
+        waiting.result(30)
+
+
 def test_the_store_writes_nothing_while_something_has_the_right_of_way(pool, tmp_path, monkeypatch):
     monkeypatch.setattr(interpreter, "_LONGEST_RIGHT_SECONDS", 60)
     store = ArrayStore(tmp_path)

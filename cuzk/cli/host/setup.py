@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -61,7 +61,8 @@ def setup(
     _state(cli, plan)
     plan.require_disk()
     _check_host(cli)
-    with Engine(settings) as engine:
+    # The check has said it already if there is no card.
+    with Engine(settings if has_cards else replace(settings, backend="cpu")) as engine:
         for spec in specs:  # Nothing is downloaded for a host that could never prove it.
             engine.require_room_for(spec)
         is_attended = all(each and each.isatty() for each in (sys.stdin, sys.stdout, sys.stderr))
