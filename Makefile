@@ -49,10 +49,8 @@ test-compilers: .venv/.has-dev .venv/.has-cuda13 .venv/.built
 	$(CUDA12)/bin/python .ci/install.py cuda12
 	$(CUDA12)/bin/python $(COMPILER_TESTS) -k 'sm_75 or sm_120 or nvrtc_is_the_one'
 
-ON_IDLE_CORES := test_one_thread_is_a_regression_from_two
 test-long: .venv/.has-dev .venv/.built
-	$(RUN) pytest -m long -k 'not $(ON_IDLE_CORES)' $(IN_PARALLEL)
-	$(RUN) pytest -m long -k $(ON_IDLE_CORES) tests/history
+	$(RUN) pytest -m long $(IN_PARALLEL)
 
 test-gpu: .venv/.has-dev .venv/.built
 	@.venv/bin/python .ci/install.py gpu

@@ -111,12 +111,12 @@ def test_ab_runs_each_trial_under_its_settings(ledger, cuzk, keys, monkeypatch):
 
 
 @pytest.mark.long
-def test_one_thread_is_a_regression_from_two(ledger, keys):
-    """Needs two idle cores. Through the flow, Prefect's share of so small a proof would hide it."""
-    for label, threads in ("two", 2), ("two again", 2), ("one", 1):
-        words = "wpost-2k", "--direct", "--count=15", f"--threads={threads}", f"--label={label}"
-        assert in_a_process("bench", *words, *keys)[0] == 0
-    (same, again), (slower, one) = (in_a_process("compare", "two", b) for b in ("two again", "one"))
-    for result in again, one:
-        print({key: result["circuits"][0][key] for key in ("seconds", "relative_change", "causes")})
-    assert (same, slower) == (0, 1)
+def test_a_real_slowdown_is_a_regression_with_its_cause(ledger, keys):
+    """These settings take several times as long, which no busy host can hide or imitate."""
+    worst = {"CUZK_WINDOW_BITS": "4", "CUZK_AFFINE_ROUNDS": "0", "CUZK_THREADS": "1"}
+    for label, environment in ("usual", {}), ("narrow", worst):
+        words = "wpost-2k", "--direct", "--count=10", f"--label={label}"
+        assert in_a_process("bench", *words, *keys, **environment)[0] == 0
+    code, found = in_a_process("compare", "usual", "narrow")
+    assert code == 1 and {"msm_h", "tail_msm", "b_g2_msm"} & set(found["circuits"][0]["causes"])
+    assert in_a_process("compare", "narrow", "usual")[0] == 0
