@@ -8,8 +8,9 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,12 @@ PREFECT_LOGIN = "cuzk", "s3cret-of-the-shared-prefect"
 """The password of the server at `prefect_url`. Prefect reads its variable when it is imported."""
 os.environ["PREFECT_API_AUTH_STRING"] = ":".join(PREFECT_LOGIN)
 
+_PORTS_A_WORKER = 500
+_worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_own_ports = [20_000 + _worker % 24 * _PORTS_A_WORKER + each for each in range(_PORTS_A_WORKER)]
+# Another run of the tests on this host starts elsewhere in the range.
+_ports = islice(cycle(_own_ports), secrets.randbelow(_PORTS_A_WORKER), None)
+
 
 def until(condition, what="a condition", seconds=240):
     """The condition's first true value. The limit is only there to end a test that hangs."""
@@ -33,11 +40,15 @@ def until(condition, what="a condition", seconds=240):
 
 
 def free_ports(count):
-    with ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [listener.getsockname()[1] for listener in sockets]
+    """They lie below those that the kernel hands out, and each worker has a range of its own. So no
+    other test's connection can take one before its server starts, or while that restarts."""
+    return list(islice(filter(_is_free, _ports), count))
+
+
+def _is_free(port):
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
 
 
 def program(name, *more_folders):

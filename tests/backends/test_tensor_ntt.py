@@ -69,6 +69,7 @@ def after_each_transform(device, values):
     ],
     ids=["random", "three more stages", "largest", "alternating"],
 )
+@pytest.mark.slow
 def test_tensor_cores_give_the_same_transforms(card, bits, pattern):
     values = to_scalars(pattern * (2**bits // len(pattern)) if pattern else scalars(2**bits, bits))
     both = (after_each_transform(device, values) for device in (card, CpuDevice(1)))

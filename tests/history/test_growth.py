@@ -5,6 +5,7 @@ import time
 from contextlib import closing
 from functools import partial
 
+import pytest
 from sqlalchemy import Pool, event, func, select
 
 from cuzk.errors import DeviceError
@@ -63,6 +64,7 @@ def test_the_requests_of_failed_posts_stay_within_the_budget_and_age(tmp_path):
         assert pruned(-1, math.inf).kept_bytes == 0
 
 
+@pytest.mark.slow
 def test_older_runs_cost_a_report_and_a_summary_nothing(ledger, cuzk, tmp_path, monkeypatch):
     """The cost is counted in the steps of SQLite's virtual machine, which no other load changes."""
     steps = []

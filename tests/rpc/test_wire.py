@@ -169,6 +169,7 @@ def test_bad_calls_get_grpc_codes(rig, method, data, code):
     assert caught.value.code().name == code
 
 
+@pytest.mark.slow
 def test_a_message_of_200_mib_is_read(rig):
     result = rig.client.Prove(submit={"proof_kind": 3, "randomness": bytes(200 << 20)}).result
     assert result.status == FAILED
