@@ -19,7 +19,10 @@ ALIGNMENT = 256
 QUEUED_SECONDS = 0.07
 """The work that the host stays ahead by. With less, the device idles whenever another thread holds
 up the host. With more, urgent work waits longer."""
-_LEAST_SLICE_SECONDS, _LEAST_MARKED_SECONDS = 0.0015, 0.008
+_LEAST_SLICE_SECONDS = 0.0015
+"""Counting this much for each slice keeps the queued launches within the driver's limit."""
+_LEAST_MARKED_SECONDS = 0.008
+"""Shorter slices share a mark, since making one gives up the interpreter's lock."""
 _BUS_BYTES_A_SECOND = 50e9
 _UPLOAD_SLICE_BYTES = 256 << 20
 
@@ -215,7 +218,8 @@ class Workspace:
     def end_slice(self, products: float | None = None) -> None:
         """Ends a bounded piece of work, and keeps the host only a little ahead of the device.
 
-        The piece takes about as long as so many products in Fp. By default it counts as a long one.
+        Its arithmetic takes about as long as so many products in Fp, or by default a third of what
+        may be queued. Its copies are counted here, from `bytes_moved`.
         """
         busy = QUEUED_SECONDS / 3 if products is None else products / self.device.products_a_second
         copying = (self.bytes_moved - self._moved_in_slices) / _BUS_BYTES_A_SECOND

@@ -326,7 +326,8 @@ class Runner:
         held_until = 0 if is_its_own else time.monotonic() + seconds_to_give_way()
         while True:
             is_held = time.monotonic() < held_until and seconds_to_give_way() > 0
-            if batch := self._queue.take_now(self, self._interrupts, is_held * _LOOK_SECONDS):
+            patience = _LOOK_SECONDS if is_held else 0
+            if batch := self._queue.take_now(self, self._interrupts, patience):
                 self._run(batch)
             elif self._queue.has_work(self, self._displaced_by):
                 raise _Displaced

@@ -26,8 +26,9 @@ _SUMS_THAT_EARN_A_WAVE = 400  # Measured on an H100.
 _FEWEST_SUMS_A_THREAD, _MOST_SUMS_A_CPU_THREAD = 4, 512
 _SHORTEST_STRETCH, _GOOD_STRETCH = 16, 512
 _PRODUCTS_A_SLICE = 3 * 2**29
-_AFFINE_PRODUCTS, _XYZZ_PRODUCTS = 6, 8
-"""What a slice counts for each sum that it may have. Some digits are zero, and make none."""
+_AFFINE_PRODUCTS, _XYZZ_PRODUCTS, _FOLD_PRODUCTS = 6, 8, 24
+"""What a slice counts for each sum that it may have, and for each bucket that it folds. Some digits
+are zero, and make no sum."""
 _HEADS_A_JOIN = 16
 _HEAD_EXTRA_BYTES = 16  # As in buckets.hpp.
 
@@ -131,7 +132,7 @@ class Buckets:
             folds = space.take(2 * self.group.point_bytes * count)
             launch(f"{name}.collect_folds", count, self.memory, bits, folds)
             folded = space.device.download(folds)
-        space.end_slice(3 * _XYZZ_PRODUCTS * self.group.products * windows << bits)
+        space.end_slice(_FOLD_PRODUCTS * self.group.products * windows << bits)
         return folded
 
 
