@@ -40,9 +40,9 @@ _COLUMNS = (
     ("porep-32g", False, 112),
     ("porep-32g", True, 112),
     ("snap-32g", True, 112),
-    ("wpost-32g", False, 112),
+    ("wpost-32g", True, 112),
     ("porep-32g", True, 27),
-    ("wpost-32g", False, 27),
+    ("wpost-32g", True, 27),
 )
 """A circuit, whether its key is derived, and the GiB of host memory for keys."""
 _NOT_FOR_CUZK = 1000 << 20

@@ -95,6 +95,18 @@ def test_a_card_of_10_gib_keeps_enough_for_any_derived_key(name):
     assert need.tables + need.least_arena <= LEAST_FOR_ANY_CIRCUIT <= TEN_GIB_CARD
 
 
+@pytest.mark.slow
+def test_a_snap_s_forecast_counts_only_the_rows_that_have_a_term_in_h():
+    """Its rows fill 60% of the domain, and 56.2 million of them were counted to have a term."""
+    spec, a_second = spec_named("snap-32g"), 1e6
+    qap = qap_of(build_circuit(spec), FORMS[spec.kind])
+    need = Needs(qap, ("h", *qap.queries), on_card=True)
+    steady = {"g1": {10: a_second, 11: a_second}, "g2": MSM["g2"]}
+    rates = replace(RATES, device=replace(RATES.device, msm=steady))
+    found = forecast(spec, Placing(need, need.tiers(78 * GiB, 0), 78 * GiB), rates, 16)
+    assert found.seconds * a_second / spec.partitions == pytest.approx(56.2e6, rel=0.1)
+
+
 def test_a_card_of_24_gb_keeps_all_of_h_and_lets_the_bit_wires_points_stream():
     plan = planned("porep-32g", False, 100 * GiB)[1][2 * (23 - 10) - 1]
     assert {piece.part.kind for piece in plan.tiers.host} == {"bits"}

@@ -16,18 +16,21 @@ INLINE u32 stride_of(u32 points) { return (points + 3) / 4 * 4; }
 
 // Booth's signed digits of one half of each scalar, which need no carry: a window, less 2^width if
 // its top bit is set, plus the bit below it. Digit ±d goes to its window's bucket d - 1. `picks`,
-// if given, says which scalar goes with each point.
+// if given, says which scalar goes with each point. The windows follow each other, and those after
+// the first `wide` are one bit narrower.
 KERNEL(key_digits, const Quad* scalars, const u32* picks, u64 points, u64 takes_b, u64 first_bit,
-       u64 width, u64 windows, u32* keys) {
+       u64 first_width, u64 wide, u64 windows, u32* keys) {
   FOR_EACH(i) {
     const Halves halves = Halves::of(scalars + 2 * u64(picks ? picks[i] : i));
     const SignedHalf half = takes_b ? halves.b : halves.a;
+    u32 position = first_bit;
     for (u32 window = 0; window < windows; window++) {
-      const u32 position = first_bit + window * width;
+      const u32 width = first_width - (window >= wide);
       const u32 bits = u32(position ? (half >> (position - 1)).low : half.low << 1) & ((2u << width) - 1);
       const bool negative = bits >> width;
       const u32 rounded = (bits + 1) / 2, magnitude = negative ? (1u << width) - rounded : rounded;
       keys[window * stride_of(points) + i] = magnitude ? (magnitude - 1) | (negative ? NEGATED : 0) : NOTHING;
+      position += width;
     }
   }
 }

@@ -14,10 +14,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from cuzk.backends.device import Buffer, Download
-from cuzk.backends.endomorphism import beta
 from cuzk.backends.msm.sorting import Sort
 from cuzk.backends.points import Bases, Group
 from cuzk.backends.workspace import ALIGNMENT, Workspace, aligned
@@ -110,14 +107,11 @@ class Buckets:
         each = bucket_bytes(self.group, self.bits)
         return replace(self, memory=self.memory.part(first_window * each, windows * each))
 
-    def turn(self, space: Workspace, power: int) -> None:
-        """Multiplies each sum by λ^power."""
+    def turn(self, space: Workspace, root: Buffer) -> None:
+        """Multiplies each sum's x by a cube root of one, and so the sum by a power of λ."""
         count = self.memory.size // bucket_bytes(self.group, 0)
-        with space.scope():
-            root = space.put(np.frombuffer(beta(self.group, power), np.uint8))
-            space.device.launch(
-                f"{module_of(space, self.group)}.turn_buckets", count, self.memory, root
-            )
+        kernel = f"{module_of(space, self.group)}.turn_buckets"
+        space.device.launch(kernel, count, self.memory, root)
 
     def fold(self, space: Workspace) -> Download:
         """For each window, bits + 1 XYZZ points: the sum of all its buckets, and then for each bit

@@ -4,15 +4,17 @@ Neither waits for the device. Both keep their buckets while they go through thei
 largest chunks that the rest of the working memory allows.
 """
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
 from cuzk.backends.device import Buffer
+from cuzk.backends.endomorphism import beta
 from cuzk.backends.limits import MOST_PATTERN_BITS
 from cuzk.backends.msm.buckets import BucketPass, Buckets, bucket_bytes
 from cuzk.backends.msm.sorting import Sort, key_bytes
@@ -55,6 +57,10 @@ def add_products(
                 (windows, Buckets.empty(space, bases.group, len(windows), windows[0].width - 1))
                 for windows in _runs_of("width", sweep)
             ]
+            # Uploaded later, these could wait for the bus behind streamed points.
+            forward, back = (
+                space.put(np.frombuffer(beta(bases.group, power), np.uint8)) for power in (1, -1)
+            )
             b_first = True
             with closing(_chunks(space, bases, sweep[0].width - 1, rounds)) as chunks:
                 for first, chunk in chunks:
@@ -62,15 +68,16 @@ def add_products(
                         picks = pick(first, chunk.count) if pick else None
                         own = SCALAR_BYTES * first, SCALAR_BYTES * chunk.count
                         scalars = vectors if pick else [vector.part(*own) for vector in vectors]
-                        for windows, buckets in alike:
-                            add = partial(_add_half, space, chunk, scalars, picks, windows, buckets)
-                            add(rounds, takes_b=b_first)
-                            buckets.turn(space, 1 if b_first else -1)
-                            add(rounds, takes_b=not b_first)
+                        passes = (_passes(space, chunk, *each, rounds) for each in alike)
+                        batches = _batches(chain.from_iterable(passes))
+                        _add_half(space, chunk.count, scalars, picks, batches, takes_b=b_first)
+                        for _, buckets in alike:
+                            buckets.turn(space, forward if b_first else back)
+                        _add_half(space, chunk.count, scalars, picks, batches, takes_b=not b_first)
                     b_first = not b_first
             for windows, buckets in alike:
                 if b_first:
-                    buckets.turn(space, 1)
+                    buckets.turn(space, forward)
                 _fold_into(space, totals, windows, buckets)
 
 
@@ -143,45 +150,75 @@ def _chunks(
     return bases.chunks(space, most_points)
 
 
-def _add_half(
-    space: Workspace,
-    chunk: Bases,
-    vectors: Sequence[Buffer],
-    picks: Buffer | None,
-    windows: Sequence[Window],
-    buckets: Buckets,
-    rounds: int,
-    takes_b: bool,
-) -> None:
-    """For one half of the scalars and windows of one width, as many in a pass as there is room
-    for."""
-    points, window_bytes = chunk.count, key_bytes(chunk.count)
+class _Pass(NamedTuple):
+    windows: Sequence[Window]
+    run: Callable[[Buffer], None]
+    """Takes the windows' keys."""
+    key_room: int
+    """How many windows' keys fit beside its working memory."""
+
+
+def _passes(
+    space: Workspace, chunk: Bases, windows: Sequence[Window], buckets: Buckets, rounds: int
+) -> Iterator[_Pass]:
+    """For windows of one width, as many in a pass as there is room for."""
 
     def plan(count: int) -> BucketPass:
-        return BucketPass(space, chunk.group, Sort(points, count, buckets.bits), rounds)
+        return BucketPass(space, chunk.group, Sort(chunk.count, count, buckets.bits), rounds)
 
-    def spare(count: int) -> int:
-        return space.free - ALIGNMENT - plan(count).working_bytes
+    def key_room(count: int) -> int:
+        spare = space.free - ALIGNMENT - plan(count).working_bytes
+        return min(spare, 4 * _MOST_KEYS_AT_ONCE) // key_bytes(chunk.count)
 
-    most = max(1, min(most_keys(rounds) // points, _MOST_BUCKETS >> buckets.bits, len(windows)))
-    while most > 1 and spare(most) < most * window_bytes:
+    most = min(most_keys(rounds) // chunk.count, _MOST_BUCKETS >> buckets.bits, len(windows))
+    most = max(1, most)
+    while (room := key_room(most)) < most and most > 1:
         most -= 1 + most // 16
-    # Writing keys reads whole scalars, so it is done for several passes at once.
-    keyed = max(most, min(spare(most), 4 * _MOST_KEYS_AT_ONCE) // window_bytes // most * most)
-
     done = 0
-    for batch in even_parts(len(windows), keyed):
+    for count in even_parts(len(windows), most):
+        run = partial(plan(count).run, chunk, buckets=buckets.part(done, count))
+        yield _Pass(windows[done : done + count], run, room)
+        done += count
+
+
+def _batches(passes: Iterable[_Pass]) -> list[list[_Pass]]:
+    """Writing keys reads whole scalars, so it is done for as many passes at once as fit."""
+    batches: list[list[_Pass]] = []
+    for each in passes:
+        if batches and _keys_fit([*batches[-1], each]):
+            batches[-1].append(each)
+        else:
+            batches.append([each])
+    return batches
+
+
+def _keys_fit(batch: Sequence[_Pass]) -> bool:
+    return sum(len(each.windows) for each in batch) <= min(each.key_room for each in batch)
+
+
+def _add_half(
+    space: Workspace,
+    points: int,
+    vectors: Sequence[Buffer],
+    picks: Buffer | None,
+    batches: Sequence[Sequence[_Pass]],
+    takes_b: bool,
+) -> None:
+    window_bytes = key_bytes(points)
+    for batch in batches:
+        windows = [window for each in batch for window in each.windows]
         with space.scope():
-            keys = unwritten = space.take(batch * window_bytes)
-            for own in _runs_of("vector", windows[done : done + batch]):
+            keys = unwritten = space.take(len(windows) * window_bytes)
+            for own in _runs_of("vector", windows):
                 width, vector, first_bit = own[0]
+                wide = sum(window.width == width for window in own)
                 scalars = vectors[vector], picks, points, takes_b
-                digits = first_bit, width, len(own), unwritten
+                digits = first_bit, width, wide, len(own), unwritten
                 space.device.launch("sorting.key_digits", points, *scalars, *digits)
                 unwritten = unwritten.part(len(own) * window_bytes)
-            for count in even_parts(batch, most):
-                plan(count).run(chunk, keys, buckets.part(done, count))
-                keys, done = keys.part(count * window_bytes), done + count
+            for each in batch:
+                each.run(keys)
+                keys = keys.part(len(each.windows) * window_bytes)
 
 
 def _fold_into(

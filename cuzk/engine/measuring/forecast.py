@@ -64,7 +64,7 @@ def forecast(spec: CircuitSpec, plan: Placing, rates: Rates, most_in_batch: int)
     rows = _BUTTERFLIES_A_TERM * terms / rates.device.butterflies
     room = arena - qap.vector_bytes
     quotient = transforms * transform + rows + upload * (2 if windowed else 1)
-    quotient += sums.seconds(Part("h"), terms_of_h * qap.domain / qap.quotient_points, room)
+    quotient += sums.seconds(Part("h"), terms_of_h, room)
     # Bit wires' points cross the bus beside the first vector's transforms, and beside H's MSM.
     beside_a_quotient = BUS_SHARE * qap.vector_bytes + sums.hidden_bytes(Part("h"), 1, room)
     # Windows of an assignment come no quicker than their rows are evaluated.
