@@ -12,7 +12,7 @@ from cuzk.engine.measuring import tuning
 from cuzk.notifier import Notifier
 
 _FREE_FORM = ("provenance", "conditions", "changes", ".*.value", "steps", "tuning")
-_SUMMARIES = ("stage", "phase", "day", "label", "partition", "cause", "hour")
+_SUMMARIES = ("stage", "phase", "day", "label", "partition", "cause", "hour", "miner")
 
 
 def _printed(home, *words):
@@ -91,6 +91,9 @@ def outputs(home):
         "ab": ["wpost-2k", "overlap=false", "--count", 1],
         "compare": ["stored", "bench"],
         "report": ["-o", home / "report.html"],
+        "doctor --bundle": [home / "bundle.tar.gz", "--no-forecast"],
+        "backup": [home / "saved"],
+        "restore": [home / "saved", "--replace"],
         "a-failure": [],
     }
     return sorted({*_keys(home, commands), *_columns(home, jobs["completed"])})
@@ -108,6 +111,7 @@ def slow_outputs(home):
         "tune": [],
         "notify": [],
         "doctor": [],
+        "setup": ["--sector-size", "2KiB", "--kinds", "wpost", "--yes"],
     }
     with (
         tiny_tuning(),

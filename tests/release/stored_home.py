@@ -6,15 +6,19 @@ The first three jobs are a completed, a failed and a queued wpost-2k, of the sam
 import hashlib
 import shutil
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
+from pathlib import Path
 from unittest.mock import patch
 
 import cuzk
+from cuzk.card_health.usage import Usage
 from cuzk.engine import Engine, EngineSettings, Job
 from cuzk.errors import CancelledError, DeviceError
 from cuzk.filecoin.by_kind import load_statement
 from cuzk.filecoin.registry import Kind, spec_named
 from cuzk.flows.runtime.launcher import Launcher
+from cuzk.jobs.delivery import Delivery
+from cuzk.jobs.inbox import Inbox
 from cuzk.jobs.intake import job_facts
 from cuzk.jobs.ledger_path import LedgerPath
 from cuzk.service.lotus.calls import new_call
@@ -79,10 +83,12 @@ def fill(home):
         _shadowed(prover)
         _sectors(prover)
         calls, values = unreturned_calls(prover.jobs), public_values(prover.settings)
+        waiting = inbox_files(prover.jobs)
     files = "-o", home / "files/aggregate.proof", "--sectors-output", home / "files/sectors.json"
     run_json(home, "aggregate", "--label", "sealed", *files)
     with tiny_tuning():
         run_json(home, "tune")
+    _back_up(home)
     named = [line.split()[0] for line in CONFIG.splitlines()[1:]]
     commands = "incidents", "shadow", "status --label night"
     jobs = [job["job_id"] for job in run_json(home, "history")][::-1]
@@ -91,6 +97,7 @@ def fill(home):
         "settings": {name: values[name] for name in named},
         "commands": {each: _lasting(run_json(home, *each.split())) for each in commands},
         "lotus_calls": calls,
+        "inbox_files": waiting,
     }
 
 
@@ -98,6 +105,11 @@ def unreturned_calls(jobs):
     found = interests.read(jobs.database, interests.Party.LOTUS)
     names = "kind", "miner_id", "sector_number"
     return [[call.id, *map(call.details.get, names), job_id] for call, job_id in found]
+
+
+def inbox_files(jobs):
+    found = interests.read(jobs.database, interests.Party.INBOX)
+    return [asdict(interest) | {"job_id": job_id} for interest, job_id in found]
 
 
 DERIVED_HEADER_BYTES = 4096
@@ -126,7 +138,9 @@ def derive_tiny_key(folder):
 
 def _first_jobs(prover):
     jobs = [prover.submit(cuzk.sample("wpost-2k", seed), "stored") for seed in range(3)]
-    run_stages(prover, jobs[0])
+    on_a_card = Usage(joules=3000.0, throttled_share=0.5, clock_mhz=1700.0, neighbours=["python3"])
+    with patch("cuzk.storage.ledger.rows.card_usage", return_value=on_a_card):
+        run_stages(prover, jobs[0])
     prune(prover.jobs.database, prover.jobs.store, max_age=0, budget=0)
     with (
         patch.object(Job, "sum_g1", side_effect=DeviceError("stopped halfway")),
@@ -136,10 +150,13 @@ def _first_jobs(prover):
 
 
 def _batch(prover, path):
-    """A file with a deadline, whose job is paused, and a file that was refused."""
+    """A file with a deadline, whose job is paused and also awaited by an inbox, and a file that
+    was refused."""
     cuzk.write_request(replace(cuzk.sample("wpost-2k", 3), deadline="2999-01-01T06:00Z"), path)
     job, database = prover.submit(cuzk.read_request(path), "night"), prover.jobs.database
     pauses.note_pause(database, job, paused=True)
+    inbox = Inbox(Path("/srv/inbox"), Path("/srv/outbox"))
+    Delivery(prover.jobs, inbox)._record("a sector.json", job.job_id, owns_name=True)
     batches.join(database, "night", job.job_id, "/srv/c1/request.json")
     batches.join(database, "night", None, "/srv/c1/empty.json", "/srv/c1/empty.json is empty")
 
@@ -173,6 +190,13 @@ def _sectors(prover):
     proofs = {"proof": golden_aggregate("porep-2k-ni-x1"), "partition_proofs": sector.proof}
     run = DirectRun(received_at=now, finished_at=now, label="non-interactive", **proofs)
     jobs.ledger.record_direct(_facts(prover, golden_request("porep-2k-ni-a")), run)
+
+
+def _back_up(home):
+    """Without the test keys, which are too large to keep."""
+    aside = (home / "test-params").rename(home / "keys")
+    run_json(home, "backup", home / "files/backup")
+    aside.rename(home / "test-params")
 
 
 def _facts(prover, request):

@@ -38,6 +38,7 @@ def of_releases(folders):
 
 SLOW = pytest.mark.slow
 every_release, since_aggregates = of_releases(RELEASES), of_releases(RELEASES[1:])
+since_backups = of_releases(RELEASES[2:])
 
 
 @pytest.fixture
@@ -118,6 +119,7 @@ def test_its_sectors_and_files_still_serve(release, home, command):
     assert command("verify", *listed, "--proof", files / "aggregate.proof")[1]["valid"]
     with closing(Jobs(load_settings({"home": home}))) as opened:
         assert stored_home.unreturned_calls(opened) == expected["lotus_calls"]
+        assert keeps(stored_home.inbox_files(opened), expected.get("inbox_files", []))
         assert pauses.is_paused(opened.ledger.state(jobs["night"]))
         assert opened.request(jobs["shadow"]) == cuzk.sample("wpost-2k", 4)
         found = named_sectors(opened.ledger, [jobs["non-interactive"]], ["sealed"])
@@ -140,6 +142,21 @@ def test_its_derived_key_proves(release, tmp_path):
         engine.keys.derivation_target(TINY, official=False).write_bytes(header + points)
         job = engine.job(sample(TINY))
         assert verifies(job, job.prove(Trace())) and job.derived_key and not job.redone
+
+
+@since_backups
+def test_its_backup_restores_on_a_new_host(release, command, tmp_path):
+    expected, home = json.loads((release / "expected.json").read_text()), tmp_path / "home"
+    lost = home.rename(tmp_path / "lost")
+    code, restored = command("restore", lost / "files/backup")
+    assert code == 0 and restored["jobs"] == len(expected["jobs"]) and not restored["faults"]
+    for job_id, shown in expected["jobs"].items():
+        found = command("history", job_id)[1]
+        assert (found["status"], found["proof"]) == (shown["status"], shown["proof"])
+    assert (home / "config.toml").read_text() == (lost / "config.toml").read_text()
+    queued = next(job_id for job_id, job in expected["jobs"].items() if job["status"] == "queued")
+    with closing(Jobs(load_settings({"home": home}))) as opened:
+        assert opened.request(queued) == cuzk.sample("wpost-2k", 2)
 
 
 def newer_ledger(home):
