@@ -3,11 +3,13 @@ import os
 import secrets
 import subprocess
 import sys
+import time
 
 import pytest
 
 from cuzk.cli.measuring import benchmark
 from cuzk.engine import Engine
+from cuzk.groth16 import prove
 from cuzk.storage.history.trials import read_trials
 
 
@@ -111,12 +113,18 @@ def test_ab_runs_each_trial_under_its_settings(ledger, cuzk, keys, monkeypatch):
 
 
 @pytest.mark.long
-def test_a_real_slowdown_is_a_regression_with_its_cause(ledger, keys):
-    """These settings take several times as long, which no busy host can hide or imitate."""
-    worst = {"CUZK_WINDOW_BITS": "4", "CUZK_AFFINE_ROUNDS": "0", "CUZK_THREADS": "1"}
-    for label, environment in ("usual", {}), ("narrow", worst):
-        words = "wpost-2k", "--direct", "--count=10", f"--label={label}"
-        assert in_a_process("bench", *words, *keys, **environment)[0] == 0
-    code, found = in_a_process("compare", "usual", "narrow")
-    assert code == 1 and {"msm_h", "tail_msm", "b_g2_msm"} & set(found["circuits"][0]["causes"])
-    assert in_a_process("compare", "narrow", "usual")[0] == 0
+def test_a_real_slowdown_is_a_regression_with_its_cause(ledger, cuzk, keys, monkeypatch):
+    """The delay is several times what a busy host adds to a whole proof on one thread."""
+    bench = "bench", "wpost-2k", "--direct", "--count", 6, "--threads", 1, *keys
+    add_products = prove.add_products
+
+    def slow_for_h(space, bases, vectors, totals, pick=None):
+        time.sleep(0 if pick else 4)
+        add_products(space, bases, vectors, totals, pick)
+
+    cuzk(*bench, "--label", "usual")
+    monkeypatch.setattr(prove, "add_products", slow_for_h)
+    cuzk(*bench, "--label", "slow")
+    [found] = cuzk("compare", "usual", "slow", "--json", code=1)["circuits"]
+    assert found["verdict"] == "slower" and found["causes"][0] == "msm_h"
+    assert cuzk("compare", "slow", "usual", "--json")["circuits"][0]["verdict"] == "faster"
