@@ -14,6 +14,7 @@ from cuzk.errors import DeviceError
 from cuzk.filecoin.registry import Kind
 from cuzk.storage.arrays import ArrayStore
 from cuzk.storage.backup import contents
+from cuzk.storage.ledger.database import Database
 from cuzk.storage.ledger.runs import claim_run
 from cuzk.storage.pruning import prune_jobs
 from tests.jobs.rig import Site
@@ -179,7 +180,9 @@ class TestOnSqlite:
         site.home, before = home, schema_of(home)
         made = site.run("backup", tmp_path / "backup")
         assert made["inputs"] and schema_of(home) == schema_of(tmp_path / "backup") == before
-        assert restore()["inputs"] == made["inputs"] and schema_of(tmp_path / "new") > before
+        assert restore()["inputs"] == made["inputs"]
+        Database(tmp_path / "fresh").close()
+        assert schema_of(tmp_path / "new") == schema_of(tmp_path / "fresh")
 
 
 def schema_of(home):

@@ -2,7 +2,6 @@
 
 import tarfile
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
@@ -20,8 +19,7 @@ from cuzk.storage.ledger.ledger import Ledger
 from cuzk.storage.ledger.models import Base
 from cuzk.storage.ledger.runs import claim_run
 from cuzk.storage.pruning import prune
-
-RELEASES = sorted((Path(__file__).parents[1] / "release/stored").iterdir())
+from tests.release.releases import RELEASES
 
 
 def contents(engine, tables):
@@ -62,14 +60,17 @@ def released(request, tmp_path, database_url, monkeypatch):
 def test_every_row_is_kept_and_its_jobs_go_on(released, tmp_path, database_url):
     engine, tables = released
     before = contents(engine, tables)
-    calls = before.pop("lotus_calls", [])
+    calls = [(call.id, call.sector_number, call.job_id) for call in before.pop("lotus_calls", [])]
+    for row in before.get("interests", []):  # These took that table's place.
+        if row.party == Party.LOTUS:
+            calls.append((row.id, row.details["sector_number"], row.job_id))
     with closing(Database(tmp_path, database_url)) as database:
         kept = [table for table in tables if table.name in before]
         assert before["proofs"] and contents(engine, kept) == before
         assert [
             (call.id, call.details["sector_number"], job_id)
             for call, job_id in interests.read(database, Party.LOTUS)
-        ] == [(call.id, call.sector_number, call.job_id) for call in calls]
+        ] == calls
         with database.engine.connect() as connection:
             assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
         earlier = len(before.get("incidents", ()))
@@ -90,6 +91,7 @@ def test_every_row_is_kept_and_its_jobs_go_on(released, tmp_path, database_url):
         assert database.read(lambda s: s.scalar(newest)) == failed.job_id
 
 
+@pytest.mark.parametrize("released", RELEASES[:2], ids=lambda folder: folder.name, indirect=True)
 def test_rows_that_a_release_left_in_a_wrong_state_are_put_right(released, tmp_path, database_url):
     engine, tables = released
     jobs, runs, attempts = ({t.name: t for t in tables}[n] for n in ("jobs", "runs", "attempts"))
