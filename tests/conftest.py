@@ -13,6 +13,10 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 gc.set_threshold(50_000)  # Imports and traced circuits make millions of objects that stay.
 
+# Typer adds this variable and deletes it again as it builds a command, unless it is there already.
+# Tests run commands beside a service's threads, which fail if one vanishes while they list them.
+os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "")
+
 SLOW_FOLDERS = "service", "flows", "cli", "release"
 LONGEST = "test_soak.py", "test_porep.py", "test_menus.py", "test_crashes.py", "test_witnesses.py"
 
